@@ -1,0 +1,44 @@
+"""Where things live on a host."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+CDI_DIR = Path("/etc/cdi")
+DEFAULT_INVENTORY = Path("/etc/rediacc/gpu/inventory.json")
+DEFAULT_DATA_ROOT = Path("/srv/gpugate")
+
+CONFIG_DIR = Path("/etc/gpugate")
+HOST_CONFIG = CONFIG_DIR / "host.json"
+SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
+
+STATE_DIR = Path("/var/lib/gpugate")
+GRANTS = STATE_DIR / "grants.json"
+
+RUN_DIR = Path("/run/gpugate")
+UNIT_DIR = Path("/etc/systemd/system")
+
+PROGRAM_DIR = Path("/usr/local/lib/gpugate")
+GATE_PROGRAM = PROGRAM_DIR / "gate.pyz"
+AGENT_PROGRAM = PROGRAM_DIR / "agent.pyz"
+COMMAND = Path("/usr/local/bin/gpugate")
+
+
+def repo_config_dir(repo: str) -> Path:
+    return CONFIG_DIR / "repos" / repo
+
+
+def gate_socket(repo: str) -> Path:
+    return RUN_DIR / f"{repo}.sock"
+
+
+def engine_socket(repo: str) -> Path:
+    return RUN_DIR / "engine" / f"{repo}.sock"
+
+
+def engine_run_dir(repo: str) -> Path:
+    return RUN_DIR / "exec" / repo
+
+
+def gate_counters(repo: str) -> Path:
+    return RUN_DIR / "counters" / repo / "counters.json"

@@ -1,0 +1,23 @@
+"""What every module does around its helper."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ._common.errors import GpugateError
+
+
+@contextlib.contextmanager
+def failing_clearly(module: AnsibleModule) -> Iterator[None]:
+    """Turn the collection's errors, and the system's, into a failed task with no traceback."""
+    try:
+        yield
+    except GpugateError as error:
+        module.fail_json(msg=str(error))
+    except PermissionError as error:
+        module.fail_json(msg=f"{error}. Run this task as root, with `become: true`.")
+    except OSError as error:
+        module.fail_json(msg=f"{error}. Repair that on the host, then run again.")

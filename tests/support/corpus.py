@@ -1,0 +1,18 @@
+"""The corpus holds other people's data, so it lives beside the checkout."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+CORPUS = Path(__file__).resolve().parents[3] / "shared" / "corpus"
+
+
+def corpus(relative):
+    """Return a path in the corpus. Without one, skip the test (or the whole file), but fail in CI."""
+    if not CORPUS.is_dir():
+        reason = "the test corpus is not at ../shared/corpus"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason, allow_module_level=True)
+    return CORPUS / relative
