@@ -1,0 +1,48 @@
+"""The grant store: one JSON file, replaced whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from .._common.documents import read_document
+from .._common.errors import GpugateError
+from .._common.files import to_json, write_atomically
+from .grant import Grant
+
+STORE_FORMAT = 1
+_CURE = "Until it is mended no repo has a GPU. Restore it, or move it aside and run playbooks/grants.yml."
+
+
+@dataclass(frozen=True)
+class Store:
+    grants: tuple[Grant, ...] = ()
+    # Kept here because a loan ends with Ansible offline.
+    on_revoke: str = "report"
+    grace_seconds: int = 30
+    platform: str = "native"
+    # The audit entries of the latest change, so that a writer killed before logging them loses none.
+    last_entries: tuple[dict[str, Any], ...] = ()
+
+
+def read_store(path: Path) -> Store:
+    document = read_document(path, STORE_FORMAT, _CURE)
+    if document is None:
+        return Store()
+    try:
+        return Store(
+            grants=tuple(Grant.from_record(record) for record in document["grants"]),
+            on_revoke=str(document["on_revoke"]),
+            grace_seconds=int(document["grace_seconds"]),
+            platform=str(document["platform"]),
+            last_entries=tuple({**entry, "serial": int(entry["serial"])} for entry in document["last_entries"]),
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise GpugateError(f"{path} is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
+
+
+def write_store(path: Path, store: Store) -> None:
+    document = {field.name: getattr(store, field.name) for field in fields(store)}
+    records = [grant.to_record() for grant in store.grants]
+    write_atomically(path, to_json({**document, "format": STORE_FORMAT, "grants": records}))

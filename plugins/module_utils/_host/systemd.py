@@ -1,0 +1,48 @@
+"""Asking systemd about many units in one call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._common.commands import run
+
+Properties = dict[str, list[str]]
+
+
+def is_running() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def systemctl(*arguments: str, check: bool = True) -> None:
+    run("systemctl", *arguments, timeout=300, check=check)
+
+
+def act(verb: str, units: Sequence[str]) -> None:
+    if units:
+        systemctl(verb, "--", *units)
+
+
+def show(patterns: Sequence[str], *properties: str) -> dict[str, Properties]:
+    """Return the properties of each unit. A glob matches only the units that are loaded."""
+    if not (patterns and is_running()):
+        return {}
+    return parse_show(run("systemctl", "show", f"--property=Id,{','.join(properties)}", "--", *patterns).stdout)
+
+
+def parse_show(text: str) -> dict[str, Properties]:
+    units = {}
+    for block in filter(str.strip, text.split("\n\n")):
+        properties: Properties = {}
+        for line in block.splitlines():
+            key, _, value = line.partition("=")
+            properties.setdefault(key, []).append(value)
+        units[properties["Id"][0]] = properties
+    return units
+
+
+def running_units(*patterns: str) -> set[str]:
+    if not is_running():
+        return set()
+    listing = run("systemctl", "list-units", "--plain", "--no-legend", "--state=active,activating", "--", *patterns)
+    return {line.split()[0] for line in listing.stdout.splitlines() if line.strip()}
