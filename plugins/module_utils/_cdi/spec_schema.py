@@ -1,0 +1,177 @@
+"""The rules by which the engine accepts or rejects a spec. One broken rule rejects the whole file."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Union
+
+from .names import is_valid_device, is_valid_kind
+from .spec_versions import SPEC_VERSIONS, Version, dotted, newest_spec_version
+from .spec_yaml import InvalidSpecError, as_text
+
+
+@dataclass(frozen=True)
+class _Field:
+    shape: _Shape
+    required: bool = False
+    since: Version = SPEC_VERSIONS[0]
+
+
+@dataclass(frozen=True)
+class _ListOf:
+    item: _Shape
+
+
+@dataclass(frozen=True)
+class _Matching:
+    pattern: str
+    expected: str
+
+
+# `dict` stands for a mapping with free keys, and a mapping of fields for one with no others.
+_Shape = Union[type, _ListOf, _Matching, Mapping[str, _Field]]
+
+_TEXTS = _ListOf(str)
+_ENVIRONMENT = _ListOf(_Matching(r"(?s)[^=]+=.*", "NAME=value"))
+_HOOK_NAMES = ("prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop")
+
+_NODE = {
+    "path": _Field(str, required=True),
+    "hostPath": _Field(str, since=(0, 5, 0)),
+    "type": _Field(_Matching(r"[bcup]?", "one of b, c, u and p")),
+    "major": _Field(int),
+    "minor": _Field(int),
+    "fileMode": _Field(int),
+    "permissions": _Field(_Matching(r"[rwm]*", "made of r, w and m")),
+    "uid": _Field(int),
+    "gid": _Field(int),
+}
+_HOOK = {
+    "hookName": _Field(_Matching("|".join(_HOOK_NAMES), f"one of {', '.join(_HOOK_NAMES)}"), required=True),
+    "path": _Field(str, required=True),
+    "args": _Field(_TEXTS),
+    "env": _Field(_ENVIRONMENT),
+    "timeout": _Field(int),
+}
+_MOUNT = {
+    "hostPath": _Field(str, required=True),
+    "containerPath": _Field(str, required=True),
+    "options": _Field(_TEXTS),
+    "type": _Field(str, since=(0, 4, 0)),
+}
+_INTEL_RDT = {
+    "closID": _Field(str),
+    "l3CacheSchema": _Field(str),
+    "memBwSchema": _Field(str),
+    "enableCMT": _Field(bool),
+    "enableMBM": _Field(bool),
+    "schemata": _Field(_TEXTS, since=(1, 1, 0)),
+    "enableMonitoring": _Field(bool, since=(1, 1, 0)),
+}
+_NET_DEVICE = {"hostInterfaceName": _Field(str, required=True), "name": _Field(str, required=True)}
+_EDITS = {
+    "env": _Field(_ENVIRONMENT),
+    "deviceNodes": _Field(_ListOf(_NODE)),
+    "hooks": _Field(_ListOf(_HOOK)),
+    "mounts": _Field(_ListOf(_MOUNT)),
+    "additionalGids": _Field(_ListOf(int), since=(0, 7, 0)),
+    "intelRdt": _Field(_INTEL_RDT, since=(0, 7, 0)),
+    "netDevices": _Field(_ListOf(_NET_DEVICE), since=(1, 1, 0)),
+}
+_DEVICE = {
+    "name": _Field(str, required=True),
+    "annotations": _Field(dict, since=(0, 6, 0)),
+    "containerEdits": _Field(_EDITS, required=True),
+}
+_SPEC = {
+    "cdiVersion": _Field(str, required=True),
+    "kind": _Field(str, required=True),
+    "annotations": _Field(dict, since=(0, 6, 0)),
+    "devices": _Field(_ListOf(_DEVICE), required=True),
+    "containerEdits": _Field(_EDITS),
+}
+_EXPECTED = {str: "text", int: "a whole number", bool: "true or false", dict: "a mapping"}
+
+
+def validated(document: object, engine_version: Version | None) -> dict[str, Any]:
+    """Return the spec with its fields spelt and typed as the format has them, and empty ones left out."""
+    version = _declared_version(document, engine_version)
+    spec: dict[str, Any] = _Decoder(version).decode(document, _SPEC, "")
+    if not is_valid_kind(spec["kind"]):
+        raise InvalidSpecError(f"its kind `{spec['kind']}` is not of the form vendor/class")
+    if "." in spec["kind"].partition("/")[2]:
+        _need(version, (0, 6, 0), "a dot in the kind's class")
+    for name, count in Counter(device["name"] for device in spec["devices"]).items():
+        if not is_valid_device(name):
+            raise InvalidSpecError(f"`{name}` is not a valid device name")
+        if count > 1:
+            raise InvalidSpecError(f"it defines the device `{name}` {count} times")
+        if name[0].isdigit():
+            _need(version, (0, 5, 0), f"the device name `{name}`, which starts with a digit,")
+    return spec
+
+
+def field_of(document: object, name: str) -> object:
+    """Look a field up in a document that may have any shape. Like the engine, ignore letter case."""
+    fields = document.items() if isinstance(document, dict) else ()
+    return next((value for key, value in fields if key.lower() == name.lower()), None)
+
+
+def _declared_version(document: object, engine_version: Version | None) -> Version:
+    declared = as_text(field_of(document, "cdiVersion"))
+    if not declared:
+        raise InvalidSpecError("it has no `cdiVersion`")
+    newest = newest_spec_version(engine_version)
+    readable = {dotted(version): version for version in SPEC_VERSIONS if version <= newest}
+    if declared.removeprefix("v") not in readable:
+        reader = f"Docker Engine {dotted(engine_version)}" if engine_version else "Docker Engine"
+        raise InvalidSpecError(
+            f"its cdiVersion is {declared}, and {reader} reads {dotted(SPEC_VERSIONS[0])} to {dotted(newest)}"
+        )
+    return readable[declared.removeprefix("v")]
+
+
+def _need(declared: Version, needed: Version, feature: str) -> None:
+    if declared < needed:
+        raise InvalidSpecError(f"{feature} needs cdiVersion {dotted(needed)}, and it declares {dotted(declared)}")
+
+
+@dataclass(frozen=True)
+class _Decoder:
+    version: Version
+
+    def decode(self, value: object, shape: _Shape, where: str) -> Any:
+        if isinstance(shape, _ListOf):
+            if not isinstance(value, list):
+                raise InvalidSpecError(f"`{where}` must be a list")
+            return [self.decode(item, shape.item, f"{where}[{index}]") for index, item in enumerate(value)]
+        if isinstance(shape, _Matching):
+            text = self.decode(value, str, where)
+            if not re.fullmatch(shape.pattern, text):
+                raise InvalidSpecError(f"`{where}` must be {shape.expected}")
+            return text
+        if isinstance(shape, Mapping):
+            return self._decode_fields(self.decode(value, dict, where), shape, f"{where}." if where else "")
+        decoded = as_text(value) if shape is str else value
+        if type(decoded) is not shape:
+            raise InvalidSpecError(f"`{where}` must be {_EXPECTED[shape]}")
+        return decoded
+
+    def _decode_fields(self, given: dict[str, object], fields: Mapping[str, _Field], prefix: str) -> dict[str, Any]:
+        spellings = {name.lower(): name for name in fields}
+        decoded = {}
+        for key, value in given.items():
+            name = spellings.get(key.lower())
+            if name is None:
+                raise InvalidSpecError(f"the engine does not know the field `{prefix}{key}`")
+            content = None if value is None else self.decode(value, fields[name].shape, prefix + name)
+            if content:
+                _need(self.version, fields[name].since, f"`{prefix}{name}`")
+                decoded[name] = content
+        for name, field in fields.items():
+            if field.required and name not in decoded:
+                raise InvalidSpecError(f"`{prefix}{name}` is missing or empty")
+        return decoded
