@@ -1,0 +1,54 @@
+"""Making an image's own text fit to show. Histories often hold passwords, and anybody may write one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+MASK = "********"
+
+_SECRET_WORD = (
+    r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|(?<![a-z])(?:key|pat|sig)|apikey|signature)"
+)
+_SECRET_NAME = re.compile(rf"{_SECRET_WORD}(?![a-z])", re.IGNORECASE)
+_VALUE = r"""(?:"[^"]*"?|'[^']*'?|[^\s"';&|]+)"""
+
+# In each pattern, the first group stays and the rest of the match is the secret.
+_SECRETS = tuple(
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[^-]|-(?!----END))*",
+        r"(://)[^\s/]+(?=@)",
+        r"""((?:authorization|private-token|x-[a-z-]{0,20}(?:key|token)): *(?:(?:basic|bearer|token) +)?)[^\s"']+""",
+        rf"""({_SECRET_WORD}(?![a-z])[\w.-]{{0,40}}(?:=|["'] ?: ?)){_VALUE}""",
+        rf"((?<!\S)--?[\w-]{{0,20}}(?:password|passwd|token|secret|api-key) +)(?!-){_VALUE}",
+        rf"(\b(?:password|_authToken|aws_secret_access_key) +)(?![-&|;]){_VALUE}",
+        rf"(\bcurl\b[^;&|]{{0,300}}? (?:-[a-z]{{0,6}}u ?|--user[ =])){_VALUE}",
+        rf"(\b(?:sshpass|login|useradd|usermod|mysql)\b[^;&|]{{0,300}}? -p ?){_VALUE}",
+        r"(\b(?:echo|printf) )[^|;&]{1,300}?(?= ?\| ?(?:sudo )?(?:chpasswd|passwd|[^|;&]{0,200}--password-stdin))",
+        rf"(\bchpasswd ?<<< ?){_VALUE}",
+        r"(\b)(?:gh[pousr]_|github_pat_|glpat-|hf_(?=[a-z0-9]{30})|nvapi-|pypi-(?=Ag)|sk-|xox[abp]-)[\w-]{20,}",
+        r"(\b)(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+        r"((?<![\w-]))eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    )
+)
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def mask(text: str, known_secrets: Iterable[str] = ()) -> str:
+    """Return `text` on one line, without control characters, `known_secrets` or anything shaped like a secret."""
+    text = " ".join(text.split())
+    for secret in known_secrets:
+        text = text.replace(secret, MASK)
+    for pattern in _SECRETS:
+        text = pattern.sub(rf"\1{MASK}", text)
+    return _UNPRINTABLE.sub("?", text)
+
+
+def excerpt(text: str, length: int = 120) -> str:
+    shown = mask(text[: length * 10])
+    return shown if len(shown) <= length else f"{shown[: length - 3]}..."
