@@ -1,0 +1,49 @@
+"""Telling a user, before the job starts, that its image will not run on this driver. It is a courtesy, not a lock."""
+
+from __future__ import annotations
+
+import re
+
+from .._common.errors import GpugateError
+from .._common.inventory_file import read_inventory
+from .._images.container_check import check_container
+from .engine import Engine
+from .policy.containers import Creation
+from .policy.refusal import Refusal, quoted
+from .policy.settings import Settings
+
+_NVIDIA = "nvidia.com/"
+_IMAGE_REFERENCE = re.compile(r"[\w.:@/\[\]-]+", re.ASCII)
+
+
+def cuda_warning(creation: Creation, settings: Settings, engine: Engine) -> str | None:
+    """Return a warning, or refuse. Whatever cannot be looked up passes: the engine reports a missing image itself."""
+    names = {name for name in creation.devices if name.startswith(_NVIDIA)}
+    reference = creation.document.get("Image", "")
+    if not names or settings.cuda_check == "off" or not _IMAGE_REFERENCE.fullmatch(reference):
+        return None
+    try:
+        inventory = read_inventory(settings.inventory_path)
+    except GpugateError as error:
+        return f"this image was not checked against the driver. {error}"
+    image = engine.look_up(settings.engine_socket, f"/images/{reference}/json")[1]
+    if inventory is None or image is None:
+        return None
+    newest_first = engine.look_up(settings.engine_socket, f"/images/{image['Id']}/history")[1] or []
+    config = image.get("Config") or {}
+    finding = check_container(
+        image_env=config.get("Env") or [],
+        image_labels=config.get("Labels") or {},
+        history=[step.get("CreatedBy", "") for step in reversed(newest_first)],
+        container_env=creation.document.get("Env", []),
+        gpus=[gpu for gpu in inventory["gpus"] if names.intersection(gpu["cdi_names"])],
+        platform=inventory["platform"],
+    )
+    if finding is None:
+        return None
+    if finding.incompatible and settings.cuda_check == "refuse":
+        raise Refusal(
+            f"the image {quoted(reference)} is refused: {finding.message} "
+            "To run it anyway, add -e NVIDIA_DISABLE_REQUIRE=1."
+        )
+    return finding.message

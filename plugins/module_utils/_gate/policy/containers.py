@@ -1,0 +1,53 @@
+"""The verdict on a container, when it is created and each time that it starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..._cdi.admission import Admission
+from .calls import Call, judge_body
+from .devices import cdi_request, cdi_spelling, requested_devices, require_grants
+from .mounts import Bind, ReadLink, plan_mounts
+from .ports import confine_ports
+from .refusal import HardwareRefusal, Refusal
+from .settings import Settings
+
+# Below API 1.45 the engine refuses volume sub-paths.
+_SUBPATH_API_MINOR = 45
+
+
+@dataclass(frozen=True)
+class Creation:
+    call: Call
+    document: dict[str, Any]
+    devices: list[str]
+    binds: list[Bind]
+
+
+def judge_creation(call: Call, body: bytes, settings: Settings, admission: Admission, read_link: ReadLink) -> Creation:
+    try:
+        document = judge_body(call.route, body)
+        requested = document.get("HostConfig", {})
+        devices = requested_devices(requested)
+        plan = plan_mounts(requested, settings, read_link)
+    except HardwareRefusal as refusal:
+        raise Refusal(f"{refusal} {cdi_spelling(admission)}") from None
+    require_grants(devices, admission)
+
+    host_config = {key: value for key, value in requested.items() if key not in ("Devices", "DeviceRequests")}
+    if devices:
+        host_config["DeviceRequests"] = [cdi_request(devices)]
+    if plan.binds:
+        host_config.update(Binds=plan.volume_specs, Mounts=plan.mounts)
+        if call.api_minor is not None and call.api_minor < _SUBPATH_API_MINOR:
+            call = call._replace(api_minor=_SUBPATH_API_MINOR)
+    if "PortBindings" in requested:
+        host_config["PortBindings"] = confine_ports(requested["PortBindings"], settings)
+    return Creation(call, {**document, "HostConfig": host_config}, devices, plan.binds)
+
+
+def stored_devices(container: dict[str, Any]) -> list[str]:
+    """Return the device names of a container that the engine has described."""
+    requests = container["HostConfig"].get("DeviceRequests") or ()
+    return [name for request in requests for name in request.get("DeviceIDs") or ()]

@@ -1,0 +1,195 @@
+"""Binds: only from the workspace and the read-only paths, and confined by the engine itself.
+
+No check of a path can be enough, because the engine follows symlinks each time that it starts a container. So a bind of
+ROOT/sub is forwarded as the sub-path `sub` of a reserved volume that is ROOT, and the engine refuses to leave a volume.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import dataclass
+from typing import Any, Callable, Optional
+
+from .refusal import HardwareRefusal, Refusal, quoted
+from .settings import Settings
+
+# Gives the target of a symlink, or None for anything else.
+ReadLink = Callable[[str], Optional[str]]
+
+RESERVED_PREFIX = "gpugate-bind"
+
+_MOST_LINKS = 40
+_VOLUME_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]*")
+# Control characters, and the lone surrogates that Go and Python would turn into different bytes.
+_UNSAFE_CHARACTER = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+_BIND_MODES = frozenset({"", "ro", "rw", "z", "Z", "private", "rprivate", "cached", "consistent", "delegated"})
+
+
+@dataclass(frozen=True)
+class Bind:
+    root: str
+    subpath: str
+    target: str
+    read_only: bool
+    create_source: bool
+
+    @property
+    def source(self) -> str:
+        return join_source(self.root, self.subpath)
+
+
+@dataclass(frozen=True)
+class MountPlan:
+    """What to forward as Binds and Mounts, and the binds among the latter."""
+
+    volume_specs: list[str]
+    mounts: list[dict[str, Any]]
+    binds: list[Bind]
+
+
+def plan_mounts(host_config: dict[str, Any], settings: Settings, read_link: ReadLink) -> MountPlan:
+    volume_specs, mounts, binds = [], [], []
+
+    def add_bind(source: str, target: str, read_only: bool, create_source: bool) -> None:
+        root, subpath = _locate(source, settings, read_link)
+        binds.append(Bind(root, subpath, target, read_only or root != settings.workspace, create_source))
+
+    for spec in host_config.get("Binds", ()):
+        source, has_target, rest = spec.partition(":")
+        if has_target and source.startswith("/"):
+            target, _, modes = rest.partition(":")
+            add_bind(source, target, "ro" in _bind_modes(modes), create_source=True)
+            continue
+        if has_target:
+            require_own_volume(source)
+        volume_specs.append(spec)
+
+    for mount in host_config.get("Mounts", ()):
+        if mount.get("Type") == "bind":
+            create_source = mount.get("BindOptions", {}).get("CreateMountpoint", False)
+            add_bind(mount.get("Source", ""), mount.get("Target", ""), mount.get("ReadOnly", False), create_source)
+            continue
+        if "Type" not in mount:
+            raise Refusal("a mount with no Type is refused. Give it the type bind, volume, tmpfs or image.", 400)
+        if mount["Type"] == "volume":
+            require_own_volume(mount.get("Source", ""))
+        mounts.append(mount)
+
+    return MountPlan(volume_specs, mounts + [_as_volume_mount(bind, settings) for bind in binds], binds)
+
+
+def require_own_volume(name: str) -> None:
+    """By name, a reserved volume could be given other options, mounted writable, or removed with the files in it."""
+    if is_reserved(name):
+        raise Refusal(
+            f"the volume {quoted(name)} is refused: names that start with {RESERVED_PREFIX} carry the gate's binds. "
+            "Bind the folder by its path, or choose another name. If Compose took it from an old container, run "
+            "`docker compose up --renew-anon-volumes`."
+        )
+    if name and not _VOLUME_NAME.fullmatch(name):
+        raise Refusal(
+            f"the volume name {quoted(name)} is refused. Use letters, digits and _.-, or an absolute path to bind.", 400
+        )
+
+
+def require_current_roots(mount_points: list[dict[str, Any]], settings: Settings) -> None:
+    """Check a stored container's mounts, inherited ones too, against today's settings."""
+    current = {reserved_volume(root) for root in _roots(settings)}
+    for mount in mount_points:
+        if is_reserved(mount.get("Name", "")) and mount["Name"] not in current:
+            raise Refusal(
+                f"this container's bind at {quoted(mount.get('Destination', ''))} is refused: repo {settings.repo} may "
+                "no longer bind its source. Create the container again without it."
+            )
+
+
+def is_reserved(volume: str) -> bool:
+    return volume.startswith(RESERVED_PREFIX)
+
+
+def reserved_volume(root: str) -> str:
+    """Distinct roots get distinct names, because the engine keeps the options that a volume was first given."""
+    escaped = re.sub(rb"[^a-zA-Z0-9/-]", lambda match: b"_%02x" % match[0][0], root.encode())
+    return RESERVED_PREFIX + escaped.decode().replace("/", ".")
+
+
+def join_source(root: str, subpath: str) -> str:
+    return posixpath.join(root, subpath) if subpath else root
+
+
+def _roots(settings: Settings) -> tuple[str, ...]:
+    return (settings.workspace, *settings.read_only_paths)
+
+
+def _bind_modes(text: str) -> list[str]:
+    modes = text.split(",")
+    for mode in modes:
+        if mode not in _BIND_MODES:
+            raise Refusal(f"the bind option {quoted(mode)} is refused: mounts may not propagate. Use ro or rw.")
+    return modes
+
+
+def _locate(source: str, settings: Settings, read_link: ReadLink) -> tuple[str, str]:
+    """Return the root and sub-path of a bind's source.
+
+    Symlinks are followed as a courtesy, so that one from the workspace to a dataset works. Safety does not rest on it.
+    """
+    path = source
+    for _link in range(_MOST_LINKS):
+        if not path.startswith("/") or _UNSAFE_CHARACTER.search(path):
+            raise Refusal(f"the bind source {quoted(source)} is refused. Use a plain absolute path.", 400)
+        path = posixpath.normpath("/" + path.lstrip("/"))
+        root = max((root for root in _roots(settings) if _is_within(path, root)), key=len, default=None)
+        if root is None:
+            raise _outside(source, path, settings)
+        subpath = path[len(root) :].lstrip("/")
+        redirected = _follow_first_link(root, subpath, read_link)
+        if redirected is None:
+            return root, subpath
+        path = redirected
+    raise Refusal(f"the bind source {quoted(source)} is refused: its symlinks form a loop. Bind the real path.", 400)
+
+
+def _is_within(path: str, root: str) -> bool:
+    return path == root or path.startswith(root.rstrip("/") + "/")
+
+
+def _follow_first_link(root: str, subpath: str, read_link: ReadLink) -> str | None:
+    parts = subpath.split("/") if subpath else []
+    parent = root
+    for index, part in enumerate(parts):
+        here = posixpath.join(parent, part)
+        target = read_link(here)
+        if target is not None:
+            return posixpath.join(parent, target, *parts[index + 1 :])
+        parent = here
+    return None
+
+
+def _outside(source: str, resolved: str, settings: Settings) -> Refusal:
+    if _is_within(resolved, "/dev/shm"):
+        return Refusal(f"the bind of {quoted(source)} is refused: it is the host's. Use --shm-size or --ipc=host.")
+    if _is_within(resolved, "/dev"):
+        return HardwareRefusal(f"the bind of {quoted(source)} is refused: grants name devices, not their nodes.")
+    read_only = f", or read-only from {', '.join(settings.read_only_paths)}" if settings.read_only_paths else ""
+    return Refusal(
+        f"the bind of {quoted(source)} is refused: it leads outside the repo's folders. Bind from "
+        f"{settings.workspace}{read_only}, or ask the operator to add the folder to `read_only_paths`."
+    )
+
+
+def _as_volume_mount(bind: Bind, settings: Settings) -> dict[str, Any]:
+    # rbind brings the mounts below the root along; rprivate keeps their unmounting from spreading back.
+    options = "rbind,rprivate" if bind.root == settings.workspace else "rbind,rprivate,ro"
+    return {
+        "Type": "volume",
+        "Source": reserved_volume(bind.root),
+        "Target": bind.target,
+        "ReadOnly": bind.read_only,
+        "VolumeOptions": {
+            "NoCopy": True,
+            "Subpath": bind.subpath,
+            "DriverConfig": {"Name": "local", "Options": {"type": "none", "o": options, "device": bind.root}},
+        },
+    }

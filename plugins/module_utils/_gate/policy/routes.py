@@ -1,0 +1,200 @@
+"""The allow-list of routes and their query parameters. What is not here is refused by name."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .fields import (
+    CGROUP_PARENT,
+    COMMIT,
+    CONTAINER_CREATE,
+    CONTAINER_UPDATE,
+    EXEC_CREATE,
+    EXEC_START,
+    LOGIN,
+    NETWORK_CONNECT,
+    NETWORK_CREATE,
+    NETWORK_DISCONNECT,
+    NETWORK_NAME,
+    VOLUME_CREATE,
+)
+from .refusal import Refusal, quoted
+from .schema import Rule, harmless, matching, refused
+
+
+class Flow(enum.Enum):
+    """How the bytes of a request and its response travel."""
+
+    REPLY = enum.auto()  # a short response, after which the connection serves the next request
+    STREAM = enum.auto()  # a long response, after which the connection closes
+    UPLOAD = enum.auto()  # a stream whose request carries an archive
+    TUNNEL = enum.auto()  # raw bytes both ways, if the engine's response says so
+
+
+class Step(enum.Enum):
+    """What a route needs beyond its tables."""
+
+    NONE = enum.auto()
+    CREATE_CONTAINER = enum.auto()
+    START_CONTAINER = enum.auto()
+    COPY_FILES = enum.auto()
+    INSPECT_CONTAINER = enum.auto()
+    CREATE_VOLUME = enum.auto()
+    REMOVE_VOLUME = enum.auto()
+    LIST_VOLUMES = enum.auto()
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    query: Mapping[str, Rule] = field(default_factory=dict)
+    body: Rule | None = None
+    flow: Flow = Flow.REPLY
+    step: Step = Step.NONE
+    upgrade: bytes | None = None
+
+
+# The arguments go to the host's ps, whose lines the engine filters by their PID column. So that column comes first.
+_PS_ARGUMENTS = matching(
+    r"(-?[aAefFHlLTuwx]+ ?)?(-?o ?pid(,[a-z%]+)*)?", "the host's ps would run it. Use -ef, aux or -o pid,COLUMN,..."
+)
+_CHECKPOINT = refused("a checkpoint can restore any device or mount. Start the container afresh.")
+_ATTACH = harmless("detachKeys logs stream stdin stdout stderr")
+_FILTERS = harmless("filters")
+_BUILD = {
+    **harmless("dockerfile t q nocache rm forcerm pull squash target platform isolation remote extrahosts"),
+    **harmless("memory memswap cpushares cpusetcpus cpusetmems cpuperiod cpuquota shmsize"),
+    **harmless("buildargs labels cachefrom outputs session buildid version ulimits"),
+    "networkmode": NETWORK_NAME,
+    "cgroupparent": CGROUP_PARENT,
+    "securityopt": refused("it loosens the sandbox. Leave it out."),
+}
+
+# {name} is one path segment, so that no name can turn one route into another. Only {image} spans several, and every
+# route that the engine has under /images and /distribution is harmless.
+ROUTES = (
+    Route("GET", "/_ping"),
+    Route("HEAD", "/_ping"),
+    Route("GET", "/version"),
+    Route("GET", "/info"),
+    Route("GET", "/events", harmless("since until filters"), flow=Flow.STREAM),
+    Route("GET", "/system/df", harmless("type verbose")),
+    Route("POST", "/auth", body=LOGIN),
+    Route("GET", "/plugins", _FILTERS),
+    # Containers
+    Route("GET", "/containers/json", harmless("all limit size filters since before")),
+    Route("POST", "/containers/create", harmless("name platform"), CONTAINER_CREATE, step=Step.CREATE_CONTAINER),
+    Route("POST", "/containers/prune", _FILTERS),
+    Route("GET", "/containers/{name}/json", harmless("size"), step=Step.INSPECT_CONTAINER),
+    Route("GET", "/containers/{name}/top", {"ps_args": _PS_ARGUMENTS}),
+    Route("GET", "/containers/{name}/changes"),
+    Route("GET", "/containers/{name}/export", flow=Flow.STREAM),
+    Route("GET", "/containers/{name}/stats", harmless("stream one-shot"), flow=Flow.STREAM),
+    Route(
+        "GET",
+        "/containers/{name}/logs",
+        harmless("follow stdout stderr since until timestamps tail details"),
+        flow=Flow.STREAM,
+    ),
+    Route(
+        "POST",
+        "/containers/{name}/start",
+        {**harmless("detachKeys"), "checkpoint": _CHECKPOINT, "checkpoint-dir": _CHECKPOINT},
+        step=Step.START_CONTAINER,
+    ),
+    Route("POST", "/containers/{name}/restart", harmless("signal t"), step=Step.START_CONTAINER),
+    Route("POST", "/containers/{name}/stop", harmless("signal t")),
+    Route("POST", "/containers/{name}/kill", harmless("signal")),
+    Route("POST", "/containers/{name}/pause"),
+    Route("POST", "/containers/{name}/unpause"),
+    Route("POST", "/containers/{name}/rename", harmless("name")),
+    Route("POST", "/containers/{name}/resize", harmless("h w")),
+    Route("POST", "/containers/{name}/update", body=CONTAINER_UPDATE),
+    Route("POST", "/containers/{name}/wait", harmless("condition"), flow=Flow.STREAM),
+    Route("POST", "/containers/{name}/attach", _ATTACH, flow=Flow.TUNNEL, upgrade=b"tcp"),
+    Route("GET", "/containers/{name}/attach/ws", _ATTACH, flow=Flow.TUNNEL, upgrade=b"websocket"),
+    Route("HEAD", "/containers/{name}/archive", harmless("path"), step=Step.COPY_FILES),
+    Route("GET", "/containers/{name}/archive", harmless("path"), flow=Flow.STREAM, step=Step.COPY_FILES),
+    Route(
+        "PUT",
+        "/containers/{name}/archive",
+        harmless("path noOverwriteDirNonDir copyUIDGID"),
+        flow=Flow.UPLOAD,
+        step=Step.COPY_FILES,
+    ),
+    Route("DELETE", "/containers/{name}", harmless("v force link")),
+    Route("POST", "/containers/{name}/exec", body=EXEC_CREATE),
+    Route("POST", "/exec/{name}/start", body=EXEC_START, flow=Flow.TUNNEL, upgrade=b"tcp"),
+    Route("POST", "/exec/{name}/resize", harmless("h w")),
+    Route("GET", "/exec/{name}/json"),
+    # Images
+    Route("GET", "/images/json", harmless("all filter filters shared-size digests manifests identity only_ids")),
+    Route("GET", "/images/search", harmless("term limit filters")),
+    Route("GET", "/images/get", harmless("names platform"), flow=Flow.STREAM),
+    Route("POST", "/images/load", harmless("quiet platform"), flow=Flow.UPLOAD),
+    Route("POST", "/images/create", harmless("fromImage fromSrc repo tag message changes platform"), flow=Flow.UPLOAD),
+    Route("POST", "/images/prune", _FILTERS),
+    Route("GET", "/images/{image}/json", harmless("manifests platform")),
+    Route("GET", "/images/{image}/history", harmless("platform")),
+    Route("GET", "/images/{image}/attestations", harmless("platform type statement")),
+    Route("GET", "/images/{image}/get", harmless("platform"), flow=Flow.STREAM),
+    Route("POST", "/images/{image}/tag", harmless("repo tag force")),
+    Route("POST", "/images/{image}/push", harmless("tag platform"), flow=Flow.STREAM),
+    Route("DELETE", "/images/{image}", harmless("force noprune platforms")),
+    Route("GET", "/distribution/{image}/json"),
+    Route("POST", "/commit", harmless("container repo tag comment author pause changes"), COMMIT),
+    # Builds. BuildKit's two channels are opaque: the daemon's own settings deny its entitlements.
+    Route("POST", "/build", _BUILD, flow=Flow.UPLOAD),
+    Route("POST", "/build/prune", harmless("all filters keep-storage reserved-space max-used-space min-free-space")),
+    Route("POST", "/build/cancel", harmless("id")),
+    Route("POST", "/grpc", flow=Flow.TUNNEL, upgrade=b"h2c"),
+    Route("POST", "/session", flow=Flow.TUNNEL, upgrade=b"h2c"),
+    # Volumes
+    Route("GET", "/volumes", _FILTERS, step=Step.LIST_VOLUMES),
+    Route("POST", "/volumes/create", body=VOLUME_CREATE, step=Step.CREATE_VOLUME),
+    Route("POST", "/volumes/prune", _FILTERS),
+    Route("GET", "/volumes/{name}"),
+    Route("DELETE", "/volumes/{name}", harmless("force"), step=Step.REMOVE_VOLUME),
+    # Networks
+    Route("GET", "/networks", _FILTERS),
+    Route("POST", "/networks/create", body=NETWORK_CREATE),
+    Route("POST", "/networks/prune", _FILTERS),
+    Route("GET", "/networks/{name}", harmless("verbose scope")),
+    Route("POST", "/networks/{network}/connect", body=NETWORK_CONNECT),
+    Route("POST", "/networks/{name}/disconnect", body=NETWORK_DISCONNECT),
+    Route("DELETE", "/networks/{name}"),
+)
+
+_PLACEHOLDERS = {"name": "([^/]+)", "network": "((?!host/)[^/]+)", "image": "(.+)"}
+
+# Why the routes that people do meet are closed.
+_CLOSED = (
+    (r"/plugins/.*", "plugins can hold devices and host mounts. Use the built-in drivers."),
+    (
+        r"/(swarm|services|nodes|tasks|secrets|configs)(/.*)?",
+        "swarm starts containers that the gate never sees. Use docker compose.",
+    ),
+    (r"/containers/.+/checkpoints.*", "a checkpoint can restore any device or mount. Save state to the workspace."),
+    (r"/networks/host/connect", "the host's network is closed. Use a bridge network and publish ports with -p."),
+)
+
+_FIXED = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
+_NAMED = [(re.compile(route.path.format_map(_PLACEHOLDERS)), route) for route in ROUTES if "{" in route.path]
+
+
+def find_route(method: str, path: str) -> tuple[Route, str]:
+    """Return the route of a decoded path with no version prefix, and the name in the path, if it has one."""
+    if (method, path) in _FIXED:
+        return _FIXED[method, path], ""
+    for pattern, route in _NAMED:
+        if route.method == method and (match := pattern.fullmatch(path)):
+            return route, match[1]
+    advice = next(
+        (advice for closed, advice in _CLOSED if re.fullmatch(closed, path)),
+        "it is not on the allow-list. Check its spelling, or ask the operator for a gpugate that knows it.",
+    )
+    raise Refusal(f"the route {quoted(f'{method} {path}')} is refused: {advice}")

@@ -1,0 +1,124 @@
+"""The vocabulary of the allow-list tables.
+
+A rule takes a value and its place in the request. It returns what to forward, where None is nothing, or it refuses.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, Callable
+
+from .refusal import Refusal, quoted
+
+Rule = Callable[[Any, str], Any]
+
+
+def is_unset(value: Any) -> bool:
+    """Clients send the fields that they do not use as null, false, 0, "", [] or a struct of those."""
+    return all(map(is_unset, value.values())) if isinstance(value, dict) else not value
+
+
+def fold(key: str) -> str:
+    """Go matches keys under Unicode case folding, where the Kelvin sign is a k and the long s is an s."""
+    return key.lower().replace("\N{LATIN SMALL LETTER LONG S}", "s")
+
+
+def anything(value: Any, _where: str) -> Any:
+    return value
+
+
+def harmless(names: str) -> dict[str, Rule]:
+    """Table rows for fields that reach neither hardware nor the host, whatever they hold."""
+    return dict.fromkeys(names.split(), anything)
+
+
+def _of_type(kind: type, description: str) -> Rule:
+    def rule(value: Any, where: str) -> Any:
+        if type(value) is not kind:
+            raise Refusal(f"{where or 'the body'} has the wrong type. Send {description}.", 400)
+        return value
+
+    return rule
+
+
+text = _of_type(str, "a string")
+flag = _of_type(bool, "true or false")
+integer = _of_type(int, "an integer")
+_array = _of_type(list, "an array")
+_object = _of_type(dict, "an object")
+
+
+def refused(advice: str, kind: type[Refusal] = Refusal, *, even_empty: bool = False) -> Rule:
+    def rule(value: Any, where: str) -> None:
+        if even_empty or not is_unset(value):
+            raise kind(f"{where} is refused: {advice}")
+
+    return rule
+
+
+def matching(pattern: str, advice: str, kind: type[Refusal] = Refusal) -> Rule:
+    """A string that matches all of `pattern`. A refusal quotes it, so this is not for fields that hold secrets."""
+    allowed = re.compile(pattern, re.ASCII)
+
+    def rule(value: Any, where: str) -> Any:
+        if not allowed.fullmatch(text(value, where)):
+            raise kind(f"{where} {quoted(value)} is refused: {advice}")
+        return value
+
+    return rule
+
+
+def at_least(lowest: int, advice: str) -> Rule:
+    def rule(value: Any, where: str) -> Any:
+        if integer(value, where) < lowest:
+            raise Refusal(f"{where} {value} is refused: {advice}")
+        return value
+
+    return rule
+
+
+def list_of(item: Rule, *, or_one_string: bool = False) -> Rule:
+    def rule(value: Any, where: str) -> list[Any]:
+        items = [value] if or_one_string and isinstance(value, str) else _array(value, where)
+        return [item(each, f"{where}[{index}]") for index, each in enumerate(items)]
+
+    return rule
+
+
+def map_of(item: Rule, keys: Rule = anything) -> Rule:
+    """An object whose keys the client chooses. The engine takes these as they are, with no folding."""
+
+    def rule(value: Any, where: str) -> dict[str, Any]:
+        return {
+            keys(key, where): None if each is None else item(each, f"{where}[{quoted(key)}]")
+            for key, each in _object(value, where).items()
+        }
+
+    return rule
+
+
+def struct(table: Mapping[str, Rule]) -> Rule:
+    """An object with the fields in `table`. What comes out has only those, each spelt as the table spells it."""
+    by_folded_name = {fold(name): (name, field) for name, field in table.items()}
+
+    def rule(value: Any, where: str) -> dict[str, Any]:
+        prefix = f"{where}." if where else ""
+        judged: dict[str, Any] = {}
+        for key, member in _object(value, where).items():
+            known = by_folded_name.get(fold(key))
+            if known is None:
+                if not is_unset(member):
+                    raise unknown(f"the field {quoted(prefix + key)}")
+                continue
+            name, field = known
+            if name in judged:
+                raise Refusal(f"{prefix}{name} appears twice, in different letter case. Send it once.", 400)
+            judged[name] = None if member is None else field(member, prefix + name)
+        return {name: member for name, member in judged.items() if member is not None}
+
+    return rule
+
+
+def unknown(what: str) -> Refusal:
+    return Refusal(f"{what} is not on the allow-list. Leave it out, or ask the operator for a gpugate that knows it.")

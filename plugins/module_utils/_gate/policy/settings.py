@@ -1,0 +1,71 @@
+"""A repo's gate.json."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    repo: str
+    engine_socket: str
+    workspace: str
+    read_only_paths: tuple[str, ...]
+    ports: tuple[int, int] | None
+    loopback_address: str
+    uids: frozenset[int]
+    cuda_check: str
+    grants_path: Path
+    inventory_path: Path
+    counters_path: Path
+
+
+def parse_settings(document: Any) -> Settings:
+    """Raise ValueError unless the whole document is understood."""
+    try:
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is not {FORMAT}")
+        if document["cuda_check"] not in ("off", "warn", "refuse"):
+            raise ValueError("cuda_check is not off, warn or refuse")
+        return Settings(
+            repo=_typed(document["repo"], str),
+            engine_socket=_absolute(document["engine_socket"]),
+            workspace=_absolute(document["workspace"]),
+            read_only_paths=tuple(_absolute(path) for path in _typed(document["read_only_paths"], list)),
+            ports=_port_range(document["ports"]),
+            loopback_address=_typed(document["loopback_address"], str),
+            uids=frozenset(_typed(uid, int) for uid in _typed(document["uids"], list)),
+            cuda_check=document["cuda_check"],
+            grants_path=Path(_absolute(document["grants_path"])),
+            inventory_path=Path(_absolute(document["inventory_path"])),
+            counters_path=Path(_absolute(document["counters_path"])),
+        )
+    except KeyError as error:
+        raise ValueError(f"it lacks {error}") from None
+    except TypeError:
+        raise ValueError("a value has the wrong type") from None
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError
+    return value
+
+
+def _absolute(value: Any) -> str:
+    path: str = _typed(value, str)
+    if not path.startswith("/"):
+        raise ValueError(f"{path!r} is not an absolute path")
+    return posixpath.normpath(path)
+
+
+def _port_range(value: Any) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    low, high = (_typed(port, int) for port in value)
+    return low, high

@@ -1,0 +1,41 @@
+"""Responses as the client expects them, with the gate's rewriting of binds and addresses undone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .mounts import is_reserved, join_source
+from .ports import HOST_LOOPBACK
+from .settings import Settings
+
+
+def container_as_requested(container: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Edit the engine's description of a container, for `docker inspect`, `docker port` and the tools behind them."""
+    host_config = container["HostConfig"]
+    sources = {}
+    for mount in host_config.get("Mounts") or ():
+        if mount["Type"] == "volume" and is_reserved(mount.get("Source", "")):
+            options = mount.pop("VolumeOptions")
+            source = join_source(options["DriverConfig"]["Options"]["device"], options.get("Subpath", ""))
+            mount.update(Type="bind", Source=source)
+            sources[mount["Target"].rstrip("/")] = source
+    for point in container.get("Mounts") or ():
+        if point["Destination"] in sources:
+            del point["Name"], point["Driver"]
+            mode = "" if point["RW"] else "ro"
+            point.update(Type="bind", Source=sources[point["Destination"]], Mode=mode, Propagation="rprivate")
+
+    for ports in (host_config.get("PortBindings"), container["NetworkSettings"].get("Ports")):
+        for bindings in (ports or {}).values():
+            for binding in bindings or ():
+                if binding["HostIp"] == settings.loopback_address:
+                    binding["HostIp"] = HOST_LOOPBACK
+    return container
+
+
+def without_reserved_volumes(listing: dict[str, Any]) -> dict[str, Any]:
+    return {**listing, "Volumes": [volume for volume in listing["Volumes"] or () if not is_reserved(volume["Name"])]}
+
+
+def with_warning(created: dict[str, Any], warning: str) -> dict[str, Any]:
+    return {**created, "Warnings": [*(created.get("Warnings") or ()), f"gpugate: {warning}"]}

@@ -1,0 +1,99 @@
+"""Accepting connections. Each gets a thread, so that its code reads top to bottom and blocks nobody else."""
+
+from __future__ import annotations
+
+import contextlib
+import select
+import socket
+import threading
+import time
+
+from .client import error_response
+from .journal import Journal
+from .latch import Latch
+from .policy.limits import MAX_CONNECTIONS
+from .policy.refusal import Refusal
+from .session import Session
+from .settings_file import SettingsFile
+
+# Connections over the limit that may be waiting for their refusal. Any more are told at once, unread and unlogged.
+_MOST_TURNED_AWAY = 32
+_SHORTAGE_PAUSE_SECONDS = 0.1
+
+
+class Server:
+    def __init__(
+        self, listener: socket.socket, settings: SettingsFile, journal: Journal, most_connections: int = MAX_CONNECTIONS
+    ) -> None:
+        self._listener = listener
+        self._settings = settings
+        self._journal = journal
+        self._most_connections = most_connections
+        self._retiring = Latch()
+        self._changed = threading.Condition()
+        self._served: set[socket.socket] = set()
+        self._turned_away: set[socket.socket] = set()
+
+    def serve(self) -> None:
+        """Accept until `retire` is called, then return once the last connection has ended."""
+        # During a reload two processes wait on this socket, and only one of them wins each connection.
+        self._listener.setblocking(False)
+        events = select.poll()
+        events.register(self._listener, select.POLLIN)
+        events.register(self._retiring, select.POLLIN)
+        while events.poll() and not self._retiring.is_set:
+            try:
+                self._dispatch(self._listener.accept()[0])
+            except (BlockingIOError, ConnectionError):
+                continue
+            except (OSError, RuntimeError) as error:
+                # Out of descriptors or threads. The streams that are open matter more than this connection.
+                self._journal.log("error", message=f"Cannot take a connection: {error}")
+                time.sleep(_SHORTAGE_PAUSE_SECONDS)
+        self._listener.close()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._served and not self._turned_away)
+        self._retiring.close()
+
+    def retire(self) -> None:
+        self._retiring.set()
+
+    def _dispatch(self, connection: socket.socket) -> None:
+        with self._changed:
+            if len(self._served) < self._most_connections:
+                pool = self._served
+            elif len(self._turned_away) < _MOST_TURNED_AWAY:
+                pool = self._turned_away
+            else:
+                with connection, contextlib.suppress(OSError):
+                    connection.send(error_response(429, str(self._crowded())), socket.MSG_DONTWAIT)
+                return
+            pool.add(connection)
+        try:
+            threading.Thread(target=self._attend, args=(connection, pool), daemon=True).start()
+        except RuntimeError:
+            self._release(connection, pool)
+            raise
+
+    def _attend(self, connection: socket.socket, pool: set[socket.socket]) -> None:
+        try:
+            session = Session(connection, self._settings, self._journal, self._retiring)
+            if pool is self._served:
+                session.serve()
+            else:
+                session.turn_away(self._crowded())
+        finally:
+            self._release(connection, pool)
+
+    def _release(self, connection: socket.socket, pool: set[socket.socket]) -> None:
+        with self._changed:
+            pool.remove(connection)
+            connection.close()
+            self._changed.notify()
+
+    def _crowded(self) -> Refusal:
+        return Refusal(
+            f"this repo already has {self._most_connections} connections open, which is the limit. "
+            "Close some, such as forgotten `docker logs -f`, and try again.",
+            429,
+        )

@@ -1,0 +1,214 @@
+"""One client connection, from its first request to its last."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import select
+import socket
+import traceback
+
+import h11
+
+from .checkpoint import Checkpoint, Clearance
+from .client import Client, error_response
+from .engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
+from .journal import Journal
+from .latch import Latch
+from .policy.calls import judge_head
+from .policy.document import encode
+from .policy.limits import MAX_REQUEST_SECONDS
+from .policy.refusal import Refusal
+from .policy.routes import Flow
+from .policy.settings import Settings
+from .settings_file import SettingsFile
+from .streams import copy, discard, run_both_ways, shut_down
+
+# A client that is between two requests gets this long to send the second to a retiring gate.
+_RETIRING_GRACE_MS = 2000
+_TURN_AWAY_SECONDS = 1.0
+_LONGEST_LOGGED_PATH = 200
+
+
+class Session:
+    def __init__(self, connection: socket.socket, settings: SettingsFile, journal: Journal, retiring: Latch) -> None:
+        self._client = Client(connection)
+        self._engine = Engine()
+        self._checkpoint = Checkpoint(self._engine, journal, self._client.uid)
+        self._settings = settings
+        self._journal = journal
+        self._retiring = retiring
+        self._idle = select.poll()
+        self._idle.register(connection, select.POLLIN)
+        self._idle.register(retiring, select.POLLIN)
+        # Of the current request
+        self._request: h11.Request | None = None
+        self._closing = False
+        self._responding = False
+
+    def serve(self) -> None:
+        # An OSError that gets this far means that the client has gone.
+        with contextlib.closing(self._engine), contextlib.suppress(OSError):
+            try:
+                while self._await_request() and self._serve_request():
+                    self._client.next_request()
+            except Refusal as refusal:
+                self._refuse(refusal)
+            except EngineError as error:
+                self._fail(502, _no_answer(error))
+            except ConnectionError:
+                return
+            except Exception as error:
+                # The exception's text may quote the request, so only its type and place are logged.
+                places = [f"{frame.f_code.co_name}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)]
+                self._journal.log("error", message=type(error).__name__, places=places)
+                self._fail(500, "the gate failed on this request. Ask the operator to report what its journal shows.")
+
+    def turn_away(self, refusal: Refusal) -> None:
+        with contextlib.suppress(OSError):
+            with contextlib.suppress(Refusal):
+                self._request = self._client.read_head(_TURN_AWAY_SECONDS)
+            self._refuse(refusal)
+
+    def _await_request(self) -> bool:
+        self._request, self._responding = None, False
+        if self._client.unparsed:
+            return True
+        if not self._retiring.is_set:
+            self._idle.poll()
+        return not self._retiring.is_set or self._client.sends_within(_RETIRING_GRACE_MS)
+
+    def _serve_request(self) -> bool:
+        """Return whether the connection can serve another."""
+        request = self._request = self._client.read_head(MAX_REQUEST_SECONDS)
+        if request is None:
+            return False
+        settings = self._settings.current()
+        _require_member(self._client.uid, settings)
+        headers = [(name.lower(), value) for name, value in request.headers.raw_items()]
+        call = judge_head(request.method, request.target, headers)
+        self._client.note_framing(request, dict(headers))
+        flow = call.route.flow
+        self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
+
+        body = b"" if flow is Flow.UPLOAD else self._client.read_body()
+        clearance = self._checkpoint.clear(call, body, settings)
+        if isinstance(clearance, Reply):
+            self._client.send_last(clearance.serialise(closing=True, head_only=request.method == b"HEAD"))
+            return False
+
+        message = self._message(clearance, request.http_version)
+        if clearance.edit is not None:
+            reply = self._engine.fetch(settings.engine_socket, message)
+            if reply.head.status_code in (200, 201):
+                reply = reply._replace(body=encode(clearance.edit(json.loads(reply.body))) + b"\n")
+            self._client.socket.sendall(reply.serialise(closing=self._closing))
+            return not self._closing
+        engine = self._engine.send(settings.engine_socket, message)
+        if flow in (Flow.STREAM, Flow.UPLOAD):
+            self._relay_stream(engine, upload=flow is Flow.UPLOAD)
+            return False
+        tracker = ResponseTracker(head_only=request.method == b"HEAD", upgrade=call.upgrade)
+        return self._relay_reply(engine, tracker, may_tunnel=flow is Flow.TUNNEL) and not self._closing
+
+    def _message(self, clearance: Clearance, http_version: bytes) -> bytes:
+        """The gate's own serialisation of what it judged."""
+        call, body = clearance.call, clearance.body
+        headers = [(b"host", b"docker"), *call.headers]
+        if call.upgrade and call.route.upgrade:
+            headers += [(b"connection", b"Upgrade"), (b"upgrade", call.route.upgrade)]
+        elif self._closing:
+            headers.append((b"connection", b"close"))
+        if call.route.flow is Flow.UPLOAD:
+            headers += [(b"content-type", b"application/x-tar"), self._client.upload_framing]
+        elif body:
+            headers += [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        # Responses pass unchanged, so the engine must know if the client cannot read chunks.
+        version = b"1.1" if http_version == b"1.1" else b"1.0"
+        return message_head(b"%b %b HTTP/%b" % (call.route.method.encode(), call.target, version), headers) + body
+
+    def _relay_reply(self, engine: socket.socket, tracker: ResponseTracker, *, may_tunnel: bool) -> bool:
+        client = self._client.socket
+        events = select.poll()
+        events.register(engine, select.POLLIN)
+        # Until it is clear that there is no tunnel, input may be waiting ahead of a half-close.
+        events.register(client, select.POLLHUP if may_tunnel else select.POLLRDHUP)
+        while not tracker.complete:
+            ready = dict(events.poll())
+            if engine.fileno() in ready:
+                data = receive(engine)
+                # Sent before it is parsed, so that the client need not wait for h11.
+                if data:
+                    self._responding = True
+                    client.sendall(data)
+                tracker.feed(data)
+                if may_tunnel and tracker.hijacked:
+                    self._tunnel(engine)
+                    return False
+            elif ready[client.fileno()] & select.POLLHUP:
+                return False
+            else:
+                # The engine takes a half-close as a request to cancel.
+                shut_down(engine, socket.SHUT_WR)
+                events.modify(client, select.POLLHUP)
+        return tracker.keeps_alive
+
+    def _relay_stream(self, engine: socket.socket, *, upload: bool) -> None:
+        """The engine was asked to close after this response, so its end needs no parsing to find."""
+        client = self._client.socket
+
+        def upstream() -> None:
+            # A broken upload reaches the engine cut short, and the engine's answer says so.
+            with contextlib.suppress(Refusal):
+                if upload:
+                    self._client.forward_upload(engine)
+                discard(client)
+
+        def downstream() -> None:
+            client.sendall(receive(engine) or error_response(502, _no_answer("it closed the connection")))
+            copy(engine, client)
+
+        if upload:
+            self._client.invite_body()
+        run_both_ways(client, engine, upstream, downstream)
+
+    def _tunnel(self, engine: socket.socket) -> None:
+        client = self._client.socket
+
+        def upstream() -> None:
+            if early := self._client.unparsed:
+                engine.sendall(early)
+            copy(client, engine)
+
+        run_both_ways(client, engine, upstream, lambda: copy(engine, client))
+
+    def _refuse(self, refusal: Refusal) -> None:
+        request = self._request
+        # The query is left out: build arguments travel in it.
+        path = request.target.partition(b"?")[0] if request and request.target.startswith(b"/") else b""
+        self._journal.log(
+            "refused",
+            uid=self._client.uid,
+            method=request.method[:_LONGEST_LOGGED_PATH].decode("latin-1") if request else "",
+            path=path[:_LONGEST_LOGGED_PATH].decode("latin-1"),
+            status=refusal.status,
+            message=str(refusal),
+        )
+        with contextlib.suppress(Refusal):
+            self._journal.count("refusals", self._settings.current().counters_path)
+        self._fail(refusal.status, str(refusal))
+
+    def _fail(self, status: int, message: str) -> None:
+        if not self._responding:
+            head_only = self._request is not None and self._request.method == b"HEAD"
+            self._client.send_last(error_response(status, message, head_only=head_only))
+
+
+def _require_member(uid: int, settings: Settings) -> None:
+    # A login keeps its groups after the account has left them, so the socket's mode is not enough.
+    if uid != 0 and uid not in settings.uids:
+        raise Refusal(f"uid {uid} is not a member of repo {settings.repo}. Ask the operator to add you to its `users`.")
+
+
+def _no_answer(cause: object) -> str:
+    return f"the repo's Docker daemon did not answer ({cause}). Try again, or ask the operator to read its journal."
