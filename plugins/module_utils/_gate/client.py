@@ -26,8 +26,7 @@ class Client:
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
-        self.uid: int = _PEER_CREDENTIALS.unpack(credentials)[1]
+        self.uid = peer_uid(connection)
         self._readable = select.poll()
         self._readable.register(connection, select.POLLIN)
         self._parser = _new_parser()
@@ -148,6 +147,11 @@ class Client:
     def _wait_for_data(self) -> bool:
         remaining = self._deadline - time.monotonic()
         return remaining > 0 and self.sends_within(remaining * 1000)
+
+
+def peer_uid(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
+    return int(_PEER_CREDENTIALS.unpack(credentials)[1])
 
 
 def error_response(status: int, message: str, *, head_only: bool = False) -> bytes:

@@ -15,7 +15,7 @@ from .schema import unknown
 
 Header = tuple[bytes, bytes]
 
-_VERSIONED_PATH = re.compile(r"(?:/v1\.([1-9][0-9]{0,2}))?(/.*)")
+_VERSIONED_PATH = re.compile(r"(?:/v1\.([1-9][0-9]{0,2}))?(/.*)", re.DOTALL)
 # Anything that a server might clean up, or read as more than a name.
 _AMBIGUOUS_PATH = re.compile(r"//|/\.\.?(?:/|$)|[^!-~]|[%?#\\]")
 _UNSET_PARAMETER = frozenset({"", "0", "false", "False", "null", "[]", "{}"})

@@ -20,6 +20,7 @@ ReadLink = Callable[[str], Optional[str]]
 RESERVED_PREFIX = "gpugate-bind"
 
 _MOST_LINKS = 40
+_LONGEST_PATH = 4095
 _VOLUME_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]*")
 # Control characters, and the lone surrogates that Go and Python would turn into different bytes.
 _UNSAFE_CHARACTER = re.compile(r"[\x00-\x1f\ud800-\udfff]")
@@ -114,6 +115,11 @@ def reserved_volume(root: str) -> str:
     return RESERVED_PREFIX + escaped.decode().replace("/", ".")
 
 
+def clean_path(path: str) -> str:
+    """Go's filepath.Clean, for an absolute path. Python alone would keep two leading slashes."""
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
 def join_source(root: str, subpath: str) -> str:
     return posixpath.join(root, subpath) if subpath else root
 
@@ -137,9 +143,9 @@ def _locate(source: str, settings: Settings, read_link: ReadLink) -> tuple[str, 
     """
     path = source
     for _link in range(_MOST_LINKS):
-        if not path.startswith("/") or _UNSAFE_CHARACTER.search(path):
+        if not path.startswith("/") or len(path) > _LONGEST_PATH or _UNSAFE_CHARACTER.search(path):
             raise Refusal(f"the bind source {quoted(source)} is refused. Use a plain absolute path.", 400)
-        path = posixpath.normpath("/" + path.lstrip("/"))
+        path = clean_path(path)
         root = max((root for root in _roots(settings) if _is_within(path, root)), key=len, default=None)
         if root is None:
             raise _outside(source, path, settings)

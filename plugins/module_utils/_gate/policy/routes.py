@@ -74,8 +74,8 @@ _BUILD = {
     "securityopt": refused("it loosens the sandbox. Leave it out."),
 }
 
-# {name} is one path segment, so that no name can turn one route into another. Only {image} spans several, and every
-# route that the engine has under /images and /distribution is harmless.
+# {name} is one path segment, so that no name can turn one route into another. A {reference} may have slashes, as
+# images' names do, and `docker inspect` tries it on every kind of object. Whatever it could turn into is harmless.
 ROUTES = (
     Route("GET", "/_ping"),
     Route("HEAD", "/_ping"),
@@ -85,11 +85,12 @@ ROUTES = (
     Route("GET", "/system/df", harmless("type verbose")),
     Route("POST", "/auth", body=LOGIN),
     Route("GET", "/plugins", _FILTERS),
+    Route("GET", "/plugins/{reference}/json"),
     # Containers
     Route("GET", "/containers/json", harmless("all limit size filters since before")),
     Route("POST", "/containers/create", harmless("name platform"), CONTAINER_CREATE, step=Step.CREATE_CONTAINER),
     Route("POST", "/containers/prune", _FILTERS),
-    Route("GET", "/containers/{name}/json", harmless("size"), step=Step.INSPECT_CONTAINER),
+    Route("GET", "/containers/{reference}/json", harmless("size"), step=Step.INSPECT_CONTAINER),
     Route("GET", "/containers/{name}/top", {"ps_args": _PS_ARGUMENTS}),
     Route("GET", "/containers/{name}/changes"),
     Route("GET", "/containers/{name}/export", flow=Flow.STREAM),
@@ -138,14 +139,14 @@ ROUTES = (
     Route("POST", "/images/load", harmless("quiet platform"), flow=Flow.UPLOAD),
     Route("POST", "/images/create", harmless("fromImage fromSrc repo tag message changes platform"), flow=Flow.UPLOAD),
     Route("POST", "/images/prune", _FILTERS),
-    Route("GET", "/images/{image}/json", harmless("manifests platform")),
-    Route("GET", "/images/{image}/history", harmless("platform")),
-    Route("GET", "/images/{image}/attestations", harmless("platform type statement")),
-    Route("GET", "/images/{image}/get", harmless("platform"), flow=Flow.STREAM),
-    Route("POST", "/images/{image}/tag", harmless("repo tag force")),
-    Route("POST", "/images/{image}/push", harmless("tag platform"), flow=Flow.STREAM),
-    Route("DELETE", "/images/{image}", harmless("force noprune platforms")),
-    Route("GET", "/distribution/{image}/json"),
+    Route("GET", "/images/{reference}/json", harmless("manifests platform")),
+    Route("GET", "/images/{reference}/history", harmless("platform")),
+    Route("GET", "/images/{reference}/attestations", harmless("platform type statement")),
+    Route("GET", "/images/{reference}/get", harmless("platform"), flow=Flow.STREAM),
+    Route("POST", "/images/{reference}/tag", harmless("repo tag force")),
+    Route("POST", "/images/{reference}/push", harmless("tag platform"), flow=Flow.STREAM),
+    Route("DELETE", "/images/{reference}", harmless("force noprune platforms")),
+    Route("GET", "/distribution/{reference}/json"),
     Route("POST", "/commit", harmless("container repo tag comment author pause changes"), COMMIT),
     # Builds. BuildKit's two channels are opaque: the daemon's own settings deny its entitlements.
     Route("POST", "/build", _BUILD, flow=Flow.UPLOAD),
@@ -157,19 +158,19 @@ ROUTES = (
     Route("GET", "/volumes", _FILTERS, step=Step.LIST_VOLUMES),
     Route("POST", "/volumes/create", body=VOLUME_CREATE, step=Step.CREATE_VOLUME),
     Route("POST", "/volumes/prune", _FILTERS),
-    Route("GET", "/volumes/{name}"),
+    Route("GET", "/volumes/{reference}"),
     Route("DELETE", "/volumes/{name}", harmless("force"), step=Step.REMOVE_VOLUME),
     # Networks
     Route("GET", "/networks", _FILTERS),
     Route("POST", "/networks/create", body=NETWORK_CREATE),
     Route("POST", "/networks/prune", _FILTERS),
-    Route("GET", "/networks/{name}", harmless("verbose scope")),
+    Route("GET", "/networks/{reference}", harmless("verbose scope")),
     Route("POST", "/networks/{network}/connect", body=NETWORK_CONNECT),
     Route("POST", "/networks/{name}/disconnect", body=NETWORK_DISCONNECT),
     Route("DELETE", "/networks/{name}"),
 )
 
-_PLACEHOLDERS = {"name": "([^/]+)", "network": "((?!host/)[^/]+)", "image": "(.+)"}
+_PLACEHOLDERS = {"name": "([^/]+)", "network": "((?!host/)[^/]+)", "reference": "(.+)"}
 
 # Why the routes that people do meet are closed.
 _CLOSED = (

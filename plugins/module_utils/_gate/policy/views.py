@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .mounts import is_reserved, join_source
+from .mounts import clean_path, is_reserved, join_source
 from .ports import HOST_LOOPBACK
 from .settings import Settings
 
@@ -18,7 +18,7 @@ def container_as_requested(container: dict[str, Any], settings: Settings) -> dic
             options = mount.pop("VolumeOptions")
             source = join_source(options["DriverConfig"]["Options"]["device"], options.get("Subpath", ""))
             mount.update(Type="bind", Source=source)
-            sources[mount["Target"].rstrip("/")] = source
+            sources[clean_path(mount["Target"])] = source
     for point in container.get("Mounts") or ():
         if point["Destination"] in sources:
             del point["Name"], point["Driver"]
