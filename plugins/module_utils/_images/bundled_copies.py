@@ -93,5 +93,5 @@ def _declared_pytorch(
     settings = {name: value for step in steps for name, value in step.settings.items()}
     tags = (build_tag(value) for value in settings.values() if re.fullmatch(r"cu[0-9]{3}", value))
     cuda = next(tags, ()) or leading_version(settings.get("CUDA_VERSION", ""))
-    evidence = f"declares PyTorch {dotted(release)} and copies a Python environment from another stage"
+    evidence = f"declares PyTorch {dotted(release)}, copies a Python environment"
     yield _Installed(Build(PYTORCH, evidence, cuda, pytorch_cudnn(release), release=release), "copied", copied)

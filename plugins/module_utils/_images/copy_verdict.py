@@ -82,7 +82,7 @@ def can_use_compat(cuda: Version, contents: Contents, card: Card) -> bool:
 def _judge_driver(title: str, cuda: Version, contents: Contents, card: Card) -> Judgement:
     if not card.ceiling:
         problem = (
-            f"the tables lack driver {card.driver}; give its ceiling, which nvidia-smi prints, as cuda_version"
+            f"the tables lack driver {card.driver}; give its ceiling too, which nvidia-smi prints as CUDA Version"
             if card.driver
             else "the card has no working driver; repair it, or ask about a driver by its version"
         )
@@ -99,7 +99,7 @@ def _judge_driver(title: str, cuda: Version, contents: Contents, card: Card) -> 
         return Judgement(
             Verdict.MINOR_VERSION,
             f"{title} {'is' if len(cuda) > 1 else 'may be'} above {ceiling} and runs by minor-version compatibility: "
-            "compiled kernels work, but newer PTX does not (error 222), nor do newer driver features (error 36).",
+            "newer PTX fails (error 222), and so do newer driver features (error 36).",
         )
     return _judge_forward(f"{title} is above {ceiling}", cuda, needed, contents, card)
 
@@ -136,7 +136,7 @@ def judge_capability(title: str, copy: Copy, card: Card) -> Judgement | None:
         return Judgement(Verdict.UNKNOWN, f"{title} cannot be judged: the tables lack {capability}.")
     last = LAST_CUDA.get(card.capability)
     if last and copy.version > last:
-        cure = f"Use a build for CUDA {dotted(last)} or older; no driver helps."
+        cure = f"Use a build for CUDA {dotted(min(last, card.ceiling or last))} or older; no driver helps."
         return Judgement(Verdict.INCOMPATIBLE, f"{title} has dropped cards of {capability}.", cure)
     if copy.framework == PYTORCH and card.capability < PYTORCH_LOWEST_CAPABILITY.get(copy.version, ()):
         cure = "Use a PyTorch build for an older CUDA; no driver helps."

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 _MAX_STEPS = 2_000
 _MAX_STEP_LENGTH = 16_384
 _MAX_HISTORY_LENGTH = 200_000
-_MAX_EXPANDED_LENGTH = 200_000
+_MAX_TOKENS = 15_000
+_MAX_EXPANDED_LENGTH = 50_000
 
 _SHELL = re.compile(r"(?:^| )(?:\S*/)?(?:ba|da|a|z)?sh(?: -\S+(?: [a-z]+)?){0,6}? -[a-z]*c ")
 _BUILD_ARGUMENTS = re.compile(r"\|[0-9]+ ")
@@ -62,10 +63,12 @@ def read_steps(history: Sequence[str], env: Mapping[str, str]) -> list[Step]:
 
 
 def _first_affordable(history: Sequence[str]) -> int:
-    first, spent = len(history), 0
-    while first > max(0, len(history) - _MAX_STEPS) and spent < _MAX_HISTORY_LENGTH:
+    first, length, tokens = len(history), 0, 0
+    while first > max(0, len(history) - _MAX_STEPS) and length < _MAX_HISTORY_LENGTH and tokens < _MAX_TOKENS:
         first -= 1
-        spent += min(len(history[first]), _MAX_STEP_LENGTH)
+        entry = history[first][:_MAX_STEP_LENGTH]
+        length += len(entry)
+        tokens += len(_TOKEN.findall(entry))
     return first
 
 
@@ -104,7 +107,9 @@ class _Shell:
             if all(_ASSIGNMENT.match(token) for token in tokens[tokens[0] == "export" :]):
                 # In `test && A=x || A=y` the second is the fallback.
                 if separator != "||":
-                    local.update(environment(self._expand(token, local) for token in tokens))
+                    assignments = tuple(self._expand(token, local) for token in tokens)
+                    local.update(environment(assignments))
+                    yield assignments
                 continue
             words = [word for token in tokens for word in self._words(token, local)]
             if not nested and len(words) > 2 and words[-2] in ("-c", "-lc") and words[0].endswith("sh"):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from .history import Command, Step
+from .history import Command, Step, environment
 from .versions import Version, leading_version
 
 _MANAGERS = {
@@ -38,7 +38,11 @@ _INDEX_OPTIONS = {
     "--channel": "extra",
 }
 _OTHER_VALUED_OPTIONS = frozenset({"-n", "--name", "-p", "--prefix", "-t", "--target", "--python", "-o"})
-_INDEX_VARIABLES = {
+_INDEX_SETTINGS = {
+    "global.index-url": "index",
+    "global.extra-index-url": "extra",
+    "PIP_FIND_LINKS": "extra",
+    "UV_TORCH_BACKEND": "index",
     "PIP_INDEX_URL": "index",
     "UV_INDEX_URL": "index",
     "PIP_EXTRA_INDEX_URL": "extra",
@@ -76,13 +80,21 @@ class Install:
 
 
 def find_installs(steps: Iterable[Step]) -> Iterator[Install]:
-    indexes: dict[str, str] = {}
+    lasting: dict[str, str] = {}
     for step in steps:
-        indexes.update({kind: step.settings[name] for name, kind in _INDEX_VARIABLES.items() if name in step.settings})
+        lasting.update(_indexes_in(step.settings))
+        in_this_step: dict[str, str] = {}
         for command in step.commands:
-            install = _read_install(step.index, command, indexes)
+            if command[-4:-2] == ("config", "set"):
+                lasting.update(_indexes_in({command[-2]: command[-1]}))
+            in_this_step.update(_indexes_in(environment(command)))
+            install = _read_install(step.index, command, {**lasting, **in_this_step})
             if install:
                 yield install
+
+
+def _indexes_in(settings: Mapping[str, str]) -> dict[str, str]:
+    return {kind: settings[name] for name, kind in _INDEX_SETTINGS.items() if name in settings}
 
 
 def _read_install(step: int, command: Command, default_indexes: Mapping[str, str]) -> Install | None:

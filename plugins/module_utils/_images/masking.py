@@ -8,9 +8,10 @@ from collections.abc import Iterable
 MASK = "********"
 
 _SECRET_WORD = (
-    r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|(?<![a-z])(?:key|pat|sig)|apikey|signature)"
+    r"(?:pass(?:word|wd|phrase)?|pwd|secrets?|token|credentials?|auth|(?<![a-z])(?:key|pat|sig)|apikey|signature)"
 )
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}(?![a-z])", re.IGNORECASE)
+_PUBLIC_NAME = re.compile(r"GPG_?KEY|PUBLIC|^PWD$|_(?:DIR|FILE|PATH|SOCK)$", re.IGNORECASE)
 _VALUE = r"""(?:"[^"]*"?|'[^']*'?|[^\s"';&|]+)"""
 
 # In each pattern, the first group stays and the rest of the match is the secret.
@@ -36,7 +37,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    return bool(_SECRET_NAME.search(name)) and not _PUBLIC_NAME.search(name)
 
 
 def mask(text: str, known_secrets: Iterable[str] = ()) -> str:
@@ -49,6 +50,6 @@ def mask(text: str, known_secrets: Iterable[str] = ()) -> str:
     return _UNPRINTABLE.sub("?", text)
 
 
-def excerpt(text: str, length: int = 120) -> str:
-    shown = mask(text[: length * 10])
+def excerpt(text: str, length: int = 120, known_secrets: Iterable[str] = ()) -> str:
+    shown = mask(text[: length * 10], known_secrets)
     return shown if len(shown) <= length else f"{shown[: length - 3]}..."

@@ -41,7 +41,8 @@ def devel_steps(installs: Sequence[Install]) -> tuple[int, ...]:
         dict.fromkeys(
             install.step
             for install, package in _system_packages(installs)
-            if _cuda_release(package) is not None and _DEVEL_PACKAGE.search(package.name)
+            if _DEVEL_PACKAGE.search(package.name)
+            and (_cuda_release(package) is not None or _CUDNN_PACKAGE.fullmatch(package.name))
         )
     )
 

@@ -122,13 +122,13 @@ def _lowest_drivers(copies: Sequence[Copy], contents: Contents, card: Card) -> t
     obstacles = filter(None, (judge_capability(copy.title, copy, card) for copy in copies))
     if any(obstacle.verdict is Verdict.INCOMPATIBLE for obstacle in obstacles):
         return None, None
-    native = _highest([native_driver(copy.version, card) for copy in copies])
-    at_all = _highest([minor_version_driver(copy.version, card) for copy in copies])
+    native = highest_driver([native_driver(copy.version, card) for copy in copies])
+    at_all = highest_driver([minor_version_driver(copy.version, card) for copy in copies])
     forward = card.brand not in ("", "Unknown") and all(can_use_compat(copy.version, contents, card) for copy in copies)
     if at_all and forward and contents.compat_branches and contents.compat_branches[0] < driver_order(at_all)[0]:
         at_all = str(contents.compat_branches[0])
     return native, at_all
 
 
-def _highest(drivers: Sequence[str | None]) -> str | None:
+def highest_driver(drivers: Sequence[str | None]) -> str | None:
     return None if None in drivers else max(filter(None, drivers), key=driver_order)
