@@ -5,6 +5,7 @@ PyYAML's own rules give other values: to it, the MIG name `1:0` is the number 60
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -34,34 +35,28 @@ class InvalidSpecError(GpugateError):
     """The engine would reject the whole file, for this reason."""
 
 
+class MissingYamlError(GpugateError):
+    """The host lacks PyYAML."""
+
+
 def parse(text: str) -> object:
     """Return the first document in `text`, which is YAML or JSON."""
-    if not HAS_YAML:
-        raise GpugateError("Reading CDI specs needs PyYAML on the host. Run site.yml, or install python3-yaml.")
     try:
-        return _parse_json(text) if _is_json(text) else _parse_yaml(text)
-    except yaml.YAMLError as error:
-        raise InvalidSpecError(f"it is not valid YAML ({' '.join(str(error).split())})") from error
+        # JSON is YAML to the engine, but PyYAML trips over JSON that is indented with tabs.
+        with contextlib.suppress(ValueError):
+            return json.loads(text, object_pairs_hook=_without_repeats)
+        return _parse_yaml(text)
     except RecursionError as error:
         raise InvalidSpecError("it refers to itself or is nested too deeply") from error
 
 
-def _is_json(text: str) -> bool:
-    # JSON is YAML to the engine, but PyYAML trips over JSON that is indented with tabs.
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
-
-
-def _parse_json(text: str) -> object:
-    return json.loads(text, object_pairs_hook=_without_repeats)
-
-
 def _parse_yaml(text: str) -> object:
-    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
-    document = next(yaml.compose_all(text, loader), None)
+    if not HAS_YAML:
+        raise MissingYamlError("Reading CDI specs needs PyYAML on the host. Run site.yml, or install python3-yaml.")
+    try:
+        document = next(yaml.compose_all(text, yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader), None)
+    except yaml.YAMLError as error:
+        raise InvalidSpecError(f"it is not valid YAML ({' '.join(str(error).split())})") from error
     return None if document is None else _value(document)
 
 

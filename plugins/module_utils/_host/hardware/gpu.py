@@ -1,0 +1,43 @@
+"""One card, as the inventory records it. None means that the driver cannot say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+OK = "ok"
+NO_DRIVER = "no_driver"
+DRIVER_BROKEN = "driver_broken"
+LOST = "lost"
+
+
+@dataclass(frozen=True)
+class MigInstance:
+    index: int | None
+    gpu_instance_id: int | None
+    compute_instance_id: int | None
+    memory_mib: int | None
+    uuid: str | None = None
+    profile: str | None = None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: str
+    name: str
+    state: str = OK
+    uuid: str | None = None
+    pci_address: str | None = None
+    driver_version: str | None = None
+    memory_mib: int | None = None
+    cuda_version: str | None = None
+    brand: str | None = None
+    compute_capability: str | None = None
+    mig_instances: tuple[MigInstance, ...] = ()
+    device_nodes: tuple[str, ...] = ()
+    cdi_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Findings:
+    gpus: list[Gpu] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)

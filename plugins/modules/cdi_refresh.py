@@ -1,0 +1,68 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: cdi_refresh
+short_description: Keep the CDI specs true to the hardware between runs
+version_added: 1.0.0
+description:
+  - Points NVIDIA's C(nvidia-cdi-refresh.service), where the toolkit has it, at C(/etc/cdi/nvidia.yaml), and keeps the
+    rest of its settings. Removes the copy in C(/var/run/cdi) once C(/etc/cdi) has a spec.
+  - Enables C(gpugate-cdi-refresh.service), which does the work of M(gpugate.host.cdi_specs) at each boot and waits
+    for slow drivers. M(gpugate.host.program) ships its program, C(refresher).
+  - Never reloads systemd.
+author:
+  - gpugate contributors
+extends_documentation_fragment:
+  - gpugate.host.attributes
+  - gpugate.host.specs
+"""
+
+EXAMPLES = r"""
+- name: Ship the program that runs at boot
+  gpugate.host.program:
+    name: refresher
+
+- name: Refresh the specs at boot and after driver upgrades
+  gpugate.host.cdi_refresh:
+"""
+
+RETURN = r"""
+actions:
+  description: What was done, or would be done in check mode.
+  returned: success
+  type: list
+  elements: str
+  sample: [remove /run/cdi/nvidia.yaml]
+"""
+
+import sys
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._host.hardware.machine import look_at
+from ..module_utils._host.hardware.outcome import outcome
+from ..module_utils._host.hardware.refresh import remove_refresh, set_up_refresh
+from ..module_utils._host.hardware.spec_settings import SPEC_ARGUMENTS, read_spec_settings
+from ..module_utils._host.repos.changes import Changes
+from ..module_utils._module import failing_clearly
+
+ARGUMENT_SPEC = SPEC_ARGUMENTS
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
+    changes = Changes(module.check_mode)
+    with failing_clearly(module):
+        if module.params["state"] == "absent":
+            remove_refresh(look_at(), changes)
+        else:
+            set_up_refresh(look_at(), read_spec_settings(module.params), sys.executable, changes)
+    module.exit_json(**outcome(changes, module.warn))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: cdi_specs
+short_description: Publish a host's GPUs as CDI specs
+version_added: 1.0.0
+description:
+  - Generates NVIDIA's spec with C(nvidia-ctk), checks it as the installed Docker Engine would, and replaces
+    C(/etc/cdi/nvidia.yaml) where the content differs. If that fails, the old spec stays and the task warns.
+  - Writes a spec for the render nodes and one for AMD cards, and removes each when its hardware has gone.
+  - Never defines a name that someone else's file in C(/etc/cdi) defines, since the engine would resolve neither.
+author:
+  - gpugate contributors
+requirements:
+  - PyYAML, where there are specs in YAML
+extends_documentation_fragment:
+  - gpugate.host.attributes
+  - gpugate.host.specs
+options:
+  timeout:
+    description: Seconds to wait for C(nvidia-ctk).
+    type: int
+    default: 60
+"""
+
+EXAMPLES = r"""
+- name: Publish every GPU
+  gpugate.host.cdi_specs:
+"""
+
+RETURN = r"""
+actions:
+  description: What was done, or would be done in check mode.
+  returned: success
+  type: list
+  elements: str
+  sample: [write /etc/cdi/nvidia.yaml]
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._declaration import values
+from ..module_utils._host.hardware.machine import DRIVER_TIMEOUT, look_at
+from ..module_utils._host.hardware.outcome import outcome
+from ..module_utils._host.hardware.spec_settings import SPEC_ARGUMENTS, read_spec_settings
+from ..module_utils._host.hardware.spec_upkeep import remove_own_specs, update_specs
+from ..module_utils._host.repos.changes import Changes
+from ..module_utils._module import failing_clearly
+
+ARGUMENT_SPEC = {**SPEC_ARGUMENTS, "timeout": {"type": "int", "default": DRIVER_TIMEOUT}}
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
+    changes = Changes(module.check_mode)
+    with failing_clearly(module):
+        if module.params["state"] == "absent":
+            remove_own_specs(look_at(), changes)
+        else:
+            timeout = values.whole_number(module.params["timeout"], "timeout", 1, 3600)
+            update_specs(look_at(), read_spec_settings(module.params), changes, timeout)
+    module.exit_json(**outcome(changes, module.warn))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_inventory
+short_description: Detect a host's GPUs and CDI names, and record them
+version_added: 1.0.0
+description:
+  - Finds NVIDIA cards with C(nvidia-smi) and on the PCI bus, other cards in sysfs, and the names that the specs in
+    C(/etc/cdi) define, read as the installed Docker Engine reads them.
+  - A broken driver, a lost card and a rejected or stale spec do not fail the task. Each is recorded and warned of.
+  - The time of the check is recorded at every run, and does not count as a change.
+author:
+  - gpugate contributors
+requirements:
+  - PyYAML, where there are specs in YAML
+extends_documentation_fragment:
+  - gpugate.host.attributes
+options:
+  path:
+    description: Where to record the inventory. Every account can read it.
+    type: path
+    default: /etc/rediacc/gpu/inventory.json
+  timeout:
+    description: Seconds to wait for C(nvidia-smi) before the driver counts as broken.
+    type: int
+    default: 60
+"""
+
+EXAMPLES = r"""
+- name: Record the inventory
+  gpugate.host.gpu_inventory:
+  register: recorded
+
+- name: Show the names that can be granted
+  ansible.builtin.debug:
+    var: recorded.inventory.cdi_devices
+"""
+
+RETURN = r"""
+inventory:
+  description: The inventory, as recorded.
+  returned: success
+  type: dict
+  contains:
+    format:
+      description: The version of this layout.
+      type: int
+      sample: 1
+    recorded_at:
+      description: When the host was last checked, in UTC.
+      type: str
+      sample: "2027-01-04T09:00:00Z"
+    platform:
+      description: V(native) or V(wsl).
+      type: str
+    gpus:
+      description: The cards. A value that the driver cannot give is null.
+      type: list
+      elements: dict
+      contains:
+        vendor:
+          description: V(nvidia), V(amd), V(intel), or another maker's PCI vendor ID.
+          type: str
+        name:
+          description: The model, or the PCI ID where nothing names it.
+          type: str
+        state:
+          description: V(ok), V(no_driver), V(driver_broken) or V(lost).
+          type: str
+        uuid:
+          description: The card's own identifier.
+          type: str
+        pci_address:
+          description: The address as sysfs spells it.
+          type: str
+          sample: "0000:01:00.0"
+        driver_version:
+          description: The driver's version.
+          type: str
+        memory_mib:
+          description: The card's memory.
+          type: int
+        cuda_version:
+          description: The highest CUDA version that the driver supports.
+          type: str
+        brand:
+          description: The brand as C(nvidia-smi) prints it.
+          type: str
+        compute_capability:
+          description: The CUDA compute capability.
+          type: str
+          sample: "8.0"
+        mig_instances:
+          description:
+            - Each has C(index), C(uuid), C(profile), C(memory_mib), C(gpu_instance_id) and C(compute_instance_id).
+          type: list
+          elements: dict
+        device_nodes:
+          description: The nodes that belong to this card.
+          type: list
+          elements: str
+        cdi_names:
+          description: The names that reach this card.
+          type: list
+          elements: str
+    cdi_devices:
+      description: Every name that can be granted.
+      type: list
+      elements: str
+    problems:
+      description: What is wrong, each with its cure.
+      type: list
+      elements: str
+"""
+
+from pathlib import Path
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._common.paths import DEFAULT_INVENTORY
+from ..module_utils._declaration import values
+from ..module_utils._host.hardware.inventory import record_inventory
+from ..module_utils._host.hardware.machine import DRIVER_TIMEOUT, look_at
+from ..module_utils._module import failing_clearly
+
+ARGUMENT_SPEC = {
+    "path": {"type": "path", "default": str(DEFAULT_INVENTORY)},
+    "timeout": {"type": "int", "default": DRIVER_TIMEOUT},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
+    with failing_clearly(module):
+        path = Path(values.absolute_path(module.params["path"], "path"))
+        timeout = values.whole_number(module.params["timeout"], "timeout", 1, 3600)
+        recording = record_inventory(look_at(), path, timeout, module.check_mode)
+    for problem in recording.inventory["problems"]:
+        module.warn(problem)
+    module.exit_json(
+        changed=recording.before != recording.after,
+        inventory=recording.inventory,
+        diff={"before": recording.before, "after": recording.after, "after_header": str(path)},
+    )
+
+
+if __name__ == "__main__":
+    main()

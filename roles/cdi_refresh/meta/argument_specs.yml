@@ -1,0 +1,25 @@
+---
+argument_specs:
+  main:
+    short_description: Keep the CDI specs true to the hardware between runs
+    version_added: 1.0.0
+    author: gpugate contributors
+    description:
+      - Points NVIDIA's refresh service at C(/etc/cdi/nvidia.yaml).
+      - Adds a unit that regenerates every spec at boot, and waits for slow drivers.
+    options:
+      gpugate_install_nvidia_toolkit:
+        description: One of V(auto), V(true) and V(false). With V(false), all that is NVIDIA's is left alone.
+        type: raw
+        default: auto
+      gpugate_dri_kind:
+        description: The CDI kind of render nodes.
+        type: str
+        default: rediacc.io/dri
+      gpugate_amd_kind:
+        description: The CDI kind of AMD cards.
+        type: str
+        default: rediacc.io/amd
+  uninstall:
+    short_description: Remove gpugate's unit, and leave NVIDIA's pointed at /etc/cdi
+    options: {}

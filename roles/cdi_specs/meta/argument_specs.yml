@@ -1,0 +1,25 @@
+---
+argument_specs:
+  main:
+    short_description: Publish a host's GPUs as CDI specs in /etc/cdi
+    version_added: 1.0.0
+    author: gpugate contributors
+    description:
+      - Regenerates NVIDIA's spec, and writes specs for AMD cards and render nodes.
+      - Registers C(cdi_specs_result), which is changed where specs were written or would be.
+    options:
+      gpugate_install_nvidia_toolkit:
+        description: One of V(auto), V(true) and V(false). With V(false), all that is NVIDIA's is left alone.
+        type: raw
+        default: auto
+      gpugate_dri_kind:
+        description: The CDI kind of render nodes.
+        type: str
+        default: rediacc.io/dri
+      gpugate_amd_kind:
+        description: The CDI kind of AMD cards.
+        type: str
+        default: rediacc.io/amd
+  uninstall:
+    short_description: Remove the specs that gpugate wrote itself, and leave NVIDIA's
+    options: {}
