@@ -46,7 +46,10 @@
     - name: Report from the controller # noqa: run-once[task]
       run_once: true
       delegate_to: localhost
+      connection: local
       become: false
+      vars:
+        ansible_python_interpreter: "{{ ansible_playbook_python }}"
       block:
         - name: Collect the hosts' cards
           ansible.builtin.set_fact:

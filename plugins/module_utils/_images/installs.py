@@ -126,7 +126,7 @@ def _read_install(step: int, command: Command, default_indexes: Mapping[str, str
         step=step,
         manager=manager,
         removes=command[verb] in _REMOVING,
-        packages=tuple(package for package in packages if package),
+        packages=tuple({package.name: package for package in packages if package}.values()),
         options=frozenset(options),
         index=indexes["index"][:1024],
         extra_indexes=indexes["extra"][:1024],

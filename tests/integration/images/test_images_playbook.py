@@ -57,6 +57,13 @@ def test_what_if_the_driver_were(play, registry, hosts, driver, fail, verdict, c
     assert (result.returncode, row(result.stdout, image)[-1]) == (code, verdict), result.stdout
 
 
+def test_a_described_card_is_judged_on_a_bare_localhost(play, registry):
+    image = f"{registry.host}/next"
+    card = "gpugate_images_driver=535 gpugate_images_brand=nvidia gpugate_images_compute_capability=7.5"
+    result = play(PLAYBOOK, "-i", "localhost,", "-e", card, gpugate_images=[image])
+    assert (result.returncode, row(result.stdout, image)) == (0, ["forward_compat"]), result.stdout
+
+
 @pytest.mark.parametrize(
     ("variables", "cause"),
     [
