@@ -36,6 +36,12 @@ class Grant:
     def state_at(self, now: datetime) -> str:
         return EXPIRED if self.has_ended(now) else self.state
 
+    def describe(self) -> str:
+        terms = ["exclusive"] if self.exclusive else []
+        terms += [f"until {format_time(self.until)}"] if self.until else []
+        terms += [self.state] if self.state != ACTIVE else []
+        return f"{self.device} ({', '.join(terms)})" if terms else self.device
+
     def to_record(self) -> dict[str, Any]:
         return {
             "repo": self.repo,

@@ -36,9 +36,5 @@ def engine_socket(repo: str) -> Path:
     return RUN_DIR / "engine" / f"{repo}.sock"
 
 
-def engine_run_dir(repo: str) -> Path:
-    return RUN_DIR / "exec" / repo
-
-
 def gate_counters(repo: str) -> Path:
     return RUN_DIR / "counters" / repo / "counters.json"

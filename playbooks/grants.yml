@@ -1,0 +1,12 @@
+---
+- name: Reconcile the grants, and nothing else
+  hosts: gpu_hosts
+  become: true
+  gather_facts: false
+  pre_tasks:
+    - name: Check the declaration
+      gpugate.host.validate:
+        conflicts: false
+
+  roles:
+    - gpugate.host.grants

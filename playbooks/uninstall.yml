@@ -1,0 +1,20 @@
+---
+- name: Take gpugate off each host
+  hosts: gpu_hosts
+  become: true
+  gather_facts: false
+  tasks:
+    - name: Stop the repos and remove gpugate
+      ansible.builtin.import_role:
+        name: gpugate.host.gate
+        tasks_from: uninstall
+
+    - name: Remove our refresh settings
+      ansible.builtin.import_role:
+        name: gpugate.host.cdi_refresh
+        tasks_from: uninstall
+
+    - name: Remove our CDI specs
+      ansible.builtin.import_role:
+        name: gpugate.host.cdi_specs
+        tasks_from: uninstall

@@ -1,0 +1,26 @@
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  repos:
+    description:
+      - Every repo of the host, as a list.
+      - Each has a C(name), and may have C(users), C(ports), C(read_only_paths), C(limits), C(grants) and C(fork_of).
+      - A grant is a CDI name, or has a C(device) and may have C(exclusive) and C(until).
+    type: raw
+"""
+
+    PLACES = r"""
+options:
+  data_root:
+    description: The folder that holds each repo's workspace and Docker data. When not given, V(/srv/gpugate).
+    type: str
+  network:
+    description: The IPv4 network from which each repo's link gets eight addresses. When not given, V(10.210.0.0/16).
+    type: str
+"""

@@ -1,0 +1,80 @@
+"""The life of a repo's daemon: what its units run before, after and at the end."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from typing import NoReturn
+
+from .._cdi.admission import read_admission
+from .._common import paths
+from .._common.commands import find_program
+from .._common.errors import GpugateError
+from .._common.times import utc_now
+from .._host import systemd, unit_names
+from .._host.container_files import read_containers
+from .._host.engine_api import ask
+from .._host.grants.holders import container_scopes
+from .._host.grants.upkeep import keep_up
+from .._host.host_config import read_host_config
+from .._host.plumbing.upkeep import align_link, align_network, align_view
+from .._host.plumbing.view import shared_directories, view_pid
+
+log = logging.getLogger(__name__)
+
+_TERM_SECONDS = 10
+_NO_CDI_DRIVER = 'device driver "cdi"'
+
+
+def start(repo: str) -> NoReturn:
+    """Set the fence, the firewall and the view, then become the repo's dockerd."""
+    config, pid = read_host_config(), view_pid(repo)
+    dockerd, nsenter = find_program("dockerd"), find_program("nsenter")
+    if not (repo in config.repos and pid and dockerd and nsenter):
+        raise GpugateError(f"Repo {repo} is not set up, or dockerd or nsenter is missing. Run site.yml.")
+    try:
+        keep_up()
+    except GpugateError as error:
+        # Work that needs no GPU goes on.
+        log.error("%s", error)
+    align_network()
+    align_link(config, repo, pid)
+    align_view(repo, [*config.repos[repo].read_only_paths, *shared_directories()])
+    namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
+    daemon_file = paths.repo_config_dir(repo) / "daemon.json"
+    os.execv(nsenter, [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"])
+
+
+def revive(repo: str) -> None:
+    """Start the containers whose restart policy failed because, before 28.2, an engine loads CDI too late."""
+    engine = paths.engine_socket(repo)
+    for container in read_containers(read_host_config().engine_data(repo)):
+        if not (container.has_restart_policy and container.cdi_names):
+            continue
+        try:
+            state = ask(engine, "GET", f"/containers/{container.id}/json")["State"]
+            if state["Running"] or _NO_CDI_DRIVER not in state["Error"]:
+                continue
+            admission = read_admission(paths.GRANTS, repo, utc_now())
+            if refusal := next(filter(None, map(admission.refusal, container.cdi_names)), None):
+                raise GpugateError(refusal)
+            ask(engine, "POST", f"/containers/{container.id}/start")
+        except GpugateError as error:
+            log.warning("%s stays down: %s", container.name, error)
+
+
+def release(repo: str) -> None:
+    """End what ran in the repo's namespaces. It would otherwise run on while Docker reports it as exited."""
+
+    def scopes() -> list[str]:
+        return [f"docker-{container}.scope" for owner, container, _ in container_scopes() if owner == repo]
+
+    for signal in ("TERM", "KILL"):
+        if running := scopes():
+            systemd.systemctl("kill", f"--signal={signal}", "--", *running, check=False)
+        deadline = time.monotonic() + _TERM_SECONDS
+        while scopes() and time.monotonic() < deadline:
+            time.sleep(0.1)
+    # The shims, which the daemon leaves behind on purpose.
+    systemd.systemctl("kill", "--signal=KILL", "--", unit_names.engine(repo), check=False)

@@ -1,0 +1,52 @@
+"""The arguments of `cdi_grant`, in either of its forms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._cdi.grant import Grant
+from . import values, variables
+from .repos import device_name, read_repos, repo_name
+from .until import end_time
+
+
+@dataclass(frozen=True)
+class Request:
+    granted: tuple[Grant, ...]
+    # The repo and name of each recorded grant that the request speaks for. None means the whole host.
+    scope: frozenset[tuple[str, str]] | None = None
+    on_revoke: str | None = None
+    grace_seconds: int | None = None
+    accept_moved: bool = False
+    specs_pending: bool = False
+
+    def wanted(self, recorded: Sequence[Grant]) -> list[Grant]:
+        untouched = [grant for grant in recorded if self.scope is not None and grant.key not in self.scope]
+        return [*untouched, *self.granted]
+
+
+def read_request(arguments: Mapping[str, Any]) -> Request:
+    if arguments["repo"] is None:
+        granted, scope = tuple(grant for repo in read_repos(arguments["repos"]) for grant in repo.grants), None
+    else:
+        granted = _one_repo(arguments)
+        scope = frozenset(grant.key for grant in granted)
+    return Request(
+        granted=() if arguments["state"] == "absent" else granted,
+        scope=scope,
+        on_revoke=None if arguments["on_revoke"] is None else variables.on_revoke(arguments["on_revoke"]),
+        grace_seconds=None
+        if arguments["grace_seconds"] is None
+        else variables.grace_seconds(arguments["grace_seconds"]),
+        accept_moved=arguments["accept_moved_cards"],
+        specs_pending=arguments["specs_pending"],
+    )
+
+
+def _one_repo(arguments: Mapping[str, Any]) -> tuple[Grant, ...]:
+    repo = repo_name(arguments["repo"], "repo")
+    until = None if arguments["until"] is None else end_time(arguments["until"], "until")
+    devices = sorted(set(values.each(arguments["devices"], "devices", device_name)))
+    return tuple(Grant(repo, device, bool(arguments["exclusive"]), until) for device in devices)

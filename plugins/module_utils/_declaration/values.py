@@ -1,0 +1,123 @@
+"""Values as people type them. Each reader takes the value and its place, and returns it clean or says what is wrong."""
+
+from __future__ import annotations
+
+import difflib
+import posixpath
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+from .._common.errors import GpugateError
+
+T = TypeVar("T")
+
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
+}
+_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([kmgt]?)(?:i?b?)", re.IGNORECASE)
+_PORTS = re.compile(r"([0-9]{1,5})(?: *(?:-|\N{EN DASH}|\.\.) *([0-9]{1,5}))?")
+_SMALLEST_MEMORY = 256 * 2**20
+
+
+class DeclarationError(GpugateError):
+    def __init__(self, where: str, problem: str) -> None:
+        super().__init__(f"{where}: {problem}")
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(sorted(known))}."
+
+
+def text(value: object, where: str) -> str:
+    if isinstance(value, (bool, int, float)):
+        raise DeclarationError(
+            where, f"YAML read this as {value!r}, which may not be what you typed. Put it in quotes."
+        )
+    if not isinstance(value, str) or not value.strip():
+        raise DeclarationError(where, f"expected some text, but found {value!r}.")
+    if not value.strip().isprintable():
+        raise DeclarationError(where, f"{value!r} holds a control or invisible character. Type it again.")
+    return str(value).strip()
+
+
+def boolean(value: object, where: str) -> bool:
+    word = str(value).strip().lower()
+    if word not in _BOOLEANS:
+        raise DeclarationError(where, f"{value!r} is neither true nor false.")
+    return _BOOLEANS[word]
+
+
+def choice(value: object, where: str, choices: Sequence[str]) -> str:
+    word = str(value).strip().lower()
+    # YAML reads a bare `off` as false.
+    matches = [option for option in choices if _BOOLEANS.get(option, option) == _BOOLEANS.get(word, word)]
+    if not matches:
+        raise DeclarationError(where, f"{value!r} is not one of: {', '.join(choices)}.")
+    return matches[0]
+
+
+def mapping(value: object, where: str, keys: Collection[str]) -> dict[str, Any]:
+    """Return the entries that have a value, under their proper keys."""
+    if not isinstance(value, Mapping):
+        raise DeclarationError(where, f"expected `key: value` lines ({', '.join(keys)}), but found {value!r}.")
+    entries: dict[str, Any] = {}
+    for typed, entry in value.items():
+        key = re.sub(r"[ -]", "_", str(typed).strip().lower())
+        if key not in keys:
+            raise DeclarationError(where, f"unknown key {typed!r}. {suggestion(key, keys)}")
+        if key in entries:
+            raise DeclarationError(where, f"the key {key} is there twice. Keep one.")
+        entries[key] = entry
+    return {key: entry for key, entry in entries.items() if entry is not None}
+
+
+def each(value: object, where: str, read: Callable[[Any, str], T]) -> tuple[T, ...]:
+    """Read a list. Nothing is an empty list, and a lone value is a list of one."""
+    if value is None or value == "":
+        return ()
+    if isinstance(value, (list, tuple)):
+        return tuple(read(item, f"{where}[{index}]") for index, item in enumerate(value))
+    return (read(value, where),)
+
+
+def absolute_path(value: object, where: str) -> str:
+    path = text(value, where)
+    if not path.startswith("/") or ".." in path.split("/"):
+        raise DeclarationError(where, f"{path!r} must be an absolute path with no `..` in it.")
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def whole_number(value: object, where: str, lowest: int, highest: int) -> int:
+    digits = str(value).strip()
+    if not (re.fullmatch(r"[0-9]{1,9}", digits) and lowest <= int(digits) <= highest):
+        raise DeclarationError(where, f"{value!r} must be a whole number from {lowest} to {highest}.")
+    return int(digits)
+
+
+def port_range(value: object, where: str) -> tuple[int, int]:
+    match = _PORTS.fullmatch(str(value).strip())
+    if not (match and 1 <= int(match[1]) <= int(match[2] or match[1]) <= 65535):
+        raise DeclarationError(where, f"{value!r} is not a port range. Write it like 8100-8199, lowest port first.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def memory_bytes(value: object, where: str) -> int:
+    match = _SIZE.fullmatch(str(value).strip())
+    if not match:
+        raise DeclarationError(where, f"{value!r} is not a size. Write it like 64G or 512M.")
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " "))
+    if size < _SMALLEST_MEMORY:
+        raise DeclarationError(
+            where, f"{value!r} is too little for a Docker daemon. Give at least 256M, with the unit."
+        )
+    return size
+
+
+def cpu_count(value: object, where: str) -> float:
+    digits = str(value).strip()
+    if not (re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", digits) and float(digits) >= 0.1):
+        raise DeclarationError(where, f"{value!r} is not a number of CPUs. Write it like 16 or 0.5, at least 0.1.")
+    return float(digits)

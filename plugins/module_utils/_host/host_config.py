@@ -1,0 +1,86 @@
+"""What site.yml leaves on the host for the programs that run without Ansible."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from .._common import paths
+from .._common.documents import read_document
+from .._common.errors import GpugateError
+from .._common.files import to_json
+
+HOST_FORMAT = 1
+_CURE = "Restore it, or remove it and run site.yml; repos that are running then need a reboot to regain their network."
+
+
+@dataclass(frozen=True)
+class RepoConfig:
+    # Fixed for the repo's life: its link and its addresses derive from it.
+    number: int
+    ports: tuple[int, int] | None = None
+    read_only_paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Link:
+    """The veth pair between the host and a repo's network namespace."""
+
+    interface: str
+    subnet: str
+    host_address: str
+    repo_address: str
+    # Where traffic to the host's 127.0.0.1 arrives, so that a port can be published to the host alone.
+    loopback_address: str
+
+
+@dataclass(frozen=True)
+class HostConfig:
+    data_root: str = str(paths.DEFAULT_DATA_ROOT)
+    inventory_path: str = str(paths.DEFAULT_INVENTORY)
+    network: str = ""
+    dns: tuple[str, ...] = ()
+    host_ports: tuple[tuple[int, int], ...] = ()
+    metrics_file: str | None = None
+    repos: Mapping[str, RepoConfig] = field(default_factory=dict)
+
+    def home(self, repo: str) -> Path:
+        return Path(self.data_root, repo)
+
+    def workspace(self, repo: str) -> Path:
+        return self.home(repo) / "workspace"
+
+    def engine_data(self, repo: str) -> Path:
+        return self.home(repo) / "docker"
+
+    def link(self, repo: str) -> Link:
+        number = self.repos[repo].number
+        base = ipaddress.IPv4Network(self.network).network_address + 8 * number
+        return Link(f"gpugate{number}", f"{base}/29", str(base + 1), str(base + 2), str(base + 3))
+
+    def to_text(self) -> str:
+        return to_json({"format": HOST_FORMAT, **asdict(self)})
+
+
+def read_host_config(path: Path = paths.HOST_CONFIG) -> HostConfig:
+    """A host that has not been set up has no repos."""
+    document = read_document(path, HOST_FORMAT, _CURE)
+    if document is None:
+        return HostConfig()
+    try:
+        return HostConfig(
+            data_root=document["data_root"],
+            inventory_path=document["inventory_path"],
+            network=document["network"],
+            dns=tuple(document["dns"]),
+            host_ports=tuple((low, high) for low, high in document["host_ports"]),
+            metrics_file=document["metrics_file"],
+            repos={
+                name: RepoConfig(repo["number"], repo["ports"] and tuple(repo["ports"]), tuple(repo["read_only_paths"]))
+                for name, repo in document["repos"].items()
+            },
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise GpugateError(f"{path} is unreadable ({type(error).__name__}: {error}). {_CURE}") from error

@@ -1,0 +1,37 @@
+"""What a repo's units and group are called."""
+
+from __future__ import annotations
+
+TARGET = "gpugate.target"
+WARDEN = "gpugate-warden.service"
+
+
+def slice_of(repo: str) -> str:
+    # systemd nests slices at each dash, which would put the repo g-x inside the fence of the repo g.
+    return f"gpugate-{repo.replace('-', '.')}.slice"
+
+
+def repo_of_slice(unit: str) -> str | None:
+    if not (unit.startswith("gpugate-") and unit.endswith(".slice")):
+        return None
+    return unit.removeprefix("gpugate-").removesuffix(".slice").replace(".", "-")
+
+
+def view(repo: str) -> str:
+    return f"gpugate-view@{repo}.service"
+
+
+def engine(repo: str) -> str:
+    return f"gpugate-engine@{repo}.service"
+
+
+def gate(repo: str) -> str:
+    return f"gpugate-gate@{repo}.service"
+
+
+def sockets(repo: str) -> tuple[str, str]:
+    return f"gpugate-gate@{repo}.socket", f"gpugate-engine@{repo}.socket"
+
+
+def group(repo: str) -> str:
+    return f"gpugate-{repo}"

@@ -1,0 +1,148 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: cdi_grant
+short_description: Grant CDI devices to repos, and revoke them
+version_added: 1.0.0
+description:
+  - With O(repos), reconciles the grants of the whole host, and revokes whatever is not listed. With O(repo), grants or
+    revokes the named devices of one repo and leaves the rest.
+  - A call takes one lock and is all or nothing. It applies to the next Docker request and to the kernel's device fence
+    at once, with no restart.
+  - A grant admits one exact name. An exclusive grant reserves the physical card, under all of its names.
+author:
+  - gpugate contributors
+requirements:
+  - PyYAML
+extends_documentation_fragment:
+  - gpugate.host.attributes
+  - gpugate.host.repos
+options:
+  repo:
+    description: The one repo whose O(devices) to grant or revoke.
+    type: raw
+  devices:
+    description: Exact CDI names.
+    type: list
+    elements: str
+  exclusive:
+    description: Reserve the cards behind O(devices) for O(repo). When not given, V(false).
+    type: bool
+  until:
+    description: When the grant of O(devices) ends. A time with no zone is UTC. When not given, it does not end.
+    type: str
+  state:
+    description: Whether O(repo) has O(devices). When not given, V(present).
+    type: str
+    choices: [present, absent]
+  on_revoke:
+    description:
+      - What happens to running containers whose grant is revoked or ends. V(report) names them, and V(stop) stops them.
+      - The host remembers it, since a loan ends without Ansible. When not given it stays as it is, at first V(report).
+    type: str
+  grace_seconds:
+    description: The time from SIGTERM to SIGKILL, up to 120. It is remembered like O(on_revoke), and at first V(30).
+    type: int
+  accept_moved_cards:
+    description: Bind grants whose names have moved to the cards that those names reach now, if nothing conflicts.
+    type: bool
+    default: false
+  specs_pending:
+    description: In check mode, only warn of unknown names, because a real run would have written CDI specs by now.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Reconcile the whole host
+  gpugate.host.cdi_grant:
+    repos:
+      - name: gpu-a
+        grants:
+          - device: nvidia.com/gpu=0
+            exclusive: true
+      - name: gpu-b
+
+- name: Lend a card
+  gpugate.host.cdi_grant:
+    repo: gpu-b
+    devices: [nvidia.com/gpu=1]
+    until: 2027-01-04 09:00
+
+- name: Take it back early, and stop what still runs on it
+  gpugate.host.cdi_grant:
+    repo: gpu-b
+    devices: [nvidia.com/gpu=1]
+    state: absent
+    on_revoke: stop
+"""
+
+RETURN = r"""
+grants:
+  description: Every grant of the host, after the call.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    repo: {description: The repo., type: str}
+    device: {description: The CDI name., type: str}
+    exclusive: {description: Whether the cards are reserved., type: bool}
+    until: {description: "The end in UTC, or V(null).", type: str}
+    cards: {description: The cards that the name was granted for., type: list, elements: str}
+    state: {description: "V(active), V(suspended), V(missing) or V(expired).", type: str}
+    reason: {description: Why the grant is suspended or missing., type: str}
+holders:
+  description: The containers that still hold a revoked device, each with C(repo), C(container), C(id), C(devices) and C(cards).
+  returned: success, and when a revocation is incomplete
+  type: list
+  elements: dict
+stopped:
+  description: The containers that were stopped, in the form of RV(holders).
+  returned: success, and when a revocation is incomplete
+  type: list
+  elements: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._declaration.requests import read_request
+from ..module_utils._host.grants.change import change_grants
+from ..module_utils._module import failing_clearly
+
+ARGUMENT_SPEC = {
+    "repos": {"type": "raw"},
+    "repo": {"type": "raw"},
+    "devices": {"type": "list", "elements": "str"},
+    "exclusive": {"type": "bool"},
+    "until": {"type": "str"},
+    "state": {"type": "str", "choices": ["present", "absent"]},
+    "on_revoke": {"type": "str"},
+    "grace_seconds": {"type": "int"},
+    "accept_moved_cards": {"type": "bool", "default": False},
+    "specs_pending": {"type": "bool", "default": False},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(
+        ARGUMENT_SPEC,
+        required_one_of=[("repos", "repo")],
+        required_together=[("repo", "devices")],
+        mutually_exclusive=[("repos", option) for option in ("repo", "exclusive", "until", "state")],
+        supports_check_mode=True,
+    )
+    with failing_clearly(module):
+        outcome = change_grants(read_request(module.params), module.check_mode)
+    for warning in outcome.warnings:
+        module.warn(warning)
+    if outcome.failure:
+        module.fail_json(msg=outcome.failure, **outcome.to_result())
+    module.exit_json(**outcome.to_result())
+
+
+if __name__ == "__main__":
+    main()

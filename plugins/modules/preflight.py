@@ -1,0 +1,85 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: preflight
+short_description: Check that a host can carry the declared repos
+version_added: 1.0.0
+description:
+  - Fails, before anything has changed, on an engine older than 26.1, a host without systemd or cgroup v2, an unknown
+    user, or a folder, group, port or network that belongs to something else.
+  - Returns the packages that the host lacks.
+author:
+  - gpugate contributors
+extends_documentation_fragment:
+  - gpugate.host.attributes.info
+  - gpugate.host.repos
+  - gpugate.host.repos.places
+options:
+  repos:
+    required: true
+  install_docker:
+    description: Whether a missing Docker Engine is a package to install, or a failure.
+    type: bool
+    default: true
+  check_offer:
+    description: Where Docker is missing, fail unless the distribution's is new enough. Refresh apt's lists first.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Check the host
+  gpugate.host.preflight:
+    repos:
+      - name: gpu-a
+        ports: 8100-8199
+"""
+
+RETURN = r"""
+packages:
+  description: The packages to install.
+  returned: success
+  type: list
+  elements: str
+  sample: [docker.io, nftables]
+package_manager:
+  description: V(apt), V(dnf) or V(zypper), or V(null) when nothing is missing.
+  returned: success
+  type: str
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._declaration.repos import read_repos
+from ..module_utils._declaration.settings import read_settings
+from ..module_utils._host import requirements
+from ..module_utils._host.host_config import read_host_config
+from ..module_utils._host.repos.fit import check_fit
+from ..module_utils._module import failing_clearly
+
+ARGUMENT_SPEC = {
+    "repos": {"type": "raw", "required": True},
+    "data_root": {"type": "str"},
+    "network": {"type": "str"},
+    "install_docker": {"type": "bool", "default": True},
+    "check_offer": {"type": "bool", "default": False},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
+    with failing_clearly(module):
+        requirements.check_platform()
+        check_fit(read_repos(module.params["repos"]), read_settings(module.params), read_host_config())
+        manager, packages = requirements.missing_packages(module.params["install_docker"])
+        if manager and module.params["check_offer"] and manager.packages["dockerd"] in packages:
+            requirements.check_offered_engine(manager)
+    module.exit_json(changed=False, packages=packages, package_manager=manager and manager.name)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: repos
+short_description: Give each repo a workspace, a Docker daemon and a gate
+version_added: 1.0.0
+description:
+  - Reconciles all of a host's repos in one call. A repo that is not listed has its containers, daemon and gate
+    stopped, and keeps its data.
+  - Grants are for M(gpugate.host.cdi_grant). The programs must be there already; the role C(gpugate.host.gate) ships
+    them and then calls this module.
+  - The machine's own Docker is never configured or restarted.
+author:
+  - gpugate contributors
+extends_documentation_fragment:
+  - gpugate.host.attributes
+  - gpugate.host.repos
+  - gpugate.host.repos.places
+options:
+  state:
+    description: V(absent) stops every repo, and removes gpugate's units, rules, sockets and programs.
+    type: str
+    choices: [present, absent]
+    default: present
+  inventory_path:
+    description: Where the inventory is recorded. When not given, V(/etc/rediacc/gpu/inventory.json).
+    type: str
+  cuda_check:
+    description: What the gate does about an image that does not suit the driver. V(off), V(refuse), or when not given V(warn).
+    type: raw
+  dns:
+    description: A list of the repos' resolvers. When not given, they follow the host's.
+    type: raw
+  host_ports:
+    description: A list of the ports, or ranges, on the host itself that repos may connect to, besides DNS.
+    type: raw
+  registry_mirrors:
+    description: A list of the URLs of Docker Hub mirrors.
+    type: raw
+  insecure_registries:
+    description: A list of the registries that may be used without TLS.
+    type: raw
+  proxy:
+    description: The proxies through which the daemons pull and push.
+    type: dict
+    suboptions:
+      http:
+        description: The URL of the proxy for plain HTTP.
+        type: str
+      https:
+        description: The URL of the proxy for HTTPS.
+        type: str
+      no_proxy:
+        description: The hosts to reach directly, as a list or separated by commas.
+        type: raw
+  metrics_file:
+    description: A file ending in C(.prom) to which Prometheus metrics are written every minute.
+    type: str
+  purge_repos:
+    description: A list of removed repos whose data is to be deleted.
+    type: raw
+  purge:
+    description: With O(state=absent), also delete every repo's data, the grant store and the audit log.
+    type: bool
+    default: false
+  allow_reload:
+    description: Reload systemd even when that cuts a container off its GPU. See M(gpugate.host.reload_guard).
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Ship the programs
+  gpugate.host.program:
+    name: "{{ item }}"
+  loop: [agent, gate]
+
+- name: Set up two repos
+  gpugate.host.repos:
+    repos:
+      - name: gpu-a
+        ports: 8100-8199
+        limits: {memory: 64G, cpus: 16}
+      - name: gpu-a-dev
+        fork_of: gpu-a
+"""
+
+RETURN = r"""
+actions:
+  description: What was done, or in check mode would be.
+  returned: success
+  type: list
+  elements: str
+  sample: [create the group gpugate-gpu-a, reload systemd]
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._declaration.repos import read_repos
+from ..module_utils._declaration.settings import read_settings
+from ..module_utils._host.repos.converge import converge
+from ..module_utils._host.repos.removal import uninstall
+from ..module_utils._module import failing_clearly
+
+ARGUMENT_SPEC = {
+    "repos": {"type": "raw"},
+    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+    "data_root": {"type": "str"},
+    "network": {"type": "str"},
+    "inventory_path": {"type": "str"},
+    "cuda_check": {"type": "raw"},
+    "dns": {"type": "raw"},
+    "host_ports": {"type": "raw"},
+    "registry_mirrors": {"type": "raw"},
+    "insecure_registries": {"type": "raw"},
+    "proxy": {
+        "type": "dict",
+        "options": {
+            "http": {"type": "str", "no_log": True},
+            "https": {"type": "str", "no_log": True},
+            "no_proxy": {"type": "raw"},
+        },
+    },
+    "metrics_file": {"type": "str"},
+    "purge_repos": {"type": "raw"},
+    "purge": {"type": "bool", "default": False},
+    "allow_reload": {"type": "bool", "default": False},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENT_SPEC, required_if=[("state", "present", ["repos"])], supports_check_mode=True)
+    with failing_clearly(module):
+        settings = read_settings(module.params)
+        if module.params["state"] == "absent":
+            changes = uninstall(settings, module.params["purge"], module.check_mode)
+        else:
+            changes = converge(read_repos(module.params["repos"]), settings, module.check_mode)
+    for warning in changes.warnings:
+        module.warn(warning)
+    module.exit_json(changed=bool(changes.actions), actions=changes.actions, diff=changes.diff())
+
+
+if __name__ == "__main__":
+    main()

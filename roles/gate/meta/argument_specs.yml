@@ -1,0 +1,83 @@
+---
+argument_specs:
+  main:
+    short_description: Give each repo a workspace, a Docker daemon and a gate
+    description: >-
+      Ships the gate and the warden, and reconciles all repos in one call. A repo that is no longer listed is stopped
+      and keeps its data. It needs the packages that the role preflight installs.
+    author: gpugate contributors
+    options:
+      gpugate_repos:
+        description: >-
+          Every repo of the host, as a list. Each has a C(name), and may have C(users), C(ports), C(read_only_paths),
+          C(limits), C(grants) and C(fork_of). There is no default, so that a slip cannot revoke everything.
+        type: raw
+        required: true
+      gpugate_data_root:
+        description: The folder for the repos' workspaces and Docker data. By default V(/srv/gpugate).
+        type: str
+      gpugate_inventory_path:
+        description: Where the inventory is recorded. By default V(/etc/rediacc/gpu/inventory.json).
+        type: str
+      gpugate_cuda_check:
+        description: >-
+          What to do about an image that does not suit the driver, V(off), V(warn) or V(refuse). By default V(warn).
+        type: raw
+      gpugate_network:
+        description: The network from which each repo's link gets eight addresses. By default V(10.210.0.0/16).
+        type: str
+      gpugate_dns:
+        description: A list of the repos' resolvers. By default they follow the host's.
+        type: raw
+      gpugate_host_ports:
+        description: A list of the ports on the host itself that repos may connect to, besides DNS.
+        type: raw
+      gpugate_registry_mirrors:
+        description: A list of the URLs of Docker Hub mirrors.
+        type: raw
+      gpugate_insecure_registries:
+        description: A list of the registries that may be used without TLS.
+        type: raw
+      gpugate_proxy:
+        description: The daemons' proxies, under the keys C(http), C(https) and C(no_proxy).
+        type: dict
+      gpugate_metrics_file:
+        description: A file ending in C(.prom) to which Prometheus metrics are written every minute.
+        type: str
+      gpugate_purge_repos:
+        description: A list of removed repos whose data is to be deleted.
+        type: raw
+      gpugate_allow_reload:
+        description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
+        type: bool
+    examples: |
+      - name: Give each repo a workspace, a Docker daemon and a gate
+        ansible.builtin.include_role:
+          name: gpugate.host.gate
+        vars:
+          gpugate_repos:
+            - name: gpu-a
+              grants: [nvidia.com/gpu=0]
+  uninstall:
+    short_description: Stop every repo and remove gpugate
+    description: >-
+      Removes gpugate's units, rules, sockets and programs, and keeps the repos' data unless told to purge.
+    author: gpugate contributors
+    options:
+      gpugate_purge:
+        description: Also delete every repo's data, the grant store and the audit log. By default V(false).
+        type: bool
+      gpugate_data_root:
+        description: The folder for the repos' workspaces and Docker data. By default V(/srv/gpugate).
+        type: str
+      gpugate_inventory_path:
+        description: Where the inventory is recorded. By default V(/etc/rediacc/gpu/inventory.json).
+        type: str
+      gpugate_allow_reload:
+        description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
+        type: bool
+    examples: |
+      - name: Stop every repo and remove gpugate
+        ansible.builtin.include_role:
+          name: gpugate.host.gate
+          tasks_from: uninstall

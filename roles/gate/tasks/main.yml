@@ -1,0 +1,21 @@
+---
+- name: Ship the gate and the agent
+  gpugate.host.program:
+    name: "{{ item }}"
+  loop: [gate, agent]
+
+- name: Set up the repos
+  gpugate.host.repos:
+    repos: "{{ gpugate_repos }}"
+    data_root: "{{ gpugate_data_root | default(omit) }}"
+    inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+    cuda_check: "{{ gpugate_cuda_check | default(omit) }}"
+    network: "{{ gpugate_network | default(omit) }}"
+    dns: "{{ gpugate_dns | default(omit) }}"
+    host_ports: "{{ gpugate_host_ports | default(omit) }}"
+    registry_mirrors: "{{ gpugate_registry_mirrors | default(omit) }}"
+    insecure_registries: "{{ gpugate_insecure_registries | default(omit) }}"
+    proxy: "{{ gpugate_proxy | default(omit) }}"
+    metrics_file: "{{ gpugate_metrics_file | default(omit) }}"
+    purge_repos: "{{ gpugate_purge_repos | default(omit) }}"
+    allow_reload: "{{ gpugate_allow_reload | default(omit) }}"

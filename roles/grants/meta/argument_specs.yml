@@ -1,0 +1,35 @@
+---
+argument_specs:
+  main:
+    short_description: Reconcile the host's GPU grants
+    description: >-
+      Records the grants of every repo under one lock, all or nothing, and sets the kernel fences to match. What is
+      not listed is revoked. Nothing restarts.
+    author: gpugate contributors
+    options:
+      gpugate_repos:
+        description: >-
+          Every repo of the host, as a list. Each has a C(name), and may have C(users), C(ports), C(read_only_paths),
+          C(limits), C(grants) and C(fork_of). There is no default, so that a slip cannot revoke everything.
+        type: raw
+        required: true
+      gpugate_on_revoke:
+        description: >-
+          V(report) names the containers that still hold a revoked device, and V(stop) stops them. By default
+          V(report).
+        type: str
+      gpugate_revoke_grace_seconds:
+        description: The time from SIGTERM to SIGKILL, up to 120. By default V(30).
+        type: int
+      gpugate_accept_moved_cards:
+        description: >-
+          Bind grants whose names have moved to the cards that they reach now. Pass it with C(-e) for one run.
+        type: bool
+    examples: |
+      - name: Reconcile the host's GPU grants
+        ansible.builtin.include_role:
+          name: gpugate.host.grants
+        vars:
+          gpugate_repos:
+            - name: gpu-a
+              grants: [nvidia.com/gpu=0]

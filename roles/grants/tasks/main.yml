@@ -1,0 +1,9 @@
+---
+- name: Reconcile the grants
+  gpugate.host.cdi_grant:
+    repos: "{{ gpugate_repos }}"
+    on_revoke: "{{ gpugate_on_revoke | default('report') }}"
+    grace_seconds: "{{ gpugate_revoke_grace_seconds | default(30) }}"
+    accept_moved_cards: "{{ gpugate_accept_moved_cards | default(omit) }}"
+    specs_pending: "{{ cdi_specs_result.changed | default(false) }}"
+  register: grants_result

@@ -1,0 +1,5 @@
+---
+persistenced_directories:
+  - /run/nvidia-persistenced
+  - /run/nvidia-fabricmanager
+  - /tmp/nvidia-mps

@@ -1,0 +1,35 @@
+---
+argument_specs:
+  main:
+    short_description: Check the declaration and the host, and install what is missing
+    description: >-
+      Fails on a bad declaration or an unfit host before anything changes. Then installs Docker, nftables, iptables,
+      iproute2 and PyYAML where they are missing. A host that has them needs no network.
+    author: gpugate contributors
+    options:
+      gpugate_repos:
+        description: >-
+          Every repo of the host, as a list. Each has a C(name), and may have C(users), C(ports), C(read_only_paths),
+          C(limits), C(grants) and C(fork_of). There is no default, so that a slip cannot revoke everything.
+        type: raw
+        required: true
+      gpugate_data_root:
+        description: The folder for the repos' workspaces and Docker data. By default V(/srv/gpugate).
+        type: str
+      gpugate_network:
+        description: The network from which each repo's link gets eight addresses. By default V(10.210.0.0/16).
+        type: str
+      gpugate_install_docker:
+        description: Install the distribution's Docker where there is none and it is new enough. By default V(true).
+        type: bool
+      gpugate_allow_reload:
+        description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
+        type: bool
+    examples: |
+      - name: Check the declaration and the host, and install what is missing
+        ansible.builtin.include_role:
+          name: gpugate.host.preflight
+        vars:
+          gpugate_repos:
+            - name: gpu-a
+              grants: [nvidia.com/gpu=0]

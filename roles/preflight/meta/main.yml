@@ -1,0 +1,7 @@
+---
+galaxy_info:
+  author: gpugate contributors
+  description: Check the declaration and the host, and install the packages that gpugate needs
+  license: GPL-3.0-or-later
+  min_ansible_version: "2.19"
+dependencies: []

@@ -1,0 +1,12 @@
+---
+- name: Check the host
+  gpugate.host.preflight:
+    repos: "{{ gpugate_repos }}"
+    data_root: "{{ gpugate_data_root | default(omit) }}"
+    network: "{{ gpugate_network | default(omit) }}"
+    install_docker: "{{ gpugate_install_docker | default(omit) }}"
+  register: preflight_result
+
+- name: Install what the host lacks
+  ansible.builtin.include_tasks: packages.yml
+  when: preflight_result.packages | length > 0

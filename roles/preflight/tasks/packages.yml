@@ -1,0 +1,39 @@
+---
+- name: Make sure that an install harms no running container
+  gpugate.host.reload_guard:
+    allow: "{{ gpugate_allow_reload | default(omit) }}"
+
+# A bare host's package lists may be empty, and check mode must not fill them.
+- name: Say what a real run would install
+  ansible.builtin.debug:
+    msg: Would install {{ preflight_result.packages | join(', ') }}.
+  changed_when: true
+  when: ansible_check_mode
+
+- name: Install the packages
+  when: not ansible_check_mode
+  block:
+    - name: Refresh apt's lists
+      ansible.builtin.apt:
+        update_cache: true
+      when: preflight_result.package_manager == 'apt'
+
+    - name: Check that the distribution's Docker is new enough
+      gpugate.host.preflight:
+        repos: []
+        data_root: "{{ gpugate_data_root | default(omit) }}"
+        network: "{{ gpugate_network | default(omit) }}"
+        check_offer: true
+
+    - name: Install {{ preflight_result.packages | join(', ') }}
+      ansible.builtin.package:
+        name: "{{ preflight_result.packages }}"
+        state: present
+      when: preflight_result.package_manager != 'zypper'
+
+    # ansible.builtin has no module for zypper.
+    - name: Install with zypper {{ preflight_result.packages | join(', ') }} # noqa: command-instead-of-module
+      ansible.builtin.command:
+        argv: "{{ ['zypper', '--non-interactive', 'install', '--'] + preflight_result.packages }}"
+      changed_when: true
+      when: preflight_result.package_manager == 'zypper'

@@ -1,0 +1,3 @@
+---
+- name: Set up the GPU hosts
+  ansible.builtin.import_playbook: gpugate.host.site
