@@ -78,8 +78,8 @@ def _boot() -> None:
     if is_first_boot:
         build.install_software(machine)
     if machine.waiting:
-        timer = ["systemd-run", "--no-block", f"--on-active={machine.boot_delay}", "--timer-property=AccuracySec=1"]
-        subprocess.run([*timer, "/usr/local/sbin/lab-hardware", "release-nodes"], check=True)
+        # systemd-run would wait for the system bus, which waits for this unit.
+        subprocess.Popen(["sh", "-c", f"sleep {machine.boot_delay} && lab-hardware release-nodes"])
 
 
 def main(arguments: list[str]) -> None:
