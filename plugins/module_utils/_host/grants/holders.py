@@ -13,7 +13,7 @@ from ..._common.errors import GpugateError
 from .. import systemd, unit_names
 from ..container_files import read_container
 from ..engine_api import ask
-from ..host_config import read_host_config
+from ..host_config import HostConfig, read_host_config
 from .survey import Survey
 
 _KILL_SECONDS = 12
@@ -27,9 +27,9 @@ def container_scopes() -> Iterator[tuple[str, str, list[str]]]:
             yield repo, unit.removeprefix("docker-").removesuffix(".scope"), properties.get("DeviceAllow", [])
 
 
-def find_holders(survey: Survey) -> list[Holder]:
+def find_holders(survey: Survey, config: HostConfig | None = None) -> list[Holder]:
     """Ask systemd, not the engine: it answers when the engine hangs, and knows what a name meant at the start."""
-    config = read_host_config()
+    config = config or read_host_config()
     holders = []
     for repo, container_id, rules in container_scopes():
         allowed = {rule.split()[0] for rule in rules if rule}
