@@ -96,7 +96,9 @@ grants:
     state: {description: "V(active), V(suspended), V(missing) or V(expired).", type: str}
     reason: {description: Why the grant is suspended or missing., type: str}
 holders:
-  description: The containers that still hold a revoked device, each with C(repo), C(container), C(id), C(devices) and C(cards).
+  description:
+    - The containers that still hold a revoked device.
+    - Each has C(repo), C(container), C(id), C(devices) and C(cards).
   returned: success, and when a revocation is incomplete
   type: list
   elements: dict

@@ -30,7 +30,7 @@ options:
     description: Where the inventory is recorded. When not given, V(/etc/rediacc/gpu/inventory.json).
     type: str
   cuda_check:
-    description: What the gate does about an image that does not suit the driver. V(off), V(refuse), or when not given V(warn).
+    description: What to do about an image that does not suit the driver. V(off), V(refuse), or by default V(warn).
     type: raw
   dns:
     description: A list of the repos' resolvers. When not given, they follow the host's.

@@ -86,8 +86,6 @@ def _keep_sockets_shared() -> None:
         folders = shared_directories()
         _attempt(share)
         alarm.sleep({Path(folder).parent for folder in folders}, _LOOK_SECONDS)
-        # /tmp can be busy.
-        time.sleep(0.02)
 
 
 def _keep_grants(changed: threading.Event) -> NoReturn:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from .._cdi.grant import Grant
 from .._cdi.names import is_valid_name
+from .._common.times import format_time
 from . import values
 from .until import end_time
 from .values import DeclarationError
@@ -34,14 +35,17 @@ class Repo:
 
     def to_record(self) -> dict[str, Any]:
         """Return the repo as a tidy declaration, which reads back as the same repo."""
-        terms = ("device", "exclusive", "until")
         return {
             "name": self.name,
             "users": list(self.users),
             "ports": "{}-{}".format(*self.ports) if self.ports else None,
             "read_only_paths": list(self.read_only_paths),
             "limits": {"memory": self.memory_bytes, "cpus": self.cpus},
-            "grants": [{term: grant.to_record()[term] for term in terms} for grant in self.grants],
+            "grants": [
+                {"device": grant.device, "exclusive": grant.exclusive}
+                | ({"until": format_time(grant.until)} if grant.until else {})
+                for grant in self.grants
+            ],
             "fork_of": self.fork_of,
         }
 
@@ -130,6 +134,9 @@ def _grant(repo: str, value: object, where: str) -> Grant:
     if not isinstance(value, Mapping):
         return Grant(repo, device_name(value, where))
     entry = values.mapping(value, where, ("device", "exclusive", "until"))
+    # A forgotten date would lend the card for ever.
+    if empty := [key for key, term in value.items() if term is None]:
+        raise DeclarationError(f"{where}.{empty[0]}", "has no value. Give it one, or remove the line.")
     if "device" not in entry:
         raise DeclarationError(where, "has no device. Add `device:`, and check the indentation of its lines.")
     return Grant(

@@ -127,7 +127,7 @@ def _mirror(value: object, where: str) -> str:
 
 def _proxy(value: object, where: str) -> dict[str, str]:
     entries = values.mapping(value, where, ("http", "https", "no_proxy"))
-    proxy = {key: _url(entries[key], f"{where}.{key}") for key in ("http", "https") if key in entries}
+    proxy: dict[str, str] = {key: _url(entries[key], f"{where}.{key}") for key in ("http", "https") if key in entries}
     if "no_proxy" in entries:
         proxy["no_proxy"] = ",".join(values.each(entries["no_proxy"], f"{where}.no_proxy", values.text))
     return proxy

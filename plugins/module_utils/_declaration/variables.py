@@ -32,8 +32,12 @@ _OTHER_READERS: Mapping[str, Callable[[object, str], object]] = {
     "purge": values.boolean,
 }
 # Read, and checked, by the role or playbook that uses them.
-_CHECKED_ELSEWHERE = ("dri_kind", "amd_kind", "report_json", "report_html")
-_CHECKED_ELSEWHERE_PREFIXES = ("nvidia_toolkit_", "image")
+_CHECKED_ELSEWHERE = (
+    *("dri_kind", "amd_kind", "report_json", "report_html", "images"),
+    *(f"nvidia_toolkit_{name}" for name in ("version", "mirror", "key_fingerprint")),
+    *(f"images_{name}" for name in ("fail", "platform", "tls", "ca_path")),
+    *(f"images_{name}" for name in ("driver", "cuda_version", "brand", "compute_capability")),
+)
 
 KNOWN = frozenset({"repos", *SETTING_READERS, *_OTHER_READERS, *_CHECKED_ELSEWHERE})
 
@@ -43,7 +47,7 @@ def check_variables(typed: Mapping[str, object]) -> tuple[Repo, ...]:
     variables = {name.removeprefix(PREFIX): value for name, value in typed.items()}
     for typed_name, value in typed.items():
         name = typed_name.removeprefix(PREFIX)
-        if name not in KNOWN and not name.startswith(_CHECKED_ELSEWHERE_PREFIXES):
+        if name not in KNOWN:
             hint = values.suggestion(typed_name.lower(), [PREFIX + known for known in KNOWN])
             raise DeclarationError(typed_name, f"there is no such variable. {hint}")
         if name in _OTHER_READERS:

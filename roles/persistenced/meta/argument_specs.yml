@@ -9,7 +9,7 @@ argument_specs:
     author: gpugate contributors
     options:
       persistenced_directories:
-        description: The folders to show. By default those of the persistence daemon, the fabric manager and MPS.
+        description: The folders to show. By default those of the persistence daemon and the fabric manager.
         type: list
         elements: str
     examples: |

@@ -70,8 +70,10 @@ def change_grants(request: Request, check_mode: bool) -> Outcome:
             outcome.fenced = align_fences(plan.grants, survey, check_mode)
         else:
             _carry_out(plan, survey, ledger, outcome)
+        revoked = revoked_holders(find_holders(survey), outcome.after.grants, utc_now())
+    # Nobody waits for these cards, so the grace period need not hold the lock.
     if not outcome.failure:
-        _deal_with_revoked(survey, outcome, check_mode)
+        _deal_with_revoked(revoked, outcome, check_mode)
     outcome.warnings += [
         f"The grant of {grant.device} to repo {grant.repo} is {grant.state}: {grant.reason}"
         for grant in outcome.after.grants
@@ -133,8 +135,7 @@ def _clear_the_way(plan: Plan, survey: Survey, outcome: Outcome) -> None:
         )
 
 
-def _deal_with_revoked(survey: Survey, outcome: Outcome, check_mode: bool) -> None:
-    revoked = revoked_holders(find_holders(survey), outcome.after.grants, utc_now())
+def _deal_with_revoked(revoked: list[Holder], outcome: Outcome, check_mode: bool) -> None:
     if outcome.after.on_revoke == "report":
         outcome.holders = revoked
         outcome.warnings += [f"The grant has ended, but {holder} still holds the device." for holder in revoked]

@@ -1,4 +1,4 @@
-"""Bringing the live plumbing in line with the host's config. Ansible, the warden and a starting daemon all call this."""
+"""Bringing the live plumbing in line with the host's config. Ansible, the warden and each daemon call this."""
 
 from __future__ import annotations
 

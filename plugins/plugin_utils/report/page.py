@@ -1,0 +1,70 @@
+"""The fleet's report as the HTML page lays it out: totals, and a card-by-repo grid for each host."""
+
+from __future__ import annotations
+
+from ...module_utils._cdi.grant import ACTIVE, EXPIRED
+from ...module_utils._host.hardware.gpu import OK
+from ...module_utils._host.status import wording
+from ...module_utils._host.status.placement import Record, on_no_card
+
+
+def as_page(document: Record) -> Record:
+    hosts = document["hosts"]
+    return {"generated_at": document["generated_at"], "totals": _totals(hosts), "hosts": list(map(_section, hosts))}
+
+
+def _totals(hosts: list[Record]) -> dict[str, int]:
+    cards = [card for host in hosts for card in host["cards"]]
+    fully_known = [host for host in hosts if {"grants", "holders"}.isdisjoint(host["unknown"])]
+    return {
+        "hosts": len(hosts),
+        "unknown_hosts": sum(host["state"] == wording.UNKNOWN for host in hosts),
+        "cards": len(cards),
+        "unhealthy_cards": sum(card["state"] != OK for card in cards),
+        "cards_in_use": sum(bool(card["holders"]) for card in cards),
+        "free_cards": sum(_is_free(card) for host in fully_known for card in host["cards"]),
+        "problems": sum(len(host["problems"]) for host in hosts),
+    }
+
+
+def _is_free(card: Record) -> bool:
+    claimed = any(grant["state"] == ACTIVE or _reserves(grant) for grant in card["grants"])
+    return card["state"] == OK and not (claimed or card["holders"])
+
+
+def _reserves(grant: Record) -> bool:
+    """A reservation keeps others off its card even while it is suspended."""
+    return bool(grant["exclusive"]) and grant["state"] != EXPIRED
+
+
+def _section(host: Record) -> Record:
+    # Only repos that have something get a column, so that a host with fifty of them stays readable.
+    repos = sorted({record["repo"] for record in (*host["grants"], *host["holders"])})
+    rows = [_row(card["id"], _card(card), card["grants"], card["holders"], repos) for card in host["cards"]]
+    grants, holders = on_no_card(host, "grants"), on_no_card(host, "holders")
+    rows += [_row("Other devices", None, grants, holders, repos)] if grants or holders else []
+    age = host["inventory_age_seconds"]
+    return {
+        **{key: host[key] for key in ("name", "state", "platform", "problems", "unknown", "bypass")},
+        "inventory_age": None if age is None else wording.age(age),
+        "repos": repos,
+        "idle_repos": [repo["name"] for repo in host["repos"] if repo["name"] not in repos],
+        "rows": rows,
+    }
+
+
+def _card(card: Record) -> Record:
+    facts = [wording.memory(card["memory_mib"])] if card["memory_mib"] else []
+    facts += [f"driver {card['driver_version']}"] if card["driver_version"] else []
+    return {"name": card["name"], "uuid": card["uuid"], "facts": facts, "health": wording.health(card["state"])}
+
+
+def _row(title: str, card: Record | None, grants: list[Record], holders: list[Record], repos: list[str]) -> Record:
+    cells = [
+        {
+            "grants": [grant for grant in grants if grant["repo"] == repo],
+            "holders": [holder for holder in holders if holder["repo"] == repo],
+        }
+        for repo in repos
+    ]
+    return {"title": title, "card": card, "cells": cells}

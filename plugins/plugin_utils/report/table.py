@@ -1,0 +1,57 @@
+"""The fleet's report for a terminal: one table for all hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from ...module_utils._host.status import wording
+from ...module_utils._host.status.bypass import EVERYONE
+from ...module_utils._host.status.placement import Record, on_no_card
+from ...module_utils._host.status.wording import NOTHING, UNKNOWN
+
+_COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY")
+
+
+def as_text(document: Record) -> str:
+    hosts = document["hosts"]
+    if not hosts:
+        return "There are no hosts in the group gpu_hosts. Check the group's name, and the -i and --limit options.\n"
+    problems = [f"{host['name']}: {problem}" for host in hosts for problem in host["problems"]]
+    bypass = [f"{host['name']}: {_bypasser(entry)}" for host in hosts for entry in host["bypass"]]
+    return wording.paragraphs(
+        wording.aligned([_COLUMNS, *(row for host in hosts for row in _rows(host))]),
+        wording.bullets("Problems:", problems) or ["Problems: none"],
+        wording.bullets("Accounts that can bypass the gate, besides root:", bypass),
+    )
+
+
+def _bypasser(entry: Record) -> str:
+    account = "every account" if entry["account"] == EVERYONE else entry["account"]
+    return f"{account}, through {'; '.join(entry['through'])}"
+
+
+def _rows(host: Record) -> Iterator[Sequence[str]]:
+    for card in host["cards"]:
+        yield from _lines(
+            host, [card["id"], card["name"], wording.health(card["state"])], card["grants"], card["holders"]
+        )
+    grants, holders = on_no_card(host, "grants"), on_no_card(host, "holders")
+    if "cards" in host["unknown"]:
+        yield from _lines(host, [UNKNOWN] * 3, grants, holders)
+    elif grants or holders or not host["cards"]:
+        yield from _lines(host, [NOTHING, "other devices" if host["cards"] else "no GPU", NOTHING], grants, holders)
+
+
+def _lines(host: Record, card: list[str], grants: list[Record], holders: list[Record]) -> Iterator[Sequence[str]]:
+    """Each grant and each container has a line, and each line names its host and card for grep."""
+    granted = [_grant(grant) for grant in grants] or [UNKNOWN if "grants" in host["unknown"] else NOTHING]
+    used = [f"{holder['repo']}/{wording.container(holder)}" for holder in holders]
+    used = used or [UNKNOWN if "holders" in host["unknown"] else NOTHING]
+    for position, cells in enumerate(zip_longest(granted, used, fillvalue="")):
+        yield [host["name"], *([card[0], "", ""] if position else card), *cells]
+
+
+def _grant(grant: Record) -> str:
+    terms = ", ".join(wording.grant_terms(grant))
+    return f"{grant['repo']}: {grant['device']}" + (f" ({terms})" if terms else "")
