@@ -1,0 +1,67 @@
+"""The collection as its users have it: installed from git, and run from another folder."""
+
+import json
+
+import pytest
+import yaml
+
+from lab.playbook import BIN, play
+from lab.process import PROJECT, execute
+from support import packaging
+from support.repos import GPU0, use
+
+MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("*.py"))
+ROLES = sorted(path.name for path in (PROJECT / "roles").iterdir())
+# Their examples need a registry, and run among the image tests.
+IMAGE_MODULES = ("cuda_compat_info", "image_layers_info")
+
+
+@pytest.fixture(scope="module")
+def elsewhere(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    packaging.install(folder, packaging.git_url(folder))
+    return {"cwd": folder, "env": packaging.environment(folder)}
+
+
+@pytest.fixture(scope="module")
+def host(boot):
+    return boot("installed")
+
+
+def documentation(kind, names, elsewhere):
+    command = [str(BIN / "ansible-doc"), "--type", kind, *(f"gpugate.host.{name}" for name in names)]
+    shown = execute(command, **elsewhere)
+    assert not shown.stderr
+    assert all(f"gpugate.host.{name}" in shown.stdout for name in names)
+    return json.loads(execute([*command, "--json"], **elsewhere).stdout)
+
+
+def test_site_runs(host, elsewhere):
+    play({host: {"gpugate_repos": [{"name": "team", "grants": [GPU0]}]}}, "gpugate.host.site", **elsewhere)
+    host.load_busybox("team")
+    assert use(host, "team", GPU0, "/dev/nvidia0") == "open"
+
+
+def test_every_documented_example_runs(host, elsewhere):
+    modules = documentation("module", MODULES, elsewhere)
+    roles = documentation("role", ROLES, elsewhere)
+    examples = [modules[f"gpugate.host.{name}"]["examples"] for name in MODULES if name not in IMAGE_MODULES]
+    examples += [roles[f"gpugate.host.{name}"]["entry_points"]["main"]["examples"] for name in ROLES]
+    examples.append(roles["gpugate.host.gate"]["entry_points"]["uninstall"]["examples"])
+    tasks = [task for example in examples for task in yaml.safe_load(example)]
+
+    assert play({host: {}}, tasks, **elsewhere).count("ok") >= len(tasks)
+
+
+def test_the_tarball_holds_the_product_and_its_dependencies_alone(tmp_path):
+    installed = packaging.install(tmp_path, packaging.tarball(tmp_path))
+    assert {path.name for path in installed.iterdir() if path.is_dir()} == {
+        "docs",
+        "meta",
+        "playbooks",
+        "plugins",
+        "roles",
+    }
+    declared = yaml.safe_load((installed / "meta/execution-environment.yml").read_text())["dependencies"]["python"]
+    needed = [line for line in (installed / "requirements.txt").read_text().splitlines() if line[0] != "#"]
+    assert ["ansible-core>=2.19", *(installed / declared).read_text().splitlines()] == needed

@@ -1,0 +1,77 @@
+"""playbooks/validate.yml on the example host vars, as people really type them. No host is contacted."""
+
+import json
+import re
+
+import pytest
+
+from lab.playbook import BIN
+from lab.process import PROJECT, execute
+
+EXAMPLE = (PROJECT / "inventory/host_vars/gpu01.yml").read_text()
+SAME = {
+    "crlf": EXAMPLE.replace("\n", "\r\n"),
+    "bom": "\ufeff" + EXAMPLE,
+    "letter-case": EXAMPLE.replace("users:", "Users:")
+    .replace("report", "Report")
+    .replace("auto", "AUTO")
+    .replace("64G", "64g"),
+    "stray-spaces": EXAMPLE.replace("gpu-b", "' gpu-b '").replace("8100-8199", "8100 - 8199").replace("\n", "  \n"),
+    "quoted-boolean": EXAMPLE.replace("true", '"yes"'),
+    "empty-grants": EXAMPLE + "    grants:\n",
+    "string-for-list": EXAMPLE.replace("[bob]", "bob").replace("grants:\n      - nvidia", "grants: nvidia"),
+    "bare-off": EXAMPLE.replace("warn", "off"),
+    "templated": EXAMPLE.replace("[bob]", "\"{{ ['bob'] }}\""),
+}
+REFUSED = {
+    "numeric-name": (EXAMPLE.replace("gpu-b", "007"), "gpugate_repos[1].name: YAML read this as 7"),
+    "upper-case-name": (EXAMPLE.replace("gpu-b", "GPU-B"), "'GPU-B' is not a safe repo name"),
+    "misspelt-list": (EXAMPLE.replace("gpugate_repos", "gpugate_repo"), "Did you mean gpugate_repos?"),
+    "misspelt-setting": (EXAMPLE.replace("on_revoke", "on_revoked"), "Did you mean gpugate_on_revoke?"),
+    "no-list": ("---\n", "gpugate_repos: is not set for this host"),
+    "emptied-list": ("gpugate_repos:\n", "For no repos at all, write []"),
+    "conflict": (EXAMPLE.replace("gpu=1", "gpu=all"), "gpu-a has nvidia.com/gpu=0 exclusively, so gpu-b cannot"),
+}
+
+
+def validate(folder, files, group="gpu_hosts"):
+    (folder / "host_vars").mkdir()
+    (folder / "hosts").write_text("\n".join([f"[{group}]", *files]))
+    for name, text in files.items():
+        (folder / f"host_vars/{name}.yml").write_bytes(text.encode())
+    command = [str(BIN / "ansible-playbook"), "-v", "-i", str(folder / "hosts"), "playbooks/validate.yml"]
+    return execute(command, cwd=PROJECT, check=False, env={"ANSIBLE_CALLBACK_RESULT_FORMAT": "json"})
+
+
+@pytest.fixture(scope="module")
+def answers(tmp_path_factory):
+    files = {"clean": EXAMPLE, **SAME, **{name: text for name, (text, _) in REFUSED.items()}}
+    output = validate(tmp_path_factory.mktemp("typed"), files).stdout
+    return {name: json.loads(answer) for name, answer in re.findall(r"^\w+: \[(\S+)\].*? => (.*)$", output, re.M)}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_another_spelling_gives_the_same_repos(answers, name):
+    assert SAME[name] != EXAMPLE
+    assert answers[name]["repos"] == answers["clean"]["repos"]
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_mistake_is_named(answers, name):
+    assert REFUSED[name][1] in answers[name]["msg"]
+
+
+def test_the_example_inventory_passes():
+    assert "failed=0" in execute([str(BIN / "ansible-playbook"), "playbooks/validate.yml"], cwd=PROJECT).stdout
+
+
+def test_a_repeated_key_fails(tmp_path):
+    run = validate(tmp_path, {"gpu01": EXAMPLE + "    grants: []\n    grants: []\n"})
+    assert run.code
+    assert "duplicate mapping key 'grants'" in run.output
+
+
+def test_an_inventory_without_the_group_fails(tmp_path):
+    run = validate(tmp_path, {"gpu01": EXAMPLE}, group="gpu-host")
+    assert run.code
+    assert "no hosts in the group gpu_hosts" in run.output

@@ -1,0 +1,60 @@
+"""Stands in for the sanity check `validate-modules`, which needs the network, and keeps the manual complete."""
+
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.variables import KNOWN
+
+PROJECT = Path(__file__).resolve().parents[3]
+PLUGINS = "ansible_collections.gpugate.host.plugins"
+MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("*.py"))
+PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("roles/*/README.md")])
+
+
+def documented_options(documentation):
+    options = documentation.get("options", {})
+    for reference in documentation["extends_documentation_fragment"]:
+        name, _, part = reference.removeprefix("gpugate.host.").partition(".")
+        fragment = importlib.import_module(f"{PLUGINS}.doc_fragments.{name}").ModuleDocFragment
+        for option, terms in yaml.safe_load(getattr(fragment, part.upper() or "DOCUMENTATION"))["options"].items():
+            options[option] = {**terms, **options.get(option, {})}
+    return options
+
+
+def essentials(options, nested):
+    return {
+        name: {
+            **{key: terms.get(key) for key in ("type", "elements", "default")},
+            "required": terms.get("required", False),
+            "choices": sorted(terms.get("choices", ())),
+            "options": essentials(terms.get(nested, {}), nested),
+        }
+        for name, terms in options.items()
+    }
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_modules_documentation_matches_its_arguments(name):
+    module = importlib.import_module(f"{PLUGINS}.modules.{name}")
+    code = module if hasattr(module, "ARGUMENT_SPEC") else importlib.import_module(f"{PLUGINS}.action.{name}")
+    documentation = yaml.safe_load(module.DOCUMENTATION)
+    assert documentation["module"] == name
+    assert essentials(documented_options(documentation), "suboptions") == essentials(code.ARGUMENT_SPEC, "options")
+
+
+def test_every_variable_is_accepted_and_in_the_manual():
+    sources = [*PROJECT.glob("roles/**/*.yml"), *PROJECT.glob("playbooks/*.yml")]
+    used = {name for source in sources for name in re.findall(r"\bgpugate_[a-z_]+[a-z]\b", source.read_text())}
+    manual = "".join(page.read_text() for page in PROJECT.glob("docs/*.md"))
+    assert used == {f"gpugate_{name}" for name in KNOWN}
+    assert [name for name in used if not re.search(rf"\b{name}\b", manual)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

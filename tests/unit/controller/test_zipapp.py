@@ -1,0 +1,27 @@
+import io
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.plugin_utils.zipapp import build
+
+
+def members(program):
+    return zipfile.ZipFile(io.BytesIO(build(program))).infolist()
+
+
+@pytest.mark.parametrize(("program", "flags"), [("gate", "-IS"), ("agent", "-I"), ("refresher", "-I")])
+def test_a_program_holds_all_that_it_imports_and_nothing_of_ansible(program, flags, tmp_path):
+    (tmp_path / "p.pyz").write_bytes(build(program))
+    script = f"import sys; sys.path.insert(0, 'p.pyz'); import gpugate._{program}.main; print('ansible' in sys.modules)"
+    loaded = subprocess.run([sys.executable, flags, "-c", script], cwd=tmp_path, capture_output=True, check=True)
+    assert loaded.stdout == b"False\n"
+
+
+def test_the_gate_has_no_timestamps_carries_h11s_licence_and_leaves_out_the_hosts_code():
+    assert {member.date_time for member in members("gate")} == {(1980, 1, 1, 0, 0, 0)}
+    names = [member.filename for member in members("gate")]
+    assert "h11/LICENSE.txt" in names
+    assert not [name for name in names if name.startswith(("gpugate/_host/", "gpugate/_declaration/"))]

@@ -1,0 +1,142 @@
+import contextlib
+import re
+from datetime import date, datetime, timedelta, timezone
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import REPO_KEYS, read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import read_settings
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.until import end_time
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.variables import KNOWN, check_variables
+
+NINE = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("2027-01-04T09:00:00Z", "2027-01-04t09:00z", "2027-01-04 09:00", " 2027-1-4  9:00 ", "2027/01/04 09:00"),
+        *("2027-01-04 09:00:00.250", "2027-01-04 09:00 UTC", "2027-01-04 10:00 +01:00", "2027-01-04T04:00-0500"),
+        *(
+            "2027-01-04 14:30 UTC+5:30",
+            "2027-01-04 11:00+02",
+            "20270104T090000Z",
+            "4 Jan 2027 09:00",
+            "4-Jan-2027 9:00",
+        ),
+        *("January 4th, 2027 at 9 AM", "Mon, 04 Jan 2027 09:00:00 GMT", "2027-01-04 9:00am", "2027-01-04 14:30+0530"),
+        datetime(2027, 1, 4, 9),
+        NINE.astimezone(timezone(timedelta(hours=-8))),
+    ],
+)
+def test_the_usual_spellings_of_a_time(spelling):
+    assert end_time(spelling, "until") == NINE
+
+
+@pytest.mark.parametrize("spelling", ["2027-01-04", date(2027, 1, 4), 20270104, "Jan 4 2027"])
+def test_a_date_is_the_start_of_that_day(spelling):
+    assert end_time(spelling, "until") == NINE.replace(hour=0)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["01/04/2027", "04.01.2027", "2027-02-30", "tomorrow", "2027-01-04 09:00 CET", "7d", "", True, 2027, "27-01-04"],
+)
+def test_a_doubtful_time_is_refused(spelling):
+    with pytest.raises(GpugateError, match="Write the year first"):
+        end_time(spelling, "until")
+
+
+@pytest.mark.parametrize(
+    ("repos", "cause"),
+    [
+        ("[{name: a}, {name: a}]", "gpugate_repos[1] (a): is a duplicate of gpugate_repos[0] (a)"),
+        ("[{name: ../etc}]", "'../etc' is not a safe repo name"),
+        ("[{name: a.b}]", "'a.b' is not a safe repo name"),
+        ('[{name: "a\\nExecStart=x"}]', "holds a control or invisible character"),
+        ("[{name: no}]", "gpugate_repos[0].name: YAML read this as False"),
+        ("[{name: 1.10}]", "YAML read this as 1.1"),
+        ("[{users: [x]}]", "gpugate_repos[0]: has no name"),
+        ("[a]", "gpugate_repos[0]: expected `key: value` lines"),
+        ("{a: {users: [x]}}", "expected a list whose entries start with `- name:`"),
+        ("[{name: a, users: 'x, y'}]", "(a).users: 'x, y' is not one account name"),
+        ("[{name: a, grants: [0]}]", "(a).grants[0]: 0 is not a CDI device name"),
+        ("[{name: a, grants: [nvidia.com/gpu:0]}]", "is not a CDI device name"),
+        ("[{name: a, grants: [{device: a.b/c=0, exlusive: true}]}]", "grants[0]: unknown key 'exlusive'. Did you mean"),
+        ("[{name: a, grants: [{device: a.b/c=0, exclusive: maybe}]}]", "'maybe' is neither true nor false"),
+        ("[{name: a, grants: [a.b/c=0, {exclusive: true}]}]", "grants[1]: has no device"),
+        ("[{name: a, grants: [a.b/c=0, {device: a.b/c=0, exclusive: true}]}]", "is there twice, on different terms"),
+        ("[{name: a, grants: [{device: a.b/c=0, until: }]}]", "grants[0].until: has no value"),
+        ("[{name: a, grants: [{device: a.b/c=0, exclusive: }]}]", "grants[0].exclusive: has no value"),
+        ("[{name: a, ports: 9-1}]", "is not a port range"),
+        ("[{name: a, ports: 80-90}, {name: b, ports: 90}]", "[1] (b).ports: 90-90 overlaps 80-90 of gpugate_repos[0]"),
+        ("[{name: a, limits: {memory: 64}}]", "is too little for a Docker daemon"),
+        ("[{name: a, limits: {cpu: 4}}]", "Did you mean cpus?"),
+        ("[{name: a, limits: {cpus: nan}}]", "is not a number of CPUs"),
+        ("[{name: a, read_only_paths: [data]}]", "must be an absolute path"),
+        ("[{name: a, read_only_paths: [/]}]", "/ overlaps /dev"),
+        ("[{name: a, read_only_paths: [//dev/dri/]}]", "/dev/dri overlaps /dev"),
+        ("[{name: a, read_only_paths: [/srv]}]", "/srv overlaps /srv/gpugate"),
+        ("[{name: a, fork_of: b}, {name: b, fork_of: a}]", "(a).fork_of: leads back to this repo"),
+    ],
+)
+def test_a_bad_repo_is_named_with_its_place(repos, cause):
+    with pytest.raises(GpugateError, match=re.escape(cause)):
+        check_variables({"gpugate_repos": yaml.safe_load(repos)})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("data_root", "/srv/a b"),
+        ("data_root", "/srv/%i"),
+        ("data_root", "/var"),
+        ("network", "10.0.0.1/8; drop"),
+        ("dns", ["1.1.1.1 accept"]),
+        ("host_ports", ["22; accept"]),
+        ("registry_mirrors", "mirror.test"),
+        ("metrics_file", "/etc/passwd"),
+        ("proxy", {"ftp": "http://x"}),
+        ("purge_repos", ["a"]),
+        ("purge_repos", ["../home"]),
+        ("cuda_check", True),
+        ("on_revoke", "kill"),
+        ("revoke_grace_seconds", 500),
+    ],
+)
+def test_a_bad_setting_is_named(name, value):
+    with pytest.raises(GpugateError, match=f"^gpugate_{name}"):
+        check_variables({"gpugate_repos": [{"name": "a"}], f"gpugate_{name}": value})
+
+
+def test_values_are_understood_and_read_back_the_same():
+    typed = """[{Name: " a ", users: x, ports: 8100 \N{EN DASH} 8199, read-only-paths: /data//sets/,
+    limits: {memory: 1.5 GiB, cpus: "2"},
+    grants: [{device: a.b/c=0, exclusive: "no", until: 2027-01-04 09:00}, a.b/c=1, a.b/c=1]}]"""
+    (repo,) = read_repos(yaml.safe_load(typed))
+    assert (repo.name, repo.users, repo.ports, repo.read_only_paths) == ("a", ("x",), (8100, 8199), ("/data/sets",))
+    assert (repo.memory_bytes, repo.cpus) == (3 * 2**29, 2)
+    assert [(grant.exclusive, grant.until) for grant in repo.grants] == [(False, NINE), (False, None)]
+    assert read_repos([repo.to_record()]) == (repo,)
+    assert read_settings({"cuda_check": False}).cuda_check == "off"
+
+
+ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.just("a.b/c=0"),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["device", "until", "memory", 1]), inner)
+    ),
+    max_leaves=4,
+)
+
+
+@given(st.sampled_from(REPO_KEYS), st.sampled_from(sorted(KNOWN)), ANYTHING)
+def test_no_value_gives_a_traceback(key, name, value):
+    for variables in ({"gpugate_repos": [{"name": "a", key: value}]}, {"gpugate_repos": [], f"gpugate_{name}": value}):
+        with contextlib.suppress(GpugateError):
+            repos = check_variables(variables)
+            assert read_repos([repo.to_record() for repo in repos]) == repos
