@@ -1,0 +1,67 @@
+# Every target installs what it needs first. The lab needs root, or a running Docker that you may use.
+
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.cache/registry/usr/bin:$(PATH):/usr/sbin
+export PYTHONPATH := $(CURDIR)/molecule
+
+PYTHON := .venv/bin/python
+TOOLS := .venv/installed
+# The others download a bootstrap script. `make sanity-full` runs them too.
+ONLINE_SANITY := ansible-doc changelog import pep8 pylint runtime-metadata validate-modules yamllint
+# Stops the lab's private engine afterwards, whatever the outcome.
+IN_LAB := trap '$(PYTHON) -m lab clean' EXIT;
+
+.PHONY: test lint sanity sanity-full unit unit-oldest integration molecule demo bench fuzz system
+.NOTPARALLEL:
+
+test: lint sanity unit unit-oldest molecule integration
+
+lint: $(TOOLS)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	$(PYTHON) -m ansiblelint
+
+sanity: $(TOOLS)
+	.ci/sanity --python $$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])') $(ONLINE_SANITY:%=--skip-test %)
+
+sanity-full: $(TOOLS)
+	.ci/sanity --python $$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+
+unit: $(TOOLS)
+	$(PYTHON) -m pytest -q tests/unit
+
+# mypy cannot check for Python 3.9, so the code that runs on hosts is tested on it.
+unit-oldest: $(TOOLS)
+	@python=$$(.ci/oldest-python); \
+	if [ -z "$$python" ]; then echo "No Python 3.9 here, so its tests did not run."; [ "$$CI" != true ]; exit; fi; \
+	set -ex; \
+	[ -e .cache/venv39/installed ] || { \
+		"$$python" -m venv .cache/venv39; \
+		.cache/venv39/bin/python -m pip install -q ansible-core h11 hypothesis pytest; \
+		touch .cache/venv39/installed; }; \
+	.cache/venv39/bin/python -m pytest -q tests/unit --ignore tests/unit/controller
+
+molecule: $(TOOLS)
+	$(IN_LAB) .venv/bin/molecule test --all
+
+integration: $(TOOLS)
+	.ci/system-packages registry
+	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 tests/integration
+
+demo: $(TOOLS)
+	$(IN_LAB) $(PYTHON) -m lab.demo
+
+bench: $(TOOLS)
+	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.fleet
+
+fuzz: $(TOOLS)
+	$(PYTHON) tests/fuzz/fuzz_gate.py $(SECONDS)
+
+system:
+	@.ci/system-packages
+
+$(TOOLS): requirements.txt requirements-dev.txt | system
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The controller needs Python 3.11 or newer.")'
+	python3 -m venv .venv
+	$(PYTHON) -m pip install -q -r requirements-dev.txt
+	@touch $@

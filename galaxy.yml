@@ -1,0 +1,26 @@
+---
+namespace: gpugate
+name: host
+version: 1.0.0
+description: Share GPU machines between teams without Kubernetes, with a gated Docker daemon for each and grants in git
+readme: README.md
+authors:
+  - gpugate contributors
+license:
+  - GPL-3.0-or-later
+tags: [linux, infrastructure, security, docker, gpu, nvidia, cdi]
+dependencies: {}
+repository: ""
+build_ignore:
+  - .*
+  - "*.tar.gz"
+  - Makefile
+  - ansible.cfg
+  - benchmarks
+  - collections
+  - inventory
+  - molecule
+  - pyproject.toml
+  - requirements-dev.txt
+  - site.yml
+  - tests
