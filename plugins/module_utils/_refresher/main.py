@@ -6,13 +6,14 @@ import json
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from .._common.errors import GpugateError
 from .._host import systemd
 from .._host.hardware.drm_cards import is_starting
 from .._host.hardware.machine import look_at
 from .._host.hardware.refresh import NVIDIA_SERVICE, NVIDIA_TRIGGER, SETTINGS_FILE
-from .._host.hardware.spec_settings import SpecSettings, manages_nvidia_spec, read_spec_settings
+from .._host.hardware.spec_settings import manages_nvidia_spec, read_spec_settings
 from .._host.hardware.spec_upkeep import update_specs
 from .._host.repos.changes import Changes
 
@@ -24,32 +25,42 @@ _PAUSES = (*[2] * 45, *[10] * 21, *[60] * 55)
 
 def main(argv: Sequence[str]) -> int:
     logging.basicConfig(format="gpugate: %(message)s", level=logging.INFO)
-    said: set[str] = set()
-    for pause in _PAUSES:
-        try:
-            # Read anew each time: a run of site.yml may change the settings while this waits.
-            is_settled, remarks = _attempt(read_spec_settings(json.loads(SETTINGS_FILE.read_text())))
-        except (GpugateError, OSError, ValueError) as error:
-            log.error("Cannot refresh the CDI specs: %s Run site.yml.", f"{error}".rstrip(".") + ".")
-            return 1
-        for remark in remarks:
-            if remark not in said:
-                log.info("%s", remark)
-        if is_settled:
-            return 0
-        said.update(remarks)
-        time.sleep(pause)
+    refresher = _Refresher()
+    try:
+        for pause in _PAUSES:
+            if refresher.attempt():
+                return 0
+            time.sleep(pause)
+    except (GpugateError, OSError, ValueError) as error:
+        log.error("Cannot refresh the CDI specs; site.yml sets this unit up again. %s", error)
+        return 1
     log.warning("A GPU's driver did not come up within an hour. Once it has, run site.yml.")
     return 0
 
 
-def _attempt(settings: SpecSettings) -> tuple[bool, list[str]]:
-    machine, changes = look_at(), Changes(check_mode=False)
-    is_current = update_specs(machine, settings, changes)
-    if is_current and manages_nvidia_spec(machine, settings):
-        _revive_nvidia_units()
-    waiting = [f"Waiting for the driver of the card at {card.address}." for card in machine.cards if is_starting(card)]
-    return is_current and not waiting, [*changes.actions, *changes.warnings, *waiting]
+@dataclass
+class _Refresher:
+    is_nvidia_done: bool = False
+    said: set[str] = field(default_factory=set)
+
+    def attempt(self) -> bool:
+        """Return whether there is nothing left to wait for."""
+        # Read anew each time: a run of site.yml may change the settings meanwhile.
+        settings = read_spec_settings(json.loads(SETTINGS_FILE.read_text()))
+        if self.is_nvidia_done:
+            # Generating wakes every card, which is too much to repeat for another maker's sake.
+            settings = replace(settings, nvidia="false")
+        machine, changes = look_at(), Changes(check_mode=False)
+        is_current = update_specs(machine, settings, changes)
+        if is_current and manages_nvidia_spec(machine, settings):
+            _revive_nvidia_units()
+            self.is_nvidia_done = True
+        waiting = [f"Waiting for a driver for {card.address}." for card in machine.cards if is_starting(card)]
+        for remark in (*changes.actions, *changes.warnings, *waiting):
+            if remark not in self.said:
+                log.info("%s", remark)
+                self.said.add(remark)
+        return is_current and not waiting
 
 
 def _revive_nvidia_units() -> None:

@@ -44,15 +44,15 @@ def prepare(machine: Machine, request: Request, fetch: Callable[[str], str], cha
         if find_program("nvidia-ctk") and not request.version:
             return None
         raise GpugateError(
-            f"The NVIDIA toolkit can be installed with apt, dnf or zypper, and this system uses none of them. "
+            "The NVIDIA toolkit can be installed with apt, dnf or zypper, and this system uses none of them. "
             f"Install {PACKAGE} its own way, and leave gpugate_nvidia_toolkit_version unset."
         )
     with contextlib.nullcontext() if changes.check_mode else locked(RUN_DIR / "toolkit.lock"):
         others = manager.other_sources(request.mirror)
         if others:
             # apt refuses to work at all while two files give one repository different keys.
+            # Our key stays, since the other file may name it.
             changes.remove(manager.own_source.file)
-            changes.remove(manager.key_file)
         if _is_satisfied(manager, request):
             return None
         if not others:
