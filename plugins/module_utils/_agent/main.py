@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from .._common.errors import GpugateError
-from . import command, engine, warden
+from . import command, engine, textfile, warden
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
         elif verb == "warden":
             warden.watch()
         elif verb == "metrics":
-            command.write_metrics()
+            textfile.write_metrics()
         else:
             {"engine": engine.start, "revive": engine.revive, "release": engine.release}[verb](*arguments)
     except GpugateError as error:

@@ -32,7 +32,11 @@ def _host(result: Mapping[str, Any]) -> Record:
 
 
 def _why_unknown(result: Mapping[str, Any]) -> str:
-    error = printable(str(result.get("msg") or "no reason given"))[:_LONGEST_ERROR].rstrip(".: ")
+    error = (
+        printable(str(result.get("msg") or "no reason given"))
+        .removeprefix("Task failed: ")[:_LONGEST_ERROR]
+        .rstrip(".: ")
+    )
     if result.get("unreachable"):
         return f"The host is unreachable ({error}). Check that it is up, and its connection settings."
     return f"The host could not be read ({error}). Run the playbook with -vvv for the details."

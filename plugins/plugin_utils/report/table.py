@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -11,6 +12,7 @@ from ...module_utils._host.status.placement import Record, on_no_card
 from ...module_utils._host.status.wording import NOTHING, UNKNOWN
 
 _COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY")
+_UUID = re.compile(r"(=(?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]{27}$")
 
 
 def as_text(document: Record) -> str:
@@ -54,4 +56,6 @@ def _lines(host: Record, card: list[str], grants: list[Record], holders: list[Re
 
 def _grant(grant: Record) -> str:
     terms = ", ".join(wording.grant_terms(grant))
-    return f"{grant['repo']}: {grant['device']}" + (f" ({terms})" if terms else "")
+    # One whole UUID would widen every line past a terminal's edge.
+    device = _UUID.sub(r"\1...", grant["device"])
+    return f"{grant['repo']}: {device}" + (f" ({terms})" if terms else "")

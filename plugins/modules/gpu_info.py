@@ -1,0 +1,209 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_info
+short_description: Tell which GPUs a host has, who is granted them and who is using them
+version_added: 1.0.0
+description:
+  - Returns the recorded inventory and its age, and reads the grantable names, the grants and their use live.
+  - A part that cannot be read does not fail the task. It is named in RV(unknown) and explained in RV(problems).
+  - Takes no lock and starts no repo's daemon.
+author:
+  - gpugate contributors
+extends_documentation_fragment:
+  - gpugate.host.attributes.info
+notes:
+  - Any account can run it. Only root sees the names of containers; others get the short ID in their place.
+seealso:
+  - module: gpugate.host.gpu_inventory
+  - module: gpugate.host.cdi_grant
+options:
+  inventory_path:
+    description: Where the inventory is recorded. By default, the path that the host was set up with.
+    type: path
+  detect:
+    description: Ask the drivers for RV(cards) now, instead of reading the record. Nothing is recorded.
+    type: bool
+    default: false
+  timeout:
+    description: With O(detect), seconds to wait for C(nvidia-smi) before the driver counts as broken.
+    type: int
+    default: 60
+"""
+
+EXAMPLES = r"""
+- name: Look at the host
+  gpugate.host.gpu_info:
+    detect: true
+  register: info
+
+- name: Show the healthy cards that no container holds
+  ansible.builtin.debug:
+    msg: "{{ info.cards | selectattr('state', 'eq', 'ok') | rejectattr('holders') | map(attribute='id') }}"
+  when: "'holders' not in info.unknown"
+"""
+
+RETURN = r"""
+checked_at:
+  description: The host's time, in UTC.
+  returned: success
+  type: str
+  sample: "2027-01-04T09:00:00Z"
+inventory:
+  description: The inventory as M(gpugate.host.gpu_inventory) recorded it, or V(null) if it is missing or damaged.
+  returned: success
+  type: dict
+inventory_age_seconds:
+  description: How long ago it was recorded, or V(null).
+  returned: success
+  type: int
+detected:
+  description: Whether RV(cards) comes from the drivers, rather than from the record.
+  returned: success
+  type: bool
+platform:
+  description: V(native) or V(wsl), or V(null) when the cards are unknown.
+  returned: success
+  type: str
+cards:
+  description: Each card with the fields that it has in an inventory, and these.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    id:
+      description: The PCI address, or failing that the UUID or the card's position.
+      type: str
+    state:
+      description: As in an inventory. With O(detect), a recorded card that is no longer found is V(absent).
+      type: str
+    grants:
+      description: The entries of RV(grants) that are for this card, under any name.
+      type: list
+      elements: dict
+    holders:
+      description: The entries of RV(holders) that hold this card.
+      type: list
+      elements: dict
+cdi_devices:
+  description: Every name that can be granted now.
+  returned: success
+  type: list
+  elements: str
+grants:
+  description: The grants, as the gate sees them now.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    repo:
+      description: The repo that has the grant.
+      type: str
+    device:
+      description: The CDI name.
+      type: str
+    exclusive:
+      description: Whether it reserves its cards.
+      type: bool
+    until:
+      description: When it ends, or V(null).
+      type: str
+    cards:
+      description: The physical cards that it was granted for.
+      type: list
+      elements: str
+    state:
+      description: V(active), V(suspended), V(missing) or V(expired).
+      type: str
+    reason:
+      description: Why it is suspended or missing, with the cure.
+      type: str
+holders:
+  description: The repos' running containers that hold a card.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    repo:
+      description: The repo that runs it.
+      type: str
+    container:
+      description: Its name.
+      type: str
+    id:
+      description: Its full ID.
+      type: str
+    devices:
+      description: The CDI names that it asked for. Only root sees them.
+      type: list
+      elements: str
+    cards:
+      description: The physical cards that it holds.
+      type: list
+      elements: str
+    granted:
+      description: Whether its repo's grants still cover those cards, or V(null) when the grants are unknown.
+      type: bool
+repos:
+  description:
+    - Each repo's C(name), with its gate's counts of C(refusals) and C(admitted_devices) since the host booted.
+    - A count that cannot be read is V(null).
+  returned: success
+  type: list
+  elements: dict
+bypass:
+  description: The accounts other than root that can reach a card with no grant. The account V(*) means every account.
+  returned: success
+  type: list
+  elements: dict
+  sample: [{account: alice, through: [the group docker]}]
+problems:
+  description: What is wrong, each with its cure.
+  returned: success
+  type: list
+  elements: str
+unknown:
+  description: Which of RV(cards), RV(cdi_devices), RV(grants), RV(holders) and RV(repos) are empty because unreadable.
+  returned: success
+  type: list
+  elements: str
+  sample: [grants]
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._declaration import values
+from ..module_utils._host.hardware.machine import DRIVER_TIMEOUT
+from ..module_utils._host.status.bypass import find_bypassers
+from ..module_utils._host.status.snapshot import take_status
+from ..module_utils._module import failing_clearly
+
+ARGUMENT_SPEC = {
+    "inventory_path": {"type": "path"},
+    "detect": {"type": "bool", "default": False},
+    "timeout": {"type": "int", "default": DRIVER_TIMEOUT},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
+    with failing_clearly(module):
+        given_path = module.params["inventory_path"]
+        status = take_status(
+            inventory_path=Path(values.absolute_path(given_path, "inventory_path")) if given_path else None,
+            detect=module.params["detect"],
+            timeout=values.whole_number(module.params["timeout"], "timeout", 1, 3600),
+        )
+        bypass = find_bypassers(status.cards)
+    module.exit_json(changed=False, bypass=bypass, **asdict(status))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+import html
+import re
+from pathlib import Path
+
+import jinja2
+import pytest
+from ansible.errors import AnsibleFilterError
+
+from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
+from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from support.status import MARKUP, NOW, gpu, grant, holder, inventory
+
+TEMPLATES = Path(__file__).parents[3] / "playbooks" / "templates"
+UNREACHABLE = {"unreachable": True, "msg": "No route\nto host."}
+
+
+def render(report):
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), undefined=jinja2.StrictUndefined)
+    return environment.get_template("report.html.j2").render(page=report["page"])
+
+
+@pytest.fixture
+def report(host):
+    host.grant(
+        grant("alpha", "0", "GPU-0", until=NOW.replace(year=2028)),
+        grant("beta", "GPU-1ab00000-0000-4000-8000-000000000000", "GPU-0"),
+        grant("beta", "7", "GPU-7", exclusive=True, state="missing", reason="it has gone."),
+    )
+    busy = host.result({"account": "alice", "through": ["uid 0", "the group sudo"]})
+    return gpu_report({"gpu02": UNREACHABLE, "gpu01": busy, "gpu03": {"failed": True, "msg": "Missing sudo password"}})
+
+
+def test_one_table_for_all_hosts(report):
+    expected = """\
+HOST   CARD          NAME           HEALTH   GRANTS                                                IN USE BY
+gpu01  0000:00:00.0  NVIDIA A100    ok       alpha: nvidia.com/gpu=0 (until 2028-01-04T09:00:00Z)  alpha/train
+gpu01  0000:00:00.0                          beta: nvidia.com/gpu=GPU-1ab00000...
+gpu01  0000:01:00.0  NVIDIA A100    ok       -                                                     -
+gpu01  -             other devices  -        beta: nvidia.com/gpu=7 (missing, exclusive)           -
+gpu02  unknown       unknown        unknown  unknown                                               unknown
+gpu03  unknown       unknown        unknown  unknown                                               unknown
+
+Problems:
+  - gpu01: The grant of nvidia.com/gpu=7 to repo beta is missing: it has gone.
+  - gpu02: The host is unreachable (No route to host). Check that it is up, and its connection settings.
+  - gpu03: The host could not be read (Missing sudo password). Run the playbook with -vvv for the details.
+
+Accounts that can bypass the gate, besides root:
+  - gpu01: alice, through uid 0; the group sudo
+"""
+    assert report["text"] == expected
+
+
+def test_the_document_has_a_format_and_one_shape_for_every_host(report):
+    answered, unreachable, failed = report["document"]["hosts"]
+    assert report["document"]["format"] == 1
+    assert [each["state"] for each in (answered, unreachable, failed)] == ["problems", "unknown", "unknown"]
+    assert answered.keys() == unreachable.keys() == failed.keys()
+    assert "changed" not in answered
+
+
+def test_the_grid_puts_each_grant_under_its_repo_and_beside_its_card(report):
+    section = report["page"]["hosts"][0]
+    assert section["repos"] == ["alpha", "beta"]
+    grid = {row["title"]: [(len(c["grants"]), len(c["holders"])) for c in row["cells"]] for row in section["rows"]}
+    assert grid == {
+        "0000:00:00.0": [(1, 1), (1, 0)],
+        "0000:01:00.0": [(0, 0), (0, 0)],
+        "Other devices": [(0, 0), (1, 0)],
+    }
+    page = render(report)
+    assert (page.count("<td"), page.count('class="grant '), page.count("<section")) == (9, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("terms", "free"),
+    [
+        ({}, 0),
+        ({"until": NOW, "exclusive": True}, 1),
+        ({"state": "suspended"}, 1),
+        ({"state": "suspended", "exclusive": True}, 0),
+    ],
+)
+def test_a_card_is_free_when_nothing_claims_it(host, terms, free):
+    host.grant(grant("beta", "1", "GPU-1", **terms))
+    assert gpu_report({"gpu01": host.result()})["page"]["totals"]["free_cards"] == free
+
+
+def test_no_card_is_free_where_the_grants_are_unknown(host):
+    paths.GRANTS.write_text("{")
+    report = gpu_report({"gpu01": host.result()})
+    assert report["page"]["totals"]["free_cards"] == 0
+    assert report["text"].splitlines()[2].split()[-2:] == ["unknown", "-"]
+    assert "The grants could not be read" in render(report)
+
+
+def test_a_host_with_no_gpu_and_a_fleet_with_no_host(host):
+    host.detected, host.holders = inventory(), []
+    host.record(host.detected)
+    host.grant()
+    report = gpu_report({"cpu01": host.result()})
+    assert report["text"].splitlines()[1].split() == ["cpu01", "-", "no", "GPU", "-", "-", "-"]
+    assert "This host has no GPU" in render(report)
+    assert "There are no hosts in the group gpu_hosts" in gpu_report({})["text"]
+
+
+def test_other_peoples_text_stays_text(host):
+    host.detected = inventory(gpu(0, name=MARKUP, uuid=MARKUP, driver_version=MARKUP), problems=[MARKUP])
+    host.grant(grant(MARKUP, MARKUP, MARKUP, state="missing", reason=MARKUP))
+    host.holders = [holder(MARKUP, MARKUP, MARKUP)]
+    result = host.result({"account": MARKUP, "through": [MARKUP]})
+    report = gpu_report({MARKUP: result, "gone": {"unreachable": True, "msg": MARKUP}})
+    assert report["text"].replace("\n", "").isprintable()
+    page = render(report)
+    assert "<img" not in page
+    assert 'onerror="' not in page
+    assert MARKUP in html.unescape(page)
+
+
+def test_the_template_escapes_every_value_itself():
+    # Ansible accepts Jinja's autoescape and ignores it.
+    expressions = re.findall(r"{{(.*?)}}", (TEMPLATES / "report.html.j2").read_text(), re.DOTALL)
+    assert expressions
+    assert [each for each in expressions if not each.endswith(" | escape ")] == []
+
+
+def test_the_page_loads_nothing(report):
+    page = render(report)
+    assert [each for each in ("src=", "url(", "@import", "<link", "<script", "http:", "https:") if each in page] == []
+
+
+@pytest.mark.parametrize("given", [[], {"gpu01": "ok"}])
+def test_the_wrong_input_says_what_is_wanted(given):
+    with pytest.raises(AnsibleFilterError, match="each host's name and its result of gpu_info"):
+        gpu_report(given)
