@@ -67,7 +67,9 @@ class Checkpoint:
         if container is None:
             return reply
         require_current_roots(container.get("Mounts") or [], settings)
-        if call.route.step is Step.START_CONTAINER and (devices := stored_devices(container)):
+        if call.route.step is Step.COPY_FILES:
+            return Clearance(call)
+        if devices := stored_devices(container):
             require_grants(devices, _admission(settings))
             for device in devices:
                 self._journal.log(

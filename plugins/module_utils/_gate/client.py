@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import select
 import socket
 import struct
@@ -10,15 +11,16 @@ from http import HTTPStatus
 
 import h11
 
+from .conveyor import READ_SIZE, Conveyor
 from .policy.calls import Header
 from .policy.document import encode
 from .policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
 from .policy.refusal import Refusal
-from .streams import READ_SIZE, copy, shut_down
+from .streams import shut_down
+from .uploads import forward_chunked, forward_sized
 
 _PEER_CREDENTIALS = struct.Struct("iII")
 _LINGER_SECONDS = 1.0
-_UPLOAD_READ_SIZE = 256 * 1024
 
 
 class Client:
@@ -92,13 +94,12 @@ class Client:
             self.socket.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def forward_upload(self, sink: socket.socket) -> None:
-        """Pass on the body and not one byte more. The connection can serve no request after it."""
-        if self._chunked:
-            self._forward_chunks(sink)
-        else:
-            buffered = self.unparsed[: self._length]
-            sink.sendall(buffered)
-            copy(self.socket, sink, self._length - len(buffered))
+        """The connection can serve no request after this."""
+        with contextlib.closing(Conveyor(self.socket, sink)) as conveyor:
+            if self._chunked:
+                forward_chunked(conveyor, self.unparsed)
+            else:
+                forward_sized(conveyor, self.unparsed, self._length)
 
     def send_last(self, response: bytes) -> None:
         """Respond, then take what the client is still sending: most clients read nothing until they have written."""
@@ -107,22 +108,6 @@ class Client:
         self._deadline = time.monotonic() + _LINGER_SECONDS
         while self._wait_for_data() and self.socket.recv(READ_SIZE):
             pass
-
-    def _forward_chunks(self, sink: socket.socket) -> None:
-        """The chunks that go out are the gate's own, one for each read, with no extensions and no trailers."""
-        pieces: list[bytes] = []
-        while True:
-            event = self._parse()
-            if isinstance(event, h11.Data):
-                pieces.append(event.data)
-                continue
-            if pieces:
-                sink.sendall(b"".join([b"%x\r\n" % sum(map(len, pieces)), *pieces, b"\r\n"]))
-                pieces.clear()
-            if isinstance(event, h11.EndOfMessage):
-                sink.sendall(b"0\r\n\r\n")
-                return
-            self._parser.receive_data(self.socket.recv(_UPLOAD_READ_SIZE))
 
     def _parse(self) -> object:
         try:
@@ -138,9 +123,13 @@ class Client:
             raise Refusal("the request is malformed or cut short. Send complete HTTP/1.1.", 400) from None
 
     def _receive(self, most: int) -> None:
-        if not self._wait_for_data():
-            raise Refusal(f"the request was not complete after {self._seconds_allowed:g} s. Send it in one go.", 408)
-        data = self.socket.recv(most)
+        try:
+            data = self.socket.recv(most, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            if not self._wait_for_data():
+                late = f"the request was not complete after {self._seconds_allowed:g} s. Send it in one go."
+                raise Refusal(late, 408) from None
+            data = self.socket.recv(most)
         self._received += len(data)
         self._parser.receive_data(data)
 

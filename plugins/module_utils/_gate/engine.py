@@ -11,14 +11,13 @@ from urllib.parse import quote
 import h11
 
 from .._common.errors import GpugateError
+from .conveyor import READ_SIZE
 from .policy.calls import Header
-from .streams import READ_SIZE
 
 _RAW_STREAMS = (b"application/vnd.docker.raw-stream", b"application/vnd.docker.multiplexed-stream")
 
-# All that h11 needs to know of a request in order to read its response.
+# Only these two kinds of request change how h11 reads a response.
 _HOST = [(b"host", b"docker")]
-_ORDINARY = h11.Request(method=b"GET", target=b"/", headers=_HOST)
 _HEAD = h11.Request(method=b"HEAD", target=b"/", headers=_HOST)
 _UPGRADE = h11.Request(method=b"GET", target=b"/", headers=[*_HOST, (b"upgrade", b"any")])
 
@@ -47,7 +46,8 @@ class ResponseTracker:
 
     def __init__(self, *, head_only: bool = False, upgrade: bool = False) -> None:
         self._parser = h11.Connection(h11.CLIENT)
-        self._parser.send(_HEAD if head_only else _UPGRADE if upgrade else _ORDINARY)
+        if head_only or upgrade:
+            self._parser.send(_HEAD if head_only else _UPGRADE)
         self.head: h11.Response | None = None
         self.complete = False
         self._switched = False
@@ -59,18 +59,20 @@ class ResponseTracker:
         try:
             while not self.complete and not self._switched:
                 event = self._parser.next_event()
-                if isinstance(event, h11.Data):
+                if type(event) is h11.Data:
                     body.append(event.data)
-                elif isinstance(event, h11.Response):
+                elif type(event) is h11.Response:
                     self.head = event
-                elif isinstance(event, h11.EndOfMessage):
+                elif type(event) is h11.EndOfMessage:
                     self.complete = True
-                elif isinstance(event, h11.InformationalResponse):
+                elif type(event) is h11.InformationalResponse:
                     self._switched = event.status_code == 101
+                elif type(event) is h11.ConnectionClosed:
+                    raise EngineError("it closed the connection")
                 else:
                     break
         except h11.RemoteProtocolError:
-            raise EngineError("it closed the connection or broke off its answer") from None
+            raise EngineError("it broke off its answer") from None
         return b"".join(body)
 
     @property

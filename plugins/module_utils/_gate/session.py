@@ -12,6 +12,7 @@ import h11
 
 from .checkpoint import Checkpoint, Clearance
 from .client import Client, error_response
+from .conveyor import copy_to_end
 from .engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
 from .journal import Journal
 from .latch import Latch
@@ -22,7 +23,7 @@ from .policy.refusal import Refusal
 from .policy.routes import Flow
 from .policy.settings import Settings
 from .settings_file import SettingsFile
-from .streams import copy, discard, run_both_ways, shut_down
+from .streams import discard, run_both_ways, shut_down
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
 _RETIRING_GRACE_MS = 2000
@@ -158,15 +159,13 @@ class Session:
         client = self._client.socket
 
         def upstream() -> None:
-            # A broken upload reaches the engine cut short, and the engine's answer says so.
-            with contextlib.suppress(Refusal):
-                if upload:
-                    self._client.forward_upload(engine)
-                discard(client)
+            if upload:
+                self._client.forward_upload(engine)
+            discard(client)
 
         def downstream() -> None:
             client.sendall(receive(engine) or error_response(502, _no_answer("it closed the connection")))
-            copy(engine, client)
+            copy_to_end(engine, client)
 
         if upload:
             self._client.invite_body()
@@ -178,9 +177,9 @@ class Session:
         def upstream() -> None:
             if early := self._client.unparsed:
                 engine.sendall(early)
-            copy(client, engine)
+            copy_to_end(client, engine)
 
-        run_both_ways(client, engine, upstream, lambda: copy(engine, client))
+        run_both_ways(client, engine, upstream, lambda: copy_to_end(engine, client))
 
     def _refuse(self, refusal: Refusal) -> None:
         request = self._request

@@ -1,32 +1,14 @@
-"""Moving opaque bytes between two blocking sockets, so that each end sees what it would on a direct connection."""
+"""The two directions of a stream, ended so that each side sees what it would on a direct connection."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import select
 import socket
-import sys
 import threading
 from typing import Callable
 
-READ_SIZE = 64 * 1024
-
-_UNTIL_CLOSED = sys.maxsize
-_BURST_BYTES = 16 * 1024
-_BURST_PAUSE_MS = 200
-_SPLICE_BYTES = 1024 * 1024
-
-
-def copy(source: socket.socket, sink: socket.socket, count: int = _UNTIL_CLOSED) -> None:
-    """Copy `count` bytes, or fewer if the source ends."""
-    while count and (data := source.recv(min(count, READ_SIZE))):
-        sink.sendall(data)
-        count -= len(data)
-        bursting = len(data) >= _BURST_BYTES
-        del data  # A quiet stream holds no buffer.
-        if bursting and hasattr(os, "splice"):
-            count -= _splice_burst(source, sink, count)
+from .conveyor import READ_SIZE
 
 
 def discard(source: socket.socket) -> None:
@@ -62,26 +44,3 @@ def _run_one_way(move: Callable[[], None], source: socket.socket, sink: socket.s
     hangup.register(source, select.POLLHUP)
     hangup.poll()
     shut_down(sink, socket.SHUT_RDWR)
-
-
-def _splice_burst(source: socket.socket, sink: socket.socket, count: int) -> int:
-    """Move bytes inside the kernel for as long as they keep coming, and return how many.
-
-    The pipe lasts only for the burst, because every root process on the host shares one allowance of pipe buffers.
-    """
-    readable = select.poll()
-    readable.register(source, select.POLLIN)
-    outlet, inlet = os.pipe()
-    moved = 0
-    try:
-        while moved < count and readable.poll(_BURST_PAUSE_MS):
-            in_pipe = os.splice(source.fileno(), inlet, min(count - moved, _SPLICE_BYTES))
-            if not in_pipe:
-                break
-            moved += in_pipe
-            while in_pipe:
-                in_pipe -= os.splice(outlet, sink.fileno(), in_pipe)
-    finally:
-        os.close(outlet)
-        os.close(inlet)
-    return moved

@@ -8,6 +8,8 @@ import tempfile
 import threading
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate import checkpoint, session
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
@@ -141,10 +143,34 @@ def test_an_upload_arrives_whole_and_nothing_rides_behind_it(rig, either_copy, p
     assert rig.engine.trailing == [b""]
 
 
-@pytest.mark.parametrize("chunks", [b"3\r\ntar\r\nzz\r\n", b"3\r\ntarXX0\r\n\r\n", b"ffff\r\ntar"])
-def test_a_broken_upload_never_looks_complete(rig, chunks):
-    client = rig.connect(b"POST /images/load HTTP/1.1\r\nHost: d\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks)
-    client.shutdown(socket.SHUT_WR)
+CHUNKED_UPLOAD = b"POST /images/load HTTP/1.1\r\nHost: d\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@given(st.lists(st.tuples(st.binary(min_size=1, max_size=40), st.sampled_from([b"%x", b"%X", b"0%x", b"%x;a=b"]))))
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_chunks_in_any_notation_give_the_same_upload(rig, chunks):
+    framed = b"".join(notation % len(data) + b"\r\n%b\r\n" % data for data, notation in chunks)
+    client = rig.connect(CHUNKED_UPLOAD)
+    for byte in framed + b"0\r\nTrailer: 1\r\n\r\n":
+        client.send(bytes([byte]))
+    assert read_to_end(client) == NO_CONTENT
+    assert rig.engine.seen[-1].body == b"".join(data for data, _notation in chunks)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "ended"),
+    [
+        (b"3\r\ntar\r\nzz\r\n", False),
+        (b"3\r\ntarXX0\r\n\r\n", False),
+        (b"3\r\ntar\n0\r\n\r\n", False),
+        (b"ffff\r\ntar", True),
+        (b"3\r\ntar\r\n", True),
+    ],
+)
+def test_a_broken_upload_never_looks_complete(rig, chunks, ended):
+    client = rig.connect(CHUNKED_UPLOAD + chunks)
+    if ended:
+        client.shutdown(socket.SHUT_WR)
     assert refusal_in(read_to_end(client))[0] == 502
     assert rig.engine.seen == []
 

@@ -1,0 +1,65 @@
+"""Copying bytes from one blocking socket to another, inside the kernel while they come in bulk."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import select
+import socket
+import sys
+
+READ_SIZE = 64 * 1024
+
+_UNTIL_CLOSED = sys.maxsize
+_BULK_BYTES = 16 * 1024
+_PIPE_BYTES = 256 * 1024
+_QUIET_MS = 200
+
+
+class Conveyor:
+    """It holds a pipe only during bulk, because all root processes on the host share one allowance of pipe buffers."""
+
+    def __init__(self, source: socket.socket, sink: socket.socket) -> None:
+        self.source = source
+        self.sink = sink
+        self._readable = select.poll()
+        self._readable.register(source, select.POLLIN)
+        self._pipe: tuple[int, int] | None = None
+
+    def copy(self, count: int = _UNTIL_CLOSED) -> None:
+        """Copy `count` bytes, or fewer if the source ends."""
+        while count:
+            moved = self._splice(count, *self._pipe) if self._pipe else self._read_and_write(count)
+            if not moved:
+                return
+            count -= moved
+
+    def close(self) -> None:
+        pipe, self._pipe = self._pipe, None
+        for descriptor in pipe or ():
+            os.close(descriptor)
+
+    def _read_and_write(self, most: int) -> int:
+        data = self.source.recv(min(most, READ_SIZE))
+        self.sink.sendall(data)
+        if len(data) >= _BULK_BYTES and hasattr(os, "splice"):
+            # The pipe is only for speed, so the copy goes on without it, or with a small one.
+            with contextlib.suppress(OSError):
+                self._pipe = os.pipe()
+                fcntl.fcntl(self._pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        return len(data)
+
+    def _splice(self, most: int, outlet: int, inlet: int) -> int:
+        if not self._readable.poll(_QUIET_MS):
+            self.close()
+            return self._read_and_write(most)
+        moved = in_pipe = os.splice(self.source.fileno(), inlet, min(most, _PIPE_BYTES))
+        while in_pipe:
+            in_pipe -= os.splice(outlet, self.sink.fileno(), in_pipe)
+        return moved
+
+
+def copy_to_end(source: socket.socket, sink: socket.socket) -> None:
+    with contextlib.closing(Conveyor(source, sink)) as conveyor:
+        conveyor.copy()
