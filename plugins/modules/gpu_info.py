@@ -81,6 +81,10 @@ cards:
     state:
       description: As in an inventory. With O(detect), a recorded card that is no longer found is V(absent).
       type: str
+    cdi_names:
+      description: The names that reach this card now, whatever the record says.
+      type: list
+      elements: str
     grants:
       description: The entries of RV(grants) that are for this card, under any name.
       type: list

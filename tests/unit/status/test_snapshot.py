@@ -98,6 +98,11 @@ def test_a_card_whose_driver_cannot_name_it_keeps_its_id_and_its_grants(host):
     assert (status.problems, status.inventory["problems"]) == (["Reboot."], [])
 
 
+def test_a_cards_names_come_from_the_specs_and_not_from_an_old_record(host):
+    host.record(inventory(gpu(0, cdi_names=["nvidia.com/gpu=1"], device_nodes=["/dev/nvidia1"])))
+    assert host.status().cards[0]["cdi_names"] == ["nvidia.com/gpu=0", "nvidia.com/gpu=all"]
+
+
 def test_a_replaced_card_is_not_given_its_successors_grants(host):
     host.record(inventory(gpu(0, uuid="GPU-old")))
     assert repos_on_each_card(host.status(), "grants") == [[]]

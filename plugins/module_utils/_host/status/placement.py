@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from ..._cdi.cards import beyond, overlap
+from ..._cdi.cards import CardMap, beyond, overlap
 from ..._cdi.grant import Grant
 from ..._cdi.holding import Holder
 
@@ -39,17 +39,19 @@ def absent_cards(recorded: Sequence[Record], detected: Sequence[Record]) -> list
 
 
 def place(
-    gpus: Sequence[Record], grants: Sequence[Record], holders: Sequence[Record], best_name: Callable[[str], str]
+    gpus: Sequence[Record], grants: Sequence[Record], holders: Sequence[Record], card_map: CardMap | None
 ) -> list[Record]:
-    """Return each card with an id, and with the grants and the containers that reach it."""
+    """Return each card with an id, and with the names, the grants and the containers that reach it now."""
+    reach = {name: card_map.of_name(name) for name in card_map.names} if card_map else {}
     cards = []
     for position, gpu in enumerate(gpus):
-        names = _names_of(gpu, best_name)
+        names = _names_of(gpu, card_map)
         cards.append(
             {
                 **gpu,
                 # The address comes first because it outlives a broken driver, and the UUID does not.
                 "id": gpu["pci_address"] or gpu["uuid"] or f"gpu{position}",
+                "cdi_names": [name for name, reached in reach.items() if overlap(reached, names)],
                 "grants": [grant for grant in grants if overlap(grant["cards"], names)],
                 "holders": [holder for holder in holders if overlap(holder["cards"], names)],
             }
@@ -62,9 +64,11 @@ def on_no_card(host: Mapping[str, Any], key: str) -> list[Record]:
     return [record for record in host[key] if not any(record in card[key] for card in host["cards"])]
 
 
-def _names_of(gpu: Record, best_name: Callable[[str], str]) -> set[str]:
+def _names_of(gpu: Record, card_map: CardMap | None) -> set[str]:
     names = set(gpu["device_nodes"])
     if gpu["pci_address"]:
         names.add(f"pci-{gpu['pci_address']}")
+    if gpu["uuid"]:
+        return names | {gpu["uuid"]}
     # Only a card with no UUID is looked up by its place, which another card may have taken since the record.
-    return names | ({gpu["uuid"]} if gpu["uuid"] else set(map(best_name, names)))
+    return names | set(map(card_map.best_name, names)) if card_map else names

@@ -40,7 +40,7 @@ def _is_whole(inventory: dict[str, Any]) -> bool:
 
 def _is_card(gpu: dict[str, Any]) -> bool:
     return (
-        _are_texts([gpu["vendor"], gpu["name"], gpu["state"], *gpu["device_nodes"], *gpu["cdi_names"]])
+        _are_texts([gpu["vendor"], gpu["name"], gpu["state"], *gpu["device_nodes"]])
         and _are_texts([gpu[key] for key in _OPTIONAL_TEXTS if gpu[key] is not None])
         and isinstance(gpu["memory_mib"], (int, type(None)))
     )

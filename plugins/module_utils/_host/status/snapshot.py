@@ -84,7 +84,7 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
     grants = [grant_record(grant, now) for grant in store.grants] if store else []
     holders = [holder_record(holder, store.grants if store else None, now) for holder in found or ()]
     absent = absent_cards(recorded["gpus"], detected["gpus"]) if recorded and detected else []
-    cards = place([*hardware.get("gpus", ()), *absent], grants, holders, survey.card_map.best_name if survey else str)
+    cards = place([*hardware.get("gpus", ()), *absent], grants, holders, survey.card_map if survey else None)
     findings = [
         *reader.problems,
         *hardware.get("problems", ()),

@@ -1,0 +1,159 @@
+"""The listing, gpu_info, the report and the metrics, on one host. The tests run in order, and it gets worse."""
+
+import html
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+import yaml
+
+from ansible_collections.gpugate.host.plugins.modules import gpu_info
+from lab import Host, playbook
+from lab.process import PROJECT, eventually
+
+METRICS = "/var/lib/prometheus/node-exporter/gpugate.prom"
+INVENTORY = "/etc/lab-inventory/gpus.json"
+STORE = "/var/lib/gpugate/grants.json"
+FIRST, SECOND = "0000:01:00.0", "0000:c1:00.0"
+ODD_NAME = '<b>"A100"</b> {{ 6 * 7 }} \\'
+VARIABLES = {
+    "gpugate_metrics_file": METRICS,
+    "gpugate_inventory_path": INVENTORY,
+    "gpugate_repos": [
+        {"name": "alpha", "users": ["alice"], "grants": [{"device": "nvidia.com/gpu=0", "exclusive": True}]},
+        {"name": "beta", "users": ["bob"], "grants": [{"device": "nvidia.com/gpu=1", "until": "2099-01-04"}]},
+    ],
+}
+UNREACHABLE = {Host("gone"): {"ansible_ssh_common_args": "-o ProxyCommand=false"}}
+
+
+@dataclass
+class Report:
+    run: playbook.Run
+    hosts: dict
+    page: str
+
+
+@pytest.fixture(scope="module")
+def host(boot):
+    return boot("status")
+
+
+def report_on(hosts, folder):
+    """Run from `folder` with relative names, as someone outside the checkout would."""
+    run = playbook.play(
+        hosts,
+        "gpugate.host.report",
+        *("-e", "gpugate_report_json=fleet.json", "-e", "gpugate_report_html=fleet.html"),
+        cwd=folder,
+        env={"ANSIBLE_CONFIG": os.fspath(PROJECT / "ansible.cfg")},
+    )
+    document = json.loads((folder / "fleet.json").read_text())
+    assert document["format"] == 1
+    return Report(run, {each["name"]: each for each in document["hosts"]}, (folder / "fleet.html").read_text())
+
+
+def listing(host, arguments="", user="root"):
+    return [" ".join(line.split()) for line in host.run(f"gpugate list {arguments}", user=user).stdout.splitlines()]
+
+
+def metrics(host):
+    # Twice, since the first start may only join a run that the timer began earlier.
+    host.run(f"systemctl start gpugate-metrics; systemctl start gpugate-metrics && promtool check metrics < {METRICS}")
+    return host.run(f"cat {METRICS}", user="nobody").stdout.splitlines()
+
+
+def files_and_units(host):
+    return host.run(
+        "find /etc /var/lib/gpugate /run/gpugate /usr/local/lib/gpugate -type f -printf '%p %s %T@\\n' | sort;"
+        "systemctl list-units --plain --no-legend --state=running 'gpugate-*' docker.service"
+    ).stdout
+
+
+def test_the_examples_run_on_a_host_that_was_never_set_up(host):
+    before = files_and_units(host)
+    show = {"ansible.builtin.debug": {"var": "info.problems"}}
+    run = playbook.play({host: {}}, [*yaml.safe_load(gpu_info.EXAMPLES), show])
+    assert FIRST in run.stdout and SECOND in run.stdout
+    assert run.says("This host has not been set up")
+    assert files_and_units(host) == before
+
+
+def test_the_listing_shows_cards_names_grants_and_real_containers(host):
+    playbook.converge(host, VARIABLES)
+    host.load_busybox("alpha")
+    host.docker("alpha", "run -d --name train --device nvidia.com/gpu=0 busybox sleep 9999", user="alice")
+    host.docker("alpha", "run -d --name no-card busybox sleep 9999", user="alice")
+    lines = listing(host)
+    assert {
+        "Platform: native",
+        f"{FIRST} NVIDIA A100-SXM4-80GB 580.95.05 81920 MiB ok",
+        f"rediacc.io/dri=renderD129 {SECOND}",
+        f"alpha nvidia.com/gpu=0 {FIRST} yes - active",
+        f"beta nvidia.com/gpu=1 {SECOND} no 2099-01-04T00:00:00Z active",
+    } <= set(lines)
+    assert lines[-2:] == ["REPO CONTAINER CARD", f"alpha train {FIRST}"]
+
+
+def test_any_account_can_list_and_sees_no_container_names(host):
+    short_id = host.docker("alpha", "ps -q --filter name=train").stdout.strip()
+    assert listing(host, user="carol")[3:] == [*listing(host)[3:-1], f"alpha {short_id} {FIRST}"]
+    assert host.run("gpugate list -o json", user="carol").stdout == host.read(INVENTORY)
+
+
+def test_the_timer_writes_metrics_that_count_use_and_refusals(host):
+    eventually(lambda: host.run(f"test -s {METRICS}", check=False).code == 0, "the timer's first run")
+    assert host.docker("alpha", "run --device nvidia.com/gpu=1 busybox true", check=False).code
+    assert {
+        f'gpugate_card_containers{{card="{FIRST}"}} 1',
+        f'gpugate_card_containers{{card="{SECOND}"}} 0',
+        'gpugate_refusals_total{repo="alpha"} 1',
+        'gpugate_admitted_devices_total{repo="alpha"} 1',
+        "gpugate_problems 0",
+    } <= set(metrics(host))
+
+
+def test_the_report_sees_health_now_survives_a_lost_host_and_changes_nothing(host, tmp_path):
+    machine = json.loads(host.read("/var/lib/lab/machine.json"))
+    machine["cards"][1]["name"] = ODD_NAME
+    host.write("/var/lib/lab/machine.json", json.dumps(machine))
+    host.run("lab-hardware lose-card 1; usermod -aG docker carol; useradd -o -u 0 toor")
+    before = files_and_units(host)
+    report = report_on({**UNREACHABLE, host: VARIABLES}, tmp_path)
+    assert (files_and_units(host), report.run.changed) == (before, 0)
+
+    assert report.run.says("gone unknown unknown unknown unknown unknown")
+    assert report.run.says(f"status {FIRST} NVIDIA A100-SXM4-80GB ok alpha: nvidia.com/gpu=0 (exclusive) alpha/train")
+    assert report.run.says(f"status {SECOND} {ODD_NAME} lost beta: nvidia.com/gpu=1 (until 2099-01-04T00:00:00Z) -")
+    assert report.run.says("status: carol, through the group docker - status: toor, through uid 0")
+
+    seen = report.hosts["status"]
+    assert report.hosts["gone"]["state"] == "unknown"
+    assert set(seen) == {"name", "state", *yaml.safe_load(gpu_info.RETURN)}
+    assert (seen["cards"][1]["name"], seen["inventory"]["gpus"][1]["state"]) == (ODD_NAME, "ok")
+    assert ODD_NAME in html.unescape(report.page)
+    assert '<b>"A100' not in report.page
+    assert f'gpugate_card_state{{card="{SECOND}",state="lost"}} 1' in metrics(host)
+
+
+def test_the_listing_says_why_a_grant_is_missing_or_suspended(host):
+    def says(words):
+        return lambda: any(words in line for line in listing(host, user="bob"))
+
+    host.run("lab-hardware remove-card 1")
+    eventually(says("nvidia.com/gpu=1 to repo beta is missing: "), "the missing grant")
+    host.run("lab-hardware restore-card 1; lab-hardware swap-indexes")
+    host.run("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
+    eventually(says("to repo beta is suspended: the name now reaches GPU-1ab00000"), "the suspended grant")
+    assert says("is reserved for repo alpha")()
+
+
+def test_a_damaged_store_and_a_missing_inventory_hide_nothing_else(host):
+    host.run(f"echo '{{' > {STORE}; rm {INVENTORY}")
+    lines = listing(host, "--detect")
+    assert {"Inventory: none", "Grants: unknown", f"alpha train {FIRST}"} <= set(lines)
+    assert [STORE in lines[-1], INVENTORY in lines[-2]] == [True, True]
+    samples = metrics(host)
+    assert 'gpugate_part_readable{part="grants"} 0' in samples
+    assert f'gpugate_card_containers{{card="{FIRST}"}} 1' in samples
