@@ -4,16 +4,16 @@ import pytest
 
 from lab import playbook
 from lab.process import eventually
-from support.hardware import ALL_STEPS, MIRROR, NVIDIA_SPEC, TAKE_INVENTORY, exists, recorded, role, run_tasks
+from support.hardware import MIRROR, NVIDIA_SPEC, TAKE_INVENTORY, exists, recorded, role, run_tasks
 from support.spec_samples import NAMED, REJECTED, spec
 
 ENV_FILE = "/etc/nvidia-container-toolkit/nvidia-cdi-refresh.env"
 OPERATORS_LINE = "NVIDIA_CTK_DEBUG=1\n"
 SOCKET = "/run/nvidia-persistenced/socket"
-CARD = "nvidia.com/gpu=0"
+CARD, OTHER_CARD = "nvidia.com/gpu=0", "nvidia.com/gpu=1"
 
 
-def converge(host, grants=(CARD,), name="site.yml", check=True):
+def converge(host, grants, name="site.yml", check=True):
     variables = {"gpugate_nvidia_toolkit_mirror": MIRROR, "gpugate_repos": [{"name": "team", "grants": list(grants)}]}
     return playbook.play({host: variables}, name, check=check)
 
@@ -31,7 +31,7 @@ def host(boot):
     host = boot("drivers")
     host.write(ENV_FILE, OPERATORS_LINE)
     assert exists(host, "/var/run/cdi/nvidia.yaml")
-    converge(host)
+    converge(host, [CARD, OTHER_CARD])
     host.load_busybox("team")
     return host
 
@@ -131,12 +131,10 @@ def test_the_spec_follows_a_driver_that_comes_late(host):
 def test_a_driver_mismatch_keeps_spec_and_grants_and_lets_a_revocation_through(host):
     before = host.read(NVIDIA_SPEC)
     host.run("lab-hardware driver mismatch")
-    assert run_tasks(host, ALL_STEPS).says("Driver/library version mismatch")
+    assert converge(host, [CARD]).says("Driver/library version mismatch")
     inventory = recorded(host)
     assert [gpu["state"] for gpu in inventory["gpus"]] == ["driver_broken", "driver_broken"]
     assert "Reboot" in inventory["problems"][0]
     assert host.read(NVIDIA_SPEC) == before
     assert reaches(host)
-
-    converge(host, grants=())
-    assert "gpugate: " in try_node(host)
+    assert "gpugate: " in host.docker("team", f"run --rm --device {OTHER_CARD} busybox true", check=False).stderr
