@@ -1,0 +1,121 @@
+"""The gate as a systemd service: members, limits, crashes, reloads and its sandbox."""
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_CONNECTIONS
+from lab.process import eventually
+from support.gate_host import GATE, SOCKET, await_output, gate_pid, in_background, reconfigured, shell
+
+PROGRAM = "/usr/local/lib/gpugate/gate.pyz"
+
+HOLD_CONNECTIONS = f"""
+import os, socket, time
+held = [socket.socket(socket.AF_UNIX) for _ in range({MAX_CONNECTIONS})]
+for connection in held:
+    connection.connect("{SOCKET}")
+    connection.sendall(b"GET /events HTTP/1.1\\r\\nHost: d\\r\\n\\r\\n")
+    assert b" 200 " in connection.recv(4096)
+print("full", flush=True)
+while not os.path.exists("/tmp/let-go"):
+    time.sleep(0.1)
+"""
+
+
+def works(host, repo="alpha"):
+    return host.docker(repo, "ps", check=False).code == 0
+
+
+def test_only_members_get_in(host):
+    assert "permission denied" in host.docker("alpha", "ps", user="bob", check=False).stderr
+    assert "permission denied" in host.docker("alpha", "ps", user="alice", direct=True, check=False).stderr
+    # Alice is still in the socket's group, as an old login of hers would be.
+    with reconfigured(host, uids=[]):
+        assert "is not a member of repo alpha" in shell(host, "docker ps", check=False).stderr
+        assert works(host)
+
+
+def test_oversized_requests_get_a_clear_refusal(host):
+    labels = "for n in $(seq 30); do echo $n=$(printf '%40000s' | tr ' ' x); done > /tmp/labels"
+    assert (
+        "exceeds 1024 KiB"
+        in shell(host, f"{labels}; docker create --label-file /tmp/labels busybox", check=False).stderr
+    )
+    assert "exceed 64 KiB" in shell(host, "docker ps -f name=$(printf '%70000s' | tr ' ' x)", check=False).stderr
+
+
+def test_a_repo_at_its_connection_limit_affects_no_other(host):
+    host.write("/tmp/hold.py", HOLD_CONNECTIONS)
+    in_background(host, "hold", "python3 /tmp/hold.py")
+    try:
+        await_output(host, "hold", "full")
+        assert f"{MAX_CONNECTIONS} connections" in shell(host, "docker ps", check=False).stderr
+        assert works(host, "beta")
+    finally:
+        host.run("touch /tmp/let-go")
+    eventually(lambda: works(host), "the connections to be given back")
+
+
+def test_a_killed_gate_restarts_and_stops_no_container(host):
+    def others():
+        return host.run("systemctl show -P MainPID gpugate-gate@beta gpugate-engine@alpha; pgrep -fx 'sleep 98'").stdout
+
+    shell(host, "docker run -d --name survivor busybox sleep 98")
+    assert works(host, "beta")
+    before = others()
+    for _crash in range(7):
+        host.run(f"kill -KILL {gate_pid(host)}")
+        assert works(host)
+    assert others() == before
+    shell(host, "docker rm -f survivor")
+
+
+@pytest.fixture
+def program(host):
+    host.run(f"cp -p {PROGRAM} /tmp/gate.pyz")
+    yield PROGRAM
+    host.run(f"install -m 644 /tmp/gate.pyz {PROGRAM}; systemctl restart {GATE}")
+
+
+def test_a_reload_puts_the_new_program_in_service_and_cuts_no_stream(host, program):
+    host.run("mkfifo /tmp/keys")
+    in_background(host, "attached", "(echo before; cat /tmp/keys) | docker run --rm -i busybox cat")
+    await_output(host, "attached", "before")
+    old = gate_pid(host)
+    host.run(f"sed 's/swarm starts/SWARM STARTS/' /tmp/gate.pyz > {program}.new; mv {program}.new {program}")
+
+    host.run(f"systemctl reload {GATE}; systemctl reload {GATE}")
+
+    assert "SWARM STARTS" in shell(host, "docker swarm init", check=False).stderr
+    host.run("echo after > /tmp/keys")
+    assert await_output(host, "attached", "exit") == "before\nafter\nexit 0\n"
+    eventually(lambda: host.run("pgrep -f '[g]ate.pyz alpha'").stdout.split() == [str(gate_pid(host))], "one gate")
+    assert gate_pid(host) != old
+    # systemd must be watching the successor as it watched the first.
+    host.run(f"kill -KILL {gate_pid(host)}")
+    assert works(host)
+
+
+@pytest.mark.parametrize("reload", [f"! systemctl reload {GATE}", "! python3 /tmp/gate.pyz --reload $old"])
+def test_a_broken_program_fails_the_reload_and_the_old_gate_serves_on(host, program, reload):
+    assert works(host)
+    old = gate_pid(host)
+    host.run(f"old={old}; echo 'not a program' > {program}.new; mv {program}.new {program}; {reload}")
+    assert works(host)
+    assert gate_pid(host) == old
+
+
+def test_the_gate_sees_only_its_own_repo_and_has_two_capabilities(host):
+    assert works(host)
+    root = f"/proc/{gate_pid(host)}/root"
+    listing = host.run(
+        f"cd {root}; shopt -s nullglob\n"
+        "echo srv/gpugate/*/* etc/gpugate/repos/* var/lib/* run/*.sock run/gpugate/*.sock run/*/*/*.sock"
+    ).stdout
+    assert listing.split() == [
+        "srv/gpugate/alpha/workspace",
+        "etc/gpugate/repos/alpha",
+        "var/lib/gpugate",
+        "run/gpugate/engine/alpha.sock",
+    ]
+    assert "Read-only" in host.run(f"touch {root}/var/lib/gpugate/grants.json", check=False).stderr
+    assert "CapEff:\t0000000000000003" in host.read(f"/proc/{gate_pid(host)}/status")
