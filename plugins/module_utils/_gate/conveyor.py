@@ -14,6 +14,7 @@ READ_SIZE = 64 * 1024
 _UNTIL_CLOSED = sys.maxsize
 _BULK_BYTES = 16 * 1024
 _PIPE_BYTES = 256 * 1024
+_SEND_BUFFER_BYTES = 1024 * 1024
 _QUIET_MS = 200
 
 
@@ -44,10 +45,11 @@ class Conveyor:
         data = self.source.recv(min(most, READ_SIZE))
         self.sink.sendall(data)
         if len(data) >= _BULK_BYTES and hasattr(os, "splice"):
-            # The pipe is only for speed, so the copy goes on without it, or with a small one.
+            # The pipe is only for speed, so the copy goes on without it, or with small buffers.
             with contextlib.suppress(OSError):
                 self._pipe = os.pipe()
                 fcntl.fcntl(self._pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+                self.sink.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         return len(data)
 
     def _splice(self, most: int, outlet: int, inlet: int) -> int:

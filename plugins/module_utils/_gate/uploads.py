@@ -26,15 +26,18 @@ def forward_sized(conveyor: Conveyor, received: bytes, length: int) -> None:
 
 def forward_chunked(conveyor: Conveyor, received: bytes) -> None:
     """h11 would have to copy every byte, so plain chunks are spliced past it. It takes over at the first other line."""
+    # Each chunk's ending goes out with the next one's line, which halves the engine's wake-ups.
+    owed = b""
     try:
         received = _with_a_line(conveyor, received)
         while line := _PLAIN_CHUNK.match(received):
-            after = _forward_payload(conveyor, line[0], received[line.end() :], int(line[1], 16))
+            after = _forward_payload(conveyor, owed + line[0], received[line.end() :], int(line[1], 16))
             ending, found, received = _with_a_line(conveyor, after).partition(_CRLF)
             if ending or not found:
                 raise EOFError
-            conveyor.sink.sendall(_CRLF)
+            owed = _CRLF
             received = _with_a_line(conveyor, received)
+        conveyor.sink.sendall(owed)
         _reframe(conveyor, received)
     except (EOFError, h11.RemoteProtocolError):
         # The engine's answer then says that the archive was cut short.
