@@ -46,7 +46,7 @@ molecule: $(TOOLS)
 
 integration: $(TOOLS)
 	.ci/system-packages registry
-	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 tests/integration
+	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 --numprocesses=2 --dist=loadfile tests/integration
 
 demo: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m lab.demo

@@ -4,12 +4,11 @@
   become: true
   gather_facts: false
   tasks:
-    - name: Stop the repos and remove gpugate
-      ansible.builtin.import_role:
-        name: gpugate.host.gate
-        tasks_from: uninstall
+    - name: Make sure that the reload at the end harms no container
+      gpugate.host.reload_guard:
+        allow: "{{ gpugate_allow_reload | default(omit) }}"
 
-    - name: Remove our refresh settings
+    - name: Remove our refresh at boot
       ansible.builtin.import_role:
         name: gpugate.host.cdi_refresh
         tasks_from: uninstall
@@ -17,4 +16,9 @@
     - name: Remove our CDI specs
       ansible.builtin.import_role:
         name: gpugate.host.cdi_specs
+        tasks_from: uninstall
+
+    - name: Stop the repos and remove gpugate
+      ansible.builtin.import_role:
+        name: gpugate.host.gate
         tasks_from: uninstall

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shlex
 import tarfile
 from collections.abc import Mapping
@@ -26,7 +27,8 @@ class Host:
 
     @property
     def container(self) -> str:
-        return f"gpugate-lab-{self.name}"
+        # Tests that run side by side may give their hosts the same name.
+        return "-".join(filter(None, ("gpugate-lab", os.environ.get("PYTEST_XDIST_WORKER"), self.name)))
 
     def create(self, hardware: str = "nvidia") -> Host:
         """Boot a new host with the named hardware profile, replacing any of the same name."""

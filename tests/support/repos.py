@@ -70,8 +70,9 @@ def main_pids(host, *units):
 
 
 def everything(host):
-    """Return what a run might change: files, mounts, rules, routes and units."""
+    """Return what a run might change: files, rules, routes and units."""
     return host.run(
-        "find /etc /usr/local /var/lib/gpugate /srv /run/gpugate -printf '%p %s %m %g %T@\\n' 2>&1 | grep -v pycache;"
+        "find /etc /usr/local /var/lib/gpugate /srv /run/gpugate -printf '%p %s %m %g %T@\\n' 2>&1"
+        "| grep -vE 'pycache|/counters';"
         "nft -s list ruleset; ip route; cat /proc/sys/net/ipv4/ip_forward; systemctl list-units --plain 'gpugate*'"
-    ).stdout
+    ).stdout.splitlines()

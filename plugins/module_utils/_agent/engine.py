@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
+import signal
 import time
 from typing import NoReturn
 
@@ -12,10 +14,10 @@ from .._common import paths
 from .._common.commands import find_program
 from .._common.errors import GpugateError
 from .._common.times import utc_now
-from .._host import systemd, unit_names
+from .._host import unit_names
+from .._host.cgroups import processes
 from .._host.container_files import read_containers
 from .._host.engine_api import ask
-from .._host.grants.holders import container_scopes
 from .._host.grants.upkeep import keep_up
 from .._host.host_config import read_host_config
 from .._host.plumbing.upkeep import align_link, align_network, align_view
@@ -65,16 +67,15 @@ def revive(repo: str) -> None:
 
 
 def release(repo: str) -> None:
-    """End what ran in the repo's namespaces. It would otherwise run on while Docker reports it as exited."""
-
-    def scopes() -> list[str]:
-        return [f"docker-{container}.scope" for owner, container, _ in container_scopes() if owner == repo]
-
-    for signal in ("TERM", "KILL"):
-        if running := scopes():
-            systemd.systemctl("kill", f"--signal={signal}", "--", *running, check=False)
+    """End the repo's containers, then their shims. They would otherwise run on while Docker reports them as exited."""
+    for units, sent in (
+        ("*.scope", signal.SIGTERM),
+        ("*.scope", signal.SIGKILL),
+        (unit_names.engine(repo), signal.SIGKILL),
+    ):
+        for pid in processes(repo, units):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, sent)
         deadline = time.monotonic() + _TERM_SECONDS
-        while scopes() and time.monotonic() < deadline:
+        while processes(repo, units) and time.monotonic() < deadline:
             time.sleep(0.1)
-    # The shims, which the daemon leaves behind on purpose.
-    systemd.systemctl("kill", "--signal=KILL", "--", unit_names.engine(repo), check=False)

@@ -7,6 +7,10 @@ argument_specs:
     description:
       - Points NVIDIA's refresh service at C(/etc/cdi/nvidia.yaml).
       - Adds a unit that regenerates every spec at boot, and waits for slow drivers.
+    examples: |
+      - name: Keep the CDI specs true to the hardware between runs
+        ansible.builtin.include_role:
+          name: gpugate.host.cdi_refresh
     options:
       gpugate_install_nvidia_toolkit:
         description: One of V(auto), V(true) and V(false). With V(false), all that is NVIDIA's is left alone.

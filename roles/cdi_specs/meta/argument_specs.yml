@@ -7,6 +7,10 @@ argument_specs:
     description:
       - Regenerates NVIDIA's spec, and writes specs for AMD cards and render nodes.
       - Registers C(cdi_specs_result), which is changed where specs were written or would be.
+    examples: |
+      - name: Publish a host's GPUs as CDI specs in /etc/cdi
+        ansible.builtin.include_role:
+          name: gpugate.host.cdi_specs
     options:
       gpugate_install_nvidia_toolkit:
         description: One of V(auto), V(true) and V(false). With V(false), all that is NVIDIA's is left alone.

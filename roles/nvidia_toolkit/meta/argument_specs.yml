@@ -7,6 +7,10 @@ argument_specs:
     description:
       - Installs C(nvidia-container-toolkit-base) from NVIDIA's signed repository with apt, dnf or zypper.
       - Installs no driver and configures no container runtime.
+    examples: |
+      - name: Install the part of the NVIDIA Container Toolkit that CDI needs
+        ansible.builtin.include_role:
+          name: gpugate.host.nvidia_toolkit
     options:
       gpugate_install_nvidia_toolkit:
         description: One of V(auto), V(true) and V(false). V(auto) installs where there is an NVIDIA GPU, driver or not.

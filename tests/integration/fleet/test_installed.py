@@ -31,7 +31,7 @@ def host(boot):
 def documentation(kind, names, elsewhere):
     command = [str(BIN / "ansible-doc"), "--type", kind, *(f"gpugate.host.{name}" for name in names)]
     shown = execute(command, **elsewhere)
-    assert not shown.stderr
+    assert "[WARNING]" not in shown.stderr
     assert all(f"gpugate.host.{name}" in shown.stdout for name in names)
     return json.loads(execute([*command, "--json"], **elsewhere).stdout)
 

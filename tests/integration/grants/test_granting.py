@@ -81,7 +81,8 @@ def test_twenty_racers_for_one_card_leave_one_winner(host, tmp_path):
     )
 
     assert race.stdout.count("| CHANGED") == 1
-    assert " ".join(race.stdout.split()).count("both reach card") == 19
+    losers = race.stdout.split("| FAILED!")[1:]
+    assert ["both reach card" in " ".join(loser.split()) for loser in losers] == [True] * 19
     ((winner, device),) = stored(host)
     assert device == GPU1
     assert f"{winner} | CHANGED" in race.stdout

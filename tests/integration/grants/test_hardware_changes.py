@@ -94,6 +94,18 @@ def test_mig_instances_of_one_card_are_reserved_apart(host):
         assert whole.says("both reach card")
 
 
+def test_a_driver_that_never_answers_blocks_no_revocation(host):
+    grant(host, {"g": [GPU0], "g-x": [exclusive(GPU1)]})
+    information = host.run("ls /proc/driver/nvidia/gpus/*/information").stdout.split()[0]
+    host.run(f"mkfifo /tmp/silent && mount --bind /tmp/silent {information}")
+    try:
+        grant(host, {"g-x": [exclusive(GPU1)]})
+    finally:
+        host.run(f"umount --lazy {information}")
+    assert kernel_verdict(host, "g", "/dev/nvidia0") == "fenced"
+    assert use(host, "g-x", GPU1, "/dev/nvidia1") == "open"
+
+
 def test_the_fence_follows_a_new_major_number(host):
     grant(host, {"g": [GPU0]})
     assert kernel_verdict(host, "g", "/dev/nvidia-uvm") == "open"

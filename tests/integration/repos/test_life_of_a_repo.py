@@ -13,6 +13,8 @@ def host(boot):
     host = boot("life")
     converge(host, {"gpugate_repos": [PARENT]})
     host.load_busybox("team")
+    # The daemon answers before its unit has finished starting.
+    host.run("systemctl start gpugate-engine@team")
     return host
 
 

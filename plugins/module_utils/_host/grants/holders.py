@@ -19,7 +19,7 @@ from .survey import Survey
 _KILL_SECONDS = 12
 
 
-def container_scopes() -> Iterator[tuple[str, str, list[str]]]:
+def _container_scopes() -> Iterator[tuple[str, str, list[str]]]:
     """Yield the repo, the id and the device rules of each running container."""
     for unit, properties in systemd.show(["docker-*.scope"], "ActiveState", "Slice", "DeviceAllow").items():
         repo = unit_names.repo_of_slice(properties["Slice"][0])
@@ -31,7 +31,7 @@ def find_holders(survey: Survey, config: HostConfig | None = None) -> list[Holde
     """Ask systemd, not the engine: it answers when the engine hangs, and knows what a name meant at the start."""
     config = config or read_host_config()
     holders = []
-    for repo, container_id, rules in container_scopes():
+    for repo, container_id, rules in _container_scopes():
         allowed = {rule.split()[0] for rule in rules if rule}
         cards = survey.card_map.of_nodes(node for node, number in survey.numbers.items() if number in allowed)
         if cards:
@@ -55,7 +55,7 @@ def stop_holders(holders: Sequence[Holder], grace_seconds: int) -> list[Holder]:
         list(pool.map(stop, holders))
     deadline = time.monotonic() + 3
     while True:
-        running = {container_id for _, container_id, _ in container_scopes()}
+        running = {container_id for _, container_id, _ in _container_scopes()}
         remaining = [holder for holder in holders if holder.id in running]
         if not remaining or time.monotonic() > deadline:
             return remaining

@@ -14,12 +14,14 @@ from ..._cdi.cards import CardMap
 from ..._cdi.names import NVIDIA_KIND
 from ..._cdi.specs import Catalog, read_catalog
 from ..._common import paths
+from ..._common.commands import CommandTimeoutError, run
 from ..engine_version import installed_engine_version
 
 _NVIDIA_CARDS = Path("/proc/driver/nvidia/gpus")
 _DRM_NODES = Path("/sys/class/drm")
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 _GPU_NODES = ("nvidia[0-9]*", "nvidia-caps/*", "dri/card*", "dri/renderD*", "dxg")
+_DRIVER_SECONDS = 3
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
@@ -77,10 +79,13 @@ def _kernel_cards() -> dict[str, str]:
             address = f"{kfd['domain']:04x}:{kfd['location_id'] >> 8:02x}:{kfd['location_id'] >> 3 & 31:02x}.0"
             cards.setdefault(f"/dev/dri/renderD{kfd['drm_render_minor']}", f"pci-{address}")
     for information in _NVIDIA_CARDS.glob("*/information"):
-        with contextlib.suppress(OSError):
-            text = information.read_text(errors="replace")
-            uuid = re.search(r"^GPU UUID:\s*(GPU-[0-9a-fA-F-]+)\s*$", text, re.MULTILINE)
-            minor = re.search(r"^Device Minor:\s*(\d+)", text, re.MULTILINE)
-            if uuid and minor:
-                cards[f"/dev/nvidia{minor[1]}"] = cards[f"pci-{information.parent.name.lower()}"] = uuid[1]
+        try:
+            # A hung driver blocks the reader for good, and the caller may hold the grants' lock.
+            text = run("cat", str(information), timeout=_DRIVER_SECONDS, check=False).stdout
+        except CommandTimeoutError:
+            continue
+        uuid = re.search(r"^GPU UUID:\s*(GPU-[0-9a-fA-F-]+)\s*$", text, re.MULTILINE)
+        minor = re.search(r"^Device Minor:\s*(\d+)", text, re.MULTILINE)
+        if uuid and minor:
+            cards[f"/dev/nvidia{minor[1]}"] = cards[f"pci-{information.parent.name.lower()}"] = uuid[1]
     return cards

@@ -10,16 +10,15 @@ from ..._common import paths
 from ..._common.commands import run
 from ..._common.files import read_text
 from .. import systemd, unit_names
-
-_CGROUPS = Path("/sys/fs/cgroup/gpugate.slice")
+from ..cgroups import processes
 
 
 def view_pid(repo: str) -> int | None:
     """Return the process that holds the repo's namespaces, if they exist."""
+    pids = processes(repo, unit_names.view(repo))
     try:
-        pids = (_CGROUPS / unit_names.slice_of(repo) / unit_names.view(repo) / "cgroup.procs").read_text().split()
-        # While the unit starts or stops, its cgroup holds other processes, in the host's namespaces.
-        return next((int(pid) for pid in pids if Path("/proc", pid, "comm").read_text() == "sleep\n"), None)
+        # While the unit starts or stops, its cgroup holds other processes, in other namespaces.
+        return next((pid for pid in pids if Path(f"/proc/{pid}/comm").read_text() == "sleep\n"), None)
     except OSError:
         return None
 

@@ -12,8 +12,8 @@ from ..._common.errors import GpugateError
 from ..._declaration.requests import Request
 from ..._declaration.settings import Settings
 from .. import systemd, unit_names
+from ..cgroups import processes
 from ..grants.change import change_grants
-from ..grants.holders import container_scopes
 from ..host_config import HostConfig, read_host_config
 from ..plumbing.link import disconnect
 from ..plumbing.upkeep import align_network
@@ -79,7 +79,7 @@ def _remove_services(config: HostConfig, settings: Settings, changes: Changes) -
         remove_repo(repo, config, changes)
     if align_network(replace(config, repos={}), changes.check_mode):
         changes.actions.append("remove the firewall rules")
-    changes.do("stop the parent slice", _stop_running, "gpugate.slice")
+    changes.do("stop the slices that systemd made for us", _stop_running, "gpugate.slice", "system-gpugate*.slice")
     for name in units.host_units(config, python=""):
         _remove_unit_file(name, changes)
     changes.do("reload systemd", reload_systemd, settings.allow_reload)
@@ -103,9 +103,9 @@ def _stop(repo: str, config: HostConfig) -> None:
     # The sockets go first, or a request would start it all again. Stopping the view ends the containers.
     services = (unit_names.gate(repo), unit_names.engine(repo), unit_names.view(repo))
     _stop_running(*unit_names.sockets(repo), *services)
-    if survivors := [container[:12] for owner, container, _ in container_scopes() if owner == repo]:
+    if survivors := processes(repo, "*.scope"):
         raise GpugateError(
-            f"Repo {repo} is not removed: its containers {', '.join(survivors)} did not die. "
+            f"Repo {repo} is not removed: its processes {', '.join(map(str, survivors))} did not die. "
             "A container on a lost card may need a reboot. Run again afterwards."
         )
     _stop_running(unit_names.slice_of(repo))

@@ -158,6 +158,8 @@ TasksMax=infinity
 def _metrics(agent: str) -> dict[str, str]:
     description = ("[Unit]", "Description=gpugate metrics for Prometheus", "")
     return {
-        METRICS_SERVICE: _lines(*description, "[Service]", "Type=oneshot", f"ExecStart={agent} metrics"),
+        METRICS_SERVICE: _lines(
+            *description, "[Service]", "Type=oneshot", f"ExecStart={agent} metrics", "TimeoutStartSec=3min"
+        ),
         METRICS_TIMER: _lines(*description, "[Timer]", "OnActiveSec=0", "OnUnitActiveSec=1min", "AccuracySec=5s"),
     }
