@@ -15,7 +15,7 @@ description:
     at once, with no restart.
   - A grant admits one exact name. An exclusive grant reserves the physical card, under all of its names.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 requirements:
   - PyYAML
 extends_documentation_fragment:

@@ -15,7 +15,7 @@ description:
     for slow drivers. M(gpugate.host.program) ships its program, C(refresher).
   - Never reloads systemd.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.specs

@@ -14,7 +14,7 @@ description:
   - Writes a spec for the render nodes and one for AMD cards, and removes each when its hardware has gone.
   - Never defines a name that someone else's file in C(/etc/cdi) defines, since the engine would resolve neither.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 requirements:
   - PyYAML, where there are specs in YAML
 extends_documentation_fragment:

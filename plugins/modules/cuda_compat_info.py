@@ -14,7 +14,8 @@ description:
   - The base image's CUDA and each framework's bundled CUDA are weighed separately on each card. The worst decides.
   - The host's facts come from its inventory. O(driver_version) or O(cuda_version) replaces the recorded driver, and
     O(brand) or O(compute_capability) the recorded cards. With a driver given, no inventory is needed.
-author: [gpugate contributors]
+author:
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
   - gpugate.host.registry

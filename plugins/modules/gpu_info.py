@@ -13,7 +13,7 @@ description:
   - A part that cannot be read does not fail the task. It is named in RV(unknown) and explained in RV(problems).
   - Takes no lock and starts no repo's daemon.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
 notes:

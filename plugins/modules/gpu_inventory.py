@@ -14,7 +14,7 @@ description:
   - A broken driver, a lost card and a rejected or stale spec do not fail the task. Each is recorded and warned of.
   - The time of the check is recorded at every run, and does not count as a change.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 requirements:
   - PyYAML, where there are specs in YAML
 extends_documentation_fragment:

@@ -13,7 +13,8 @@ description:
     image shows, and ranks the ways to slim it.
   - The evidence is the image's environment, labels and history. These do not show what a script, a requirements
     file or a dependency installs, so there may be more copies than are listed.
-author: [gpugate contributors]
+author:
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
   - gpugate.host.registry

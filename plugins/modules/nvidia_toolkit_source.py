@@ -16,7 +16,7 @@ description:
     the new definition, it is taken back.
   - Uses no network when there is nothing to install, or in check mode.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes
 options:

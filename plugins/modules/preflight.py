@@ -13,7 +13,7 @@ description:
     user, or a folder, group, port or network that belongs to something else.
   - Returns the packages that the host lacks.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
   - gpugate.host.repos

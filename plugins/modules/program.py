@@ -13,7 +13,7 @@ description:
     C(/usr/local/lib/gpugate). The same sources always give the same file.
   - Nothing is restarted here. M(gpugate.host.repos) puts a new program into service.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 requirements:
   - h11 0.16 on the controller
 extends_documentation_fragment:

@@ -13,7 +13,7 @@ description:
     systemd reloads, if Docker uses systemd's cgroup driver. This module fails and names such containers.
   - Put it before anything that reloads systemd, which most package installs do.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
 options:

@@ -15,7 +15,7 @@ description:
     them and then calls this module.
   - The machine's own Docker is never configured or restarted.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.repos

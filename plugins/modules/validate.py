@@ -13,7 +13,7 @@ description:
     A misspelt variable name is a mistake too.
   - Whether users and devices exist is for M(gpugate.host.preflight) and M(gpugate.host.cdi_grant) to say.
 author:
-  - gpugate contributors
+  - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
 options:

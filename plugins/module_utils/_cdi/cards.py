@@ -74,7 +74,7 @@ class CardMap:
     def of_nodes(self, nodes: Iterable[str]) -> Cards:
         own = {node for node in nodes if node not in self._common and not _SHARED.fullmatch(node)}
         instances = {held: instance for held, instance in self._instances.items() if held <= own}
-        divided = {self.best_name(parent) for parent, _ in instances.values()}
+        divided = {self.best_name(parent) for parent, _name in instances.values()}
         whole = {self.best_name(node) for node in own.difference(*instances)} - divided
         return frozenset(whole | {f"{self.best_name(parent)} {name}" for parent, name in instances.values()})
 

@@ -22,7 +22,7 @@ def is_valid_device(text: str) -> bool:
 
 
 def is_valid_name(text: str) -> bool:
-    kind, _, device = text.partition("=")
+    kind, _separator, device = text.partition("=")
     return is_valid_kind(kind) and is_valid_device(device)
 
 

@@ -156,7 +156,7 @@ class _Decoder:
         if isinstance(shape, Mapping):
             return self._decode_fields(self.decode(value, dict, where), shape, f"{where}." if where else "")
         decoded = as_text(value) if shape is str else value
-        if type(decoded) is not shape:
+        if type(decoded) is not shape:  # pylint: disable=unidiomatic-typecheck  # a bool is no int
             raise InvalidSpecError(f"`{where}` must be {_EXPECTED[shape]}")
         return decoded
 

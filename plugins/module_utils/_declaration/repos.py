@@ -163,7 +163,7 @@ def _check_forks(repos: Sequence[Repo]) -> None:
     parents = {repo.name: repo.fork_of for repo in repos}
     for index, repo in enumerate(repos):
         ancestor = repo.fork_of
-        for _ in repos:
+        for _generation in repos:
             if ancestor == repo.name:
                 raise DeclarationError(f"{place(index, repo.name)}.fork_of", "leads back to this repo. Remove it.")
             ancestor = parents.get(ancestor or "")

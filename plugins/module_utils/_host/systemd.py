@@ -35,7 +35,7 @@ def parse_show(text: str) -> dict[str, Properties]:
     for block in filter(str.strip, text.split("\n\n")):
         properties: Properties = {}
         for line in block.splitlines():
-            key, _, value = line.partition("=")
+            key, _separator, value = line.partition("=")
             properties.setdefault(key, []).append(value)
         units[properties["Id"][0]] = properties
     return units

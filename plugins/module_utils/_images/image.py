@@ -64,7 +64,7 @@ def fetch_image(name: str, platform: str, access: Access) -> Image:
     repository = Repository(reference, access)
     manifest, digest = repository.manifest(reference.digest or reference.tag)
     try:
-        for _ in range(_MAX_INDEX_DEPTH):
+        for _depth in range(_MAX_INDEX_DEPTH):
             if "manifests" in manifest:
                 manifest, digest = repository.manifest(choose_manifest(str(reference), manifest, platform))
         if manifest["config"].get("mediaType") not in _CONFIG_TYPES:

@@ -111,7 +111,7 @@ def _read_install(step: int, command: Command, default_indexes: Mapping[str, str
     indexes = {"index": "", "extra": "", **(default_indexes if manager == "pip" else {})}
     words = iter(command[verb + 1 :])
     for word in words:
-        option, _, value = word.partition("=")
+        option, _separator, value = word.partition("=")
         if not word.startswith("-"):
             packages.append(_read_package(word.lower()))
             continue

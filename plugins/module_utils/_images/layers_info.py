@@ -62,7 +62,7 @@ def _known_secrets(image: Image, steps: Sequence[Step]) -> list[str]:
 
 
 def _shown_step(created_by: str, secrets: Sequence[str]) -> str:
-    instruction, text, _ = split_entry(created_by)
+    instruction, text, _arguments = split_entry(created_by)
     return excerpt(f"{instruction} {text}", _MAX_SHOWN_STEP, secrets) if text else ""
 
 

@@ -70,7 +70,7 @@ class Repository:
         return self._parse(body, "config")
 
     def _verify(self, body: bytes, digest: str, what: str) -> None:
-        algorithm, _, expected = digest.partition(":")
+        algorithm, _separator, expected = digest.partition(":")
         if hashlib.new(algorithm, body).hexdigest() != expected:
             raise GpugateError(
                 f"The {what} of {self._reference} does not match its digest {digest}. "
@@ -163,9 +163,9 @@ class Repository:
 
 
 def parse_challenge(header: str) -> tuple[str, dict[str, str]]:
-    scheme, _, rest = header.strip().partition(" ")
+    scheme, _separator, rest = header.strip().partition(" ")
     pairs = (item.partition("=") for item in parse_http_list(rest))
-    return scheme.lower(), {name.strip().lower(): value.strip().strip('"') for name, _, value in pairs}
+    return scheme.lower(), {name.strip().lower(): value.strip().strip('"') for name, _separator, value in pairs}
 
 
 def _json_object(body: bytes) -> dict[str, Any] | None:

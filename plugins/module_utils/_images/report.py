@@ -12,7 +12,7 @@ from .compat_info import describe_compatibility
 from .fleet import cards_of
 from .masking import excerpt
 from .results import contents_from_result
-from .text import bar, human_size, table
+from .text import human_size, size_bar, table
 
 _WIDTH = 110
 _CHARTED_LAYERS = 6
@@ -137,7 +137,7 @@ def _chart(layers: Sequence[Result]) -> Iterator[str]:
     if largest:
         yield "  Largest layers"
     for layer in largest:
-        start = f"    {human_size(layer['size']):>8} {bar(layer['size'], largest[0]['size'])} "
+        start = f"    {human_size(layer['size']):>8} {size_bar(layer['size'], largest[0]['size'])} "
         made_by = layer["digest"] if layer["step"] is None else f"step {layer['step']}: {_gist(layer['created_by'])}"
         yield start + excerpt(made_by, _WIDTH - len(start))
 

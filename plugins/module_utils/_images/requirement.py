@@ -123,7 +123,7 @@ def _compare_version(actual: Version, symbol: str, wanted: str) -> bool:
 
 def lowest_cuda(expression: str) -> Version:
     """Return the X.Y of an expression that opens with `cuda>=X.Y`, or ()."""
-    key, _, rest = expression.lstrip().partition(">=")
+    key, _separator, rest = expression.lstrip().partition(">=")
     return leading_version(rest) if key.lower() == "cuda" else ()
 
 

@@ -17,7 +17,7 @@ def human_size(size: int) -> str:
     return f"{size / 1e3:.0f} kB" if size >= 1000 else f"{size} B"
 
 
-def bar(size: int, largest: int) -> str:
+def size_bar(size: int, largest: int) -> str:
     return ("#" * round(_BAR_WIDTH * size / max(largest, 1))).ljust(_BAR_WIDTH, ".")
 
 

@@ -86,7 +86,7 @@ class Transport:
 
     def _follow(self, url: str, headers: Mapping[str, str], limit: int, data: bytes | None) -> Reply:
         origin, foreign = urlsplit(url)[:2], False
-        for _ in range(_MAX_REDIRECTS + 1):
+        for _hop in range(_MAX_REDIRECTS + 1):
             reply = self._exchange(url, headers, limit, data)
             location = reply.headers.get("Location")
             if reply.status not in _REDIRECTS or not location:

@@ -41,7 +41,7 @@ class Assessment:
 def assess(contents: Contents, card: Card) -> Assessment:
     copies = contents.live(CUDA)
     judged = [(copy, judge_copy(copy, contents, card)) for copy in copies]
-    judgements = sorted((judgement for _, judgement in judged), key=lambda each: -each.verdict.severity) or [
+    judgements = sorted((judgement for _subject, judgement in judged), key=lambda each: -each.verdict.severity) or [
         Judgement(Verdict.UNKNOWN, "The image shows no CUDA, though a script or a copied stage may have added one.")
     ]
     requirement = Outcome(True) if contents.requirements_disabled else evaluate_all(contents.requirements, card)

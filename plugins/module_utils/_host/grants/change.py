@@ -128,7 +128,7 @@ def _clear_the_way(plan: Plan, survey: Survey, outcome: Outcome) -> None:
         _stop([holder for holder in doomed if in_the_way([holder], plan.new_reservations)], outcome)
     if blocking := in_the_way([h for h in holders if h not in outcome.stopped], plan.new_reservations):
         outcome.after = replace(outcome.after, grants=plan.withdrawn)
-        outcome.holders = list(dict.fromkeys(holder for holder, _ in blocking))
+        outcome.holders = list(dict.fromkeys(holder for holder, _grant in blocking))
         outcome.failure = (
             f"The revocation is incomplete. {_describe(blocking)} Revocations are recorded, but nothing was handed "
             "over. Run again once it has ended; a container on a lost card may need a reboot."

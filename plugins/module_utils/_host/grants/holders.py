@@ -55,7 +55,7 @@ def stop_holders(holders: Sequence[Holder], grace_seconds: int) -> list[Holder]:
         list(pool.map(stop, holders))
     deadline = time.monotonic() + 3
     while True:
-        running = {container_id for _, container_id, _ in _container_scopes()}
+        running = {container_id for _repo, container_id, _rules in _container_scopes()}
         remaining = [holder for holder in holders if holder.id in running]
         if not remaining or time.monotonic() > deadline:
             return remaining

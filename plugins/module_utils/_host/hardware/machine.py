@@ -84,7 +84,7 @@ def attribute(path: Path) -> str:
 
 def table(path: Path, separator: str) -> dict[str, str]:
     rows = (line.partition(separator) for line in attribute(path).splitlines())
-    return {key.strip(): value.strip() for key, _, value in rows}
+    return {key.strip(): value.strip() for key, _separator, value in rows}
 
 
 def drm_paths(names: Iterable[str]) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ def read_mig_listing(text: str) -> dict[tuple[str | None, int | None], tuple[str
 def read_versions(text: str) -> tuple[str | None, str | None]:
     """Read the driver's and CUDA's version from `--version`. Driver 610 renamed both."""
     rows = (line.partition(":") for line in text.splitlines())
-    versions = {label.strip().lower(): version(value) for label, _, value in rows}
+    versions = {label.strip().lower(): version(value) for label, _separator, value in rows}
     return (
         versions.get("driver version") or versions.get("kmd version"),
         versions.get("cuda version") or versions.get("cuda umd version"),

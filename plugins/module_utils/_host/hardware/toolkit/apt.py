@@ -21,7 +21,7 @@ class Apt:
 
     def installed(self) -> Installed | None:
         output = run("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Version}", PACKAGE, check=False)
-        status, _, version = output.stdout.partition(" ")
+        status, _separator, version = output.stdout.partition(" ")
         return None if status in ("", "not-installed", "config-files") else Installed(version, status == "installed")
 
     def definition(self, mirror: str) -> str:
@@ -61,7 +61,7 @@ def enabled_addresses(text: str, is_deb822: bool) -> list[str]:
     addresses = []
     for stanza in re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n?", "", text)):
         lines = re.sub(r"\n[ \t]+", " ", stanza).splitlines()
-        fields = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        fields = {name.lower(): value.strip() for name, _separator, value in (line.partition(":") for line in lines)}
         if fields.get("enabled", "yes").lower() not in ("no", "false"):
             addresses += fields.get("uris", "").split()
     return addresses
