@@ -59,15 +59,15 @@ class ResponseTracker:
         try:
             while not self.complete and not self._switched:
                 event = self._parser.next_event()
-                if type(event) is h11.Data:
+                if isinstance(event, h11.Data):
                     body.append(event.data)
-                elif type(event) is h11.Response:
+                elif isinstance(event, h11.Response):
                     self.head = event
-                elif type(event) is h11.EndOfMessage:
+                elif isinstance(event, h11.EndOfMessage):
                     self.complete = True
-                elif type(event) is h11.InformationalResponse:
+                elif isinstance(event, h11.InformationalResponse):
                     self._switched = event.status_code == 101
-                elif type(event) is h11.ConnectionClosed:
+                elif isinstance(event, h11.ConnectionClosed):
                     raise EngineError("it closed the connection")
                 else:
                     break

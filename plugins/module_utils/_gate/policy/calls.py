@@ -50,7 +50,7 @@ def judge_head(method: bytes, target: bytes, headers: Iterable[Header]) -> Call:
     """`headers` have lower-case names, as h11 gives them."""
     if method == b"PRI":
         raise Refusal("HTTP/2 is refused: the gate cannot judge it. Use HTTP/1.1.", 400)
-    raw_path, _, raw_query = target.partition(b"?")
+    raw_path, _separator, raw_query = target.partition(b"?")
     api_minor, path = _decode_path(raw_path)
     route, name = find_route(method.decode("latin-1"), path)
     forwarded = []
@@ -88,11 +88,11 @@ def _decode_path(raw_path: bytes) -> tuple[int | None, str]:
 
 def _judge_query(route: Route, raw_query: str) -> list[tuple[str, str]]:
     if ";" in raw_query:
-        raise Refusal("a semicolon in the query is refused: servers disagree on what it means. Write it as %3B.", 400)
+        raise Refusal("a semicolon in the query is refused: servers disagree on what it means. Percent-encode it.", 400)
     judged = []
     for pair in raw_query.split("&"):
         # Latin-1 maps bytes to characters one to one, so that a file name in any encoding survives.
-        raw_key, _, raw_value = pair.partition("=")
+        raw_key, _separator, raw_value = pair.partition("=")
         key, value = unquote_plus(raw_key, "latin-1"), unquote_plus(raw_value, "latin-1")
         rule = route.query.get(key)
         if rule is None:

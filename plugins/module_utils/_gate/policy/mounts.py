@@ -59,7 +59,7 @@ def plan_mounts(host_config: dict[str, Any], settings: Settings, read_link: Read
     for spec in host_config.get("Binds", ()):
         source, has_target, rest = spec.partition(":")
         if has_target and source.startswith("/"):
-            target, _, modes = rest.partition(":")
+            target, _separator, modes = rest.partition(":")
             add_bind(source, target, "ro" in _bind_modes(modes), create_source=True)
             continue
         if has_target:

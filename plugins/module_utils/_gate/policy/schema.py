@@ -35,7 +35,7 @@ def harmless(names: str) -> dict[str, Rule]:
 
 def _of_type(kind: type, description: str) -> Rule:
     def rule(value: Any, where: str) -> Any:
-        if type(value) is not kind:
+        if type(value) is not kind:  # pylint: disable=unidiomatic-typecheck  # a bool is no int
             raise Refusal(f"{where or 'the body'} has the wrong type. Send {description}.", 400)
         return value
 

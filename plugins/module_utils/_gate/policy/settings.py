@@ -52,7 +52,7 @@ def parse_settings(document: Any) -> Settings:
 
 
 def _typed(value: Any, kind: type) -> Any:
-    if type(value) is not kind:
+    if type(value) is not kind:  # pylint: disable=unidiomatic-typecheck  # a bool is no int
         raise TypeError
     return value
 
