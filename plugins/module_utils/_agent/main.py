@@ -6,6 +6,8 @@ import logging
 from collections.abc import Sequence
 
 from .._common.errors import GpugateError
+from .._host.host_config import read_host_config
+from .._host.plumbing.upkeep import align_data_root
 from . import command, engine, textfile, warden
 
 log = logging.getLogger(__name__)
@@ -19,6 +21,8 @@ def main(argv: Sequence[str]) -> int:
             command.run(arguments)
         elif verb == "warden":
             warden.watch()
+        elif verb == "seal":
+            align_data_root(read_host_config())
         elif verb == "metrics":
             textfile.write_metrics()
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 TARGET = "gpugate.target"
+SEAL = "gpugate-seal.service"
 WARDEN = "gpugate-warden.service"
 
 

@@ -35,6 +35,7 @@ def test_gate_and_kernel_follow_each_change_with_no_restart(host):
     assert f"no grant for {GPU0}" in use(host, "g", GPU0, "/dev/nvidia0")
     assert set(stored(host)) == {("g", ALL), ("g-x", GPU1)}
     assert main_pids(host, *units) == pids
+    assert one_repo(host, repo="gx", devices=[GPU0]).says("Repo gx has grants, but is not set up on this host")
 
 
 def test_a_refused_call_and_check_mode_record_nothing(host):

@@ -53,6 +53,19 @@ def test_the_daemon_has_runc_alone_and_reads_only_etc_cdi(host):
     ]
 
 
+def test_what_a_container_leaves_in_the_workspace_gives_a_member_no_privilege(host):
+    host.run(f"cp /usr/bin/id {WORKSPACE}/id")
+    host.docker("team", f"run --rm -v {WORKSPACE}:/w busybox sh -c 'chmod 4755 /w/id; mknod -m 666 /w/null c 1 3'")
+
+    def attempt():
+        return host.run(f"cd {WORKSPACE}; ./id -un; cat null", user="alice", check=False).output
+
+    assert attempt() == "alice\ncat: null: Permission denied\n"
+    host.reboot()
+    assert attempt() == "alice\ncat: null: Permission denied\n"
+    assert converge(host, {"gpugate_repos": [PARENT]}).changed == 0
+
+
 def test_limits_members_and_paths_change_under_a_running_job(host):
     host.docker("team", f"run -d --name job {SLEEPER}")
     pids = [pid_of(host, "team", "job"), *main_pids(host, "gpugate-engine@team")]

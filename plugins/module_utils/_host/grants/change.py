@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pwd
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -74,12 +74,18 @@ def change_grants(request: Request, check_mode: bool) -> Outcome:
     # Nobody waits for these cards, so the grace period need not hold the lock.
     if not outcome.failure:
         _deal_with_revoked(revoked, outcome, check_mode)
-    outcome.warnings += [
-        f"The grant of {grant.device} to repo {grant.repo} is {grant.state}: {grant.reason}"
-        for grant in outcome.after.grants
-        if grant.state in (SUSPENDED, MISSING)
-    ]
+    outcome.warnings += _unusable(outcome.after.grants, check_mode)
     return outcome
+
+
+def _unusable(grants: Sequence[Grant], check_mode: bool) -> Iterator[str]:
+    for grant in grants:
+        if grant.state in (SUSPENDED, MISSING):
+            yield f"The grant of {grant.device} to repo {grant.repo} is {grant.state}: {grant.reason}"
+    # In check mode, site.yml has not set up the repos that it would.
+    for repo in () if check_mode else sorted({grant.repo for grant in grants}):
+        if not paths.repo_config_dir(repo).exists():
+            yield f"Repo {repo} has grants, but is not set up on this host. Check its name, or run site.yml."
 
 
 def _plan(request: Request, survey: Survey, outcome: Outcome, check_mode: bool) -> Plan:

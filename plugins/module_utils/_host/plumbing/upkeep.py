@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from ..._common import paths
 from ..._common.files import locked, read_text
 from ..host_config import HostConfig, read_host_config
-from . import firewall, link, view
+from . import data_root, firewall, link, view
 from .resolver import host_resolver
 
 
@@ -50,6 +50,15 @@ def align_view(repo: str, folders: Sequence[str], check_mode: bool = False) -> l
             for folder in view.unseen(pid, missing):
                 view.show(repo, pid, folder)
     return missing
+
+
+def align_data_root(config: HostConfig, check_mode: bool = False) -> bool:
+    """Return whether the data root lacked its seal."""
+    with _lock(check_mode):
+        lacking = bool(config.repos) and data_root.lacks_seal(config.data_root)
+        if lacking and not check_mode:
+            data_root.seal(config.data_root)
+    return lacking
 
 
 def align_link(config: HostConfig, repo: str, pid: int) -> None:

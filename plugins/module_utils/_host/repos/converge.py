@@ -14,7 +14,8 @@ from ..._common.files import read_text, to_json
 from ..._declaration.repos import Repo
 from ..._declaration.settings import Settings
 from ..host_config import HostConfig, RepoConfig, read_host_config
-from ..plumbing.upkeep import align_network, align_view
+from ..plumbing.data_root import lacks_seal
+from ..plumbing.upkeep import align_data_root, align_network, align_view
 from ..reload import guard_reload
 from ..requirements import host_python
 from . import homes, removal, units
@@ -106,7 +107,14 @@ def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Sett
 def _align_plumbing(config: HostConfig, changes: Changes) -> None:
     if align_network(config, changes.check_mode):
         changes.actions.append("update the firewall and the repos' resolv.conf")
+    if align_data_root(config, changes.check_mode):
+        changes.actions.append(f"mount {config.data_root} nosuid,nodev")
     for name, repo in config.repos.items():
+        if lacks_seal(str(config.workspace(name))) and not lacks_seal(config.data_root):
+            changes.warnings.append(
+                f"{config.workspace(name)} is on a mount of its own, through which a member with a shell could "
+                "become root. Mount it nosuid,nodev."
+            )
         for folder in align_view(name, repo.read_only_paths, changes.check_mode):
             changes.actions.append(f"show {folder} to {name}")
         changes.warnings += [

@@ -15,6 +15,7 @@ from .. import systemd, unit_names
 from ..cgroups import processes
 from ..grants.change import change_grants
 from ..host_config import HostConfig, read_host_config
+from ..plumbing.data_root import sealed_by_us, unseal
 from ..plumbing.link import disconnect
 from ..plumbing.upkeep import align_network
 from ..reload import guard_reload, reload_systemd
@@ -73,10 +74,12 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
 
 def _remove_services(config: HostConfig, settings: Settings, changes: Changes) -> None:
     changes.remove(rollout.BOOT_LINK)
-    changes.do("stop the warden", _stop_running, unit_names.WARDEN, unit_names.TARGET)
+    changes.do("stop the warden", _stop_running, unit_names.WARDEN, unit_names.SEAL, unit_names.TARGET)
     remove_metrics(config, changes)
     for repo in sorted(installed_repos(config)):
         remove_repo(repo, config, changes)
+    if sealed := sealed_by_us():
+        changes.do(f"remove our mount on {sealed}", unseal, sealed)
     if align_network(replace(config, repos={}), changes.check_mode):
         changes.actions.append("remove the firewall rules")
     changes.do("stop the slices that systemd made for us", _stop_running, "gpugate.slice", "system-gpugate*.slice")

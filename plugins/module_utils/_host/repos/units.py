@@ -22,6 +22,7 @@ def host_units(config: HostConfig, python: str) -> dict[str, str]:
     agent = f"{python} -I {paths.AGENT_PROGRAM}"
     return {
         unit_names.TARGET: _target(config),
+        unit_names.SEAL: _seal(config.data_root, agent),
         unit_names.WARDEN: _warden(agent),
         # Applies to every gpugate-*.slice, so that a slice is closed even without a file of its own.
         "gpugate-.slice.d/10-fence.conf": _lines(
@@ -53,7 +54,7 @@ def repo_unit_paths(repo: str) -> list[str]:
 def wanted_units(config: HostConfig) -> list[str]:
     """Return what is up on an idle host. A repo's daemon and gate start with its first request."""
     sockets = [socket for repo in sorted(config.repos) for socket in unit_names.sockets(repo)]
-    return [unit_names.WARDEN, *sockets, *([METRICS_TIMER] if config.metrics_file else [])]
+    return [unit_names.SEAL, unit_names.WARDEN, *sockets, *([METRICS_TIMER] if config.metrics_file else [])]
 
 
 def hidden_trees(data_root: str, trees: Sequence[str]) -> list[str]:
@@ -68,6 +69,20 @@ def _lines(*lines: str) -> str:
 
 def _target(config: HostConfig) -> str:
     return _lines("[Unit]", "Description=gpugate repos", *(f"Wants={unit}" for unit in wanted_units(config)))
+
+
+def _seal(data_root: str, agent: str) -> str:
+    return f"""\
+[Unit]
+Description=gpugate: mount the data root nosuid,nodev
+RequiresMountsFor={data_root}
+Before=systemd-user-sessions.service cron.service crond.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart={agent} seal
+"""
 
 
 def _warden(agent: str) -> str:
@@ -96,7 +111,7 @@ def _view(data_root: str, agent: str) -> str:
 [Unit]
 Description=gpugate namespaces of repo %i
 RequiresMountsFor={data_root}
-After=network.target remote-fs.target
+After=network.target remote-fs.target {unit_names.SEAL}
 
 [Service]
 Type=exec
