@@ -9,8 +9,6 @@ import struct
 import time
 from http import HTTPStatus
 
-import h11
-
 from .conveyor import READ_SIZE, Conveyor
 from .policy.calls import Header
 from .policy.document import encode
@@ -18,6 +16,10 @@ from .policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
 from .policy.refusal import Refusal
 from .streams import shut_down
 from .uploads import forward_chunked, forward_sized
+
+# gate.pyz always holds h11, but Ansible loads this file without it to check it.
+with contextlib.suppress(ImportError):
+    import h11
 
 _PEER_CREDENTIALS = struct.Struct("iII")
 _LINGER_SECONDS = 1.0

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import socket
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import h11
-
 from .._common.errors import GpugateError
 from .conveyor import READ_SIZE
 from .policy.calls import Header
 
-_RAW_STREAMS = (b"application/vnd.docker.raw-stream", b"application/vnd.docker.multiplexed-stream")
+# gate.pyz always holds h11, but Ansible loads this file without it to check it.
+with contextlib.suppress(ImportError):
+    import h11
 
-# Only these two kinds of request change how h11 reads a response.
-_HOST = [(b"host", b"docker")]
-_HEAD = h11.Request(method=b"HEAD", target=b"/", headers=_HOST)
-_UPGRADE = h11.Request(method=b"GET", target=b"/", headers=[*_HOST, (b"upgrade", b"any")])
+_RAW_STREAMS = (b"application/vnd.docker.raw-stream", b"application/vnd.docker.multiplexed-stream")
 
 
 class EngineError(GpugateError):
@@ -46,8 +44,10 @@ class ResponseTracker:
 
     def __init__(self, *, head_only: bool = False, upgrade: bool = False) -> None:
         self._parser = h11.Connection(h11.CLIENT)
+        # Only these two kinds of request change how h11 reads a response.
         if head_only or upgrade:
-            self._parser.send(_HEAD if head_only else _UPGRADE)
+            headers = [(b"host", b"docker"), *([] if head_only else [(b"upgrade", b"any")])]
+            self._parser.send(h11.Request(method=b"HEAD" if head_only else b"GET", target=b"/", headers=headers))
         self.head: h11.Response | None = None
         self.complete = False
         self._switched = False

@@ -8,8 +8,6 @@ import select
 import socket
 import traceback
 
-import h11
-
 from .checkpoint import Checkpoint, Clearance
 from .client import Client, error_response
 from .conveyor import copy_to_end
@@ -24,6 +22,10 @@ from .policy.routes import Flow
 from .policy.settings import Settings
 from .settings_file import SettingsFile
 from .streams import discard, run_both_ways, shut_down
+
+# gate.pyz always holds h11, but Ansible loads this file without it to check it.
+with contextlib.suppress(ImportError):
+    import h11
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
 _RETIRING_GRACE_MS = 2000

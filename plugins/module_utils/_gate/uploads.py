@@ -6,12 +6,15 @@ engine too, and an upload that breaks off never looks complete.
 
 from __future__ import annotations
 
+import contextlib
 import re
 import socket
 
-import h11
-
 from .conveyor import READ_SIZE, Conveyor
+
+# gate.pyz always holds h11, but Ansible loads this file without it to check it.
+with contextlib.suppress(ImportError):
+    import h11
 
 _CHUNKED_REQUEST = b"POST / HTTP/1.1\r\nHost: docker\r\nTransfer-Encoding: chunked\r\n\r\n"
 # A chunk's first line exactly as the gate would write it: no padding, no extension, and not the last chunk.
