@@ -17,6 +17,7 @@ from .policy.calls import Header
 with contextlib.suppress(ImportError):
     import h11
 
+_HOST = [(b"host", b"docker")]
 _RAW_STREAMS = (b"application/vnd.docker.raw-stream", b"application/vnd.docker.multiplexed-stream")
 
 
@@ -46,7 +47,7 @@ class ResponseTracker:
         self._parser = h11.Connection(h11.CLIENT)
         # Only these two kinds of request change how h11 reads a response.
         if head_only or upgrade:
-            headers = [(b"host", b"docker"), *([] if head_only else [(b"upgrade", b"any")])]
+            headers = _HOST if head_only else [*_HOST, (b"upgrade", b"any")]
             self._parser.send(h11.Request(method=b"HEAD" if head_only else b"GET", target=b"/", headers=headers))
         self.head: h11.Response | None = None
         self.complete = False
