@@ -38,7 +38,7 @@
     - name: Read each host's inventory
       ansible.builtin.slurp:
         src: "{{ gpugate_inventory_path | default('/etc/rediacc/gpu/inventory.json') }}"
-      register: gpugate_images_inventory
+      register: _inventory
       when: inventory_hostname in _hosts
       failed_when: false
       ignore_unreachable: true
@@ -53,8 +53,8 @@
       block:
         - name: Collect the hosts' cards
           ansible.builtin.set_fact:
-            gpugate_images_fleet: >-
-              {{ dict(_hosts | zip(_hosts | map('extract', hostvars, 'gpugate_images_inventory')))
+            _fleet: >-
+              {{ dict(_hosts | zip(_hosts | map('extract', hostvars, '_inventory')))
                  | gpugate.host.gpu_fleet(
                      driver=_driver,
                      cuda_version=gpugate_images_cuda_version | default(none),
@@ -67,18 +67,18 @@
             platform: "{{ gpugate_images_platform | default(omit) }}"
             tls: "{{ gpugate_images_tls | default(omit) }}"
             ca_path: "{{ gpugate_images_ca_path | default(omit) }}"
-            inventories: "{{ gpugate_images_fleet.values() | list }}"
+            inventories: "{{ _fleet.values() | list }}"
           loop: "{{ _images | map('trim') | unique(case_sensitive=true) }}"
-          register: gpugate_images_read
+          register: _read
           failed_when: false
 
         - name: Judge each image for each host
           ansible.builtin.set_fact:
-            gpugate_images_report: "{{ gpugate_images_read.results | gpugate.host.image_report(gpugate_images_fleet) }}"
+            _report: "{{ _read.results | gpugate.host.image_report(_fleet) }}"
 
         - name: Show the report
           ansible.builtin.debug:
-            msg: "{{ gpugate_images_report.text }}"
+            msg: "{{ _report.text }}"
 
         - name: Fail where gpugate_images_fail asks for it
           ansible.builtin.fail:
@@ -87,6 +87,6 @@
             - _failing_verdicts[_fail] | length > 0
             - _failures | length > 0
           vars:
-            _failures: "{{ gpugate_images_report.findings | selectattr('kind', 'in', _failing_kinds) | map(attribute='text') }}"
+            _failures: "{{ _report.findings | selectattr('kind', 'in', _failing_kinds) | map(attribute='text') }}"
             # A supposed driver stands in for the hosts that are out of reach.
             _failing_kinds: "{{ _failing_verdicts[_fail] + ['unread_image', 'no_host'] + ([] if _driver else ['unread_host']) }}"
