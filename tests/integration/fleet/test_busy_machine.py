@@ -102,7 +102,7 @@ def test_uninstall_keeps_data_until_told_to_purge(host):
     play({host: {}}, "playbooks/uninstall.yml")
 
     traces = host.run(
-        "find /etc /run /usr/local -name '*gpugate*'; nft list ruleset; iptables -S; ip -o link; mount;"
+        "find /etc /run /usr/local -name '*gpugate*'; nft list ruleset; iptables -S; ip -o link; findmnt -lo TARGET;"
         "systemctl list-units --plain --state=active,failed; ps -eo args | grep -v 'ps -eo'; ip route"
     ).stdout
     assert [line for line in traces.splitlines() if "gpugate" in line or "10.210." in line] == []

@@ -104,6 +104,19 @@ def test_a_pin_downgrades_and_a_toolkit_with_no_refresh_unit_converges(host, ins
     assert "nvidia.com/gpu=0" in recorded(host)["cdi_devices"]
 
 
+def test_the_install_waits_for_a_container_that_its_reload_would_harm(host, install):
+    # Docker offers --gpus when it finds this program.
+    host.write("/usr/local/bin/nvidia-container-runtime-hook", "#!/bin/sh\n", "755")
+    host.run("docker import /opt/lab/busybox.tar busybox; docker run -d --name legacy --gpus all busybox sleep 1d")
+    try:
+        assert install(check=False).says("they use --gpus or the nvidia runtime: legacy. Wait until they end")
+        assert deb_version(host) == ""
+        install(allow_reload=True)
+        assert deb_version(host) == "1.20.0-1"
+    finally:
+        host.run("docker rm -f legacy; rm /usr/local/bin/nvidia-container-runtime-hook")
+
+
 def test_an_interrupted_install_is_completed(host, install):
     host.run(f"dpkg --unpack {SITE}/stable/deb/*/*1.20.0*.deb")
     install()
