@@ -9,7 +9,7 @@ import struct
 import time
 from http import HTTPStatus
 
-from .conveyor import READ_SIZE, Conveyor
+from .conveyor import READ_SIZE
 from .policy.calls import Header
 from .policy.document import encode
 from .policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
@@ -97,11 +97,10 @@ class Client:
 
     def forward_upload(self, sink: socket.socket) -> None:
         """The connection can serve no request after this."""
-        with contextlib.closing(Conveyor(self.socket, sink)) as conveyor:
-            if self._chunked:
-                forward_chunked(conveyor, self.unparsed)
-            else:
-                forward_sized(conveyor, self.unparsed, self._length)
+        if self._chunked:
+            forward_chunked(self.socket, sink, self.unparsed)
+        else:
+            forward_sized(self.socket, sink, self.unparsed, self._length)
 
     def send_last(self, response: bytes) -> None:
         """Respond, then take what the client is still sending: most clients read nothing until they have written."""

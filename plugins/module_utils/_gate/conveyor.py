@@ -22,8 +22,8 @@ class Conveyor:
     """It holds a pipe only during bulk, because all root processes on the host share one allowance of pipe buffers."""
 
     def __init__(self, source: socket.socket, sink: socket.socket) -> None:
-        self.source = source
-        self.sink = sink
+        self._source = source
+        self._sink = sink
         self._readable = select.poll()
         self._readable.register(source, select.POLLIN)
         self._pipe: tuple[int, int] | None = None
@@ -42,26 +42,31 @@ class Conveyor:
             os.close(descriptor)
 
     def _read_and_write(self, most: int) -> int:
-        data = self.source.recv(min(most, READ_SIZE))
-        self.sink.sendall(data)
+        data = self._source.recv(min(most, READ_SIZE))
+        self._sink.sendall(data)
         if len(data) >= _BULK_BYTES and hasattr(os, "splice"):
-            # The pipe is only for speed, so the copy goes on without it, or with small buffers.
+            # The pipe is only for speed, so the copy goes on without it, or with a small one.
             with contextlib.suppress(OSError):
                 self._pipe = os.pipe()
                 fcntl.fcntl(self._pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-                self.sink.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+            widen(self._sink)
         return len(data)
 
     def _splice(self, most: int, outlet: int, inlet: int) -> int:
         if not self._readable.poll(_QUIET_MS):
             self.close()
             return self._read_and_write(most)
-        moved = in_pipe = os.splice(self.source.fileno(), inlet, min(most, _PIPE_BYTES))
+        moved = in_pipe = os.splice(self._source.fileno(), inlet, min(most, _PIPE_BYTES))
         while in_pipe:
-            in_pipe -= os.splice(outlet, self.sink.fileno(), in_pipe)
+            in_pipe -= os.splice(outlet, self._sink.fileno(), in_pipe)
         return moved
 
 
 def copy_to_end(source: socket.socket, sink: socket.socket) -> None:
     with contextlib.closing(Conveyor(source, sink)) as conveyor:
         conveyor.copy()
+
+
+def widen(sink: socket.socket) -> None:
+    """Let bulk data run ahead of its reader. The kernel quietly grants less where its limit is lower."""
+    sink.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import contextlib
 import re
 import socket
+import time
 
-from .conveyor import READ_SIZE, Conveyor
+from .conveyor import READ_SIZE, Conveyor, widen
 
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
 with contextlib.suppress(ImportError):
@@ -18,57 +19,71 @@ with contextlib.suppress(ImportError):
 
 _CHUNKED_REQUEST = b"POST / HTTP/1.1\r\nHost: docker\r\nTransfer-Encoding: chunked\r\n\r\n"
 # A chunk's first line exactly as the gate would write it: no padding, no extension, and not the last chunk.
-_PLAIN_CHUNK = re.compile(rb"([1-9a-f][0-9a-f]{0,7})\r\n")
+_PLAIN_LINE = re.compile(rb"([1-9a-f][0-9a-f]{0,7})\r\n")
 _LONGEST_PLAIN_LINE = 10
 _CRLF = b"\r\n"
+_BLOCK_BYTES = 256 * 1024
+# The CLI writes each 32 KiB chunk in three pieces. Waking for every piece costs more than copying them all.
+_GATHER_SECONDS = 0.0001
 
 
-def forward_sized(conveyor: Conveyor, received: bytes, length: int) -> None:
-    _forward_payload(conveyor, b"", received, length)
+def forward_sized(source: socket.socket, sink: socket.socket, received: bytes, length: int) -> None:
+    sink.sendall(received[:length])
+    with contextlib.closing(Conveyor(source, sink)) as conveyor:
+        conveyor.copy(max(0, length - len(received)))
 
 
-def forward_chunked(conveyor: Conveyor, received: bytes) -> None:
-    """h11 would have to copy every byte, so plain chunks are spliced past it. It takes over at the first other line."""
-    # Each chunk's ending goes out with the next one's line, which halves the engine's wake-ups.
-    owed = b""
+def forward_chunked(source: socket.socket, sink: socket.socket, received: bytes) -> None:
+    """Plain chunks go on in blocks, because h11 would hand them over one by one. It takes over at any other line."""
+    widen(sink)
     try:
-        received = _with_a_line(conveyor, received)
-        while line := _PLAIN_CHUNK.match(received):
-            after = _forward_payload(conveyor, owed + line[0], received[line.end() :], int(line[1], 16))
-            ending, found, received = _with_a_line(conveyor, after).partition(_CRLF)
-            if ending or not found:
-                raise EOFError
-            owed = _CRLF
-            received = _with_a_line(conveyor, received)
-        conveyor.sink.sendall(owed)
-        _reframe(conveyor, received)
+        _reframe(source, sink, _forward_plain_chunks(source, sink, received))
     except (EOFError, h11.RemoteProtocolError):
         # The engine's answer then says that the archive was cut short.
-        conveyor.sink.shutdown(socket.SHUT_WR)
+        sink.shutdown(socket.SHUT_WR)
 
 
-def _forward_payload(conveyor: Conveyor, prefix: bytes, received: bytes, length: int) -> bytes:
-    """Return what had been received beyond the payload."""
-    conveyor.sink.sendall(prefix + received[:length])
-    conveyor.copy(max(0, length - len(received)))
-    return received[length:]
-
-
-def _with_a_line(conveyor: Conveyor, received: bytes) -> bytes:
-    while len(received) < _LONGEST_PLAIN_LINE and b"\n" not in received:
-        more = conveyor.source.recv(_LONGEST_PLAIN_LINE)
-        if not more:
+def _forward_plain_chunks(source: socket.socket, sink: socket.socket, block: bytes) -> bytes:
+    """Return what has been received from the first other line on."""
+    while _may_be_a_partial_line(block):
+        block += _receive(source)
+    line = _PLAIN_LINE.match(block)
+    if not line:
+        return block
+    payload_end = line.end() + int(line[1], 16)
+    while True:
+        while block.startswith(_CRLF, payload_end) and (line := _PLAIN_LINE.match(block, payload_end + len(_CRLF))):
+            payload_end = line.end() + int(line[1], 16)
+        sink.sendall(memoryview(block)[:payload_end])
+        ending, beyond = block[payload_end : payload_end + len(_CRLF)], block[payload_end + len(_CRLF) :]
+        if not _CRLF.startswith(ending):
             raise EOFError
-        received += more
-    return received
+        if not _may_be_a_partial_line(beyond):
+            sink.sendall(ending)
+            return beyond
+        if len(block) < _BLOCK_BYTES // 2:
+            time.sleep(_GATHER_SECONDS)
+        payload_end = max(0, payload_end - len(block))
+        block = ending + beyond + _receive(source)
 
 
-def _reframe(conveyor: Conveyor, received: bytes) -> None:
+def _may_be_a_partial_line(received: bytes) -> bool:
+    return len(received) < _LONGEST_PLAIN_LINE and b"\n" not in received
+
+
+def _receive(source: socket.socket) -> bytes:
+    data = source.recv(_BLOCK_BYTES)
+    if not data:
+        raise EOFError
+    return data
+
+
+def _reframe(source: socket.socket, sink: socket.socket, received: bytes) -> None:
     parser = h11.Connection(h11.SERVER)
     parser.receive_data(_CHUNKED_REQUEST + received)
     while not isinstance(event := parser.next_event(), h11.EndOfMessage):
         if isinstance(event, h11.Data):
-            conveyor.sink.sendall(b"%x\r\n%b\r\n" % (len(event.data), event.data))
+            sink.sendall(b"%x\r\n%b\r\n" % (len(event.data), event.data))
         elif event is h11.NEED_DATA:
-            parser.receive_data(conveyor.source.recv(READ_SIZE))
-    conveyor.sink.sendall(b"0\r\n\r\n")
+            parser.receive_data(source.recv(READ_SIZE))
+    sink.sendall(b"0\r\n\r\n")
