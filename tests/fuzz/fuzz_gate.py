@@ -54,6 +54,8 @@ def seeds(workspace):
         (b"POST /v1.45/containers/c/start", None),
         (b"POST /v1.45/containers/c/attach?stream=1", None),
         (b"GET /v1.45/images/team/i:1/history", None),
+        (b"DELETE /v1.45/containers/c?force=1", None),
+        (b"DELETE /v1.45/plugins/p", None),
         (b"POST /v1.45/swarm/init", {}),
     ]
 
@@ -82,6 +84,8 @@ def mutated_request(seed, rng):
     body = with_odd_bytes(body, rng) if layer == "body" else body
     line = with_odd_bytes(line, rng) if layer == "line" else line
     framed = b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+    if not body and rng.random() < 0.7:
+        framed = b"\r\n"
     if body and rng.random() < 0.3:
         framed = b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
     request = line + b" HTTP/1.1\r\nHost: d\r\n" + framed

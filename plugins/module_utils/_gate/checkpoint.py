@@ -54,7 +54,7 @@ class Checkpoint:
         return Clearance(call, encode(document) if call.route.body else b"")
 
     def _clear_creation(self, call: Call, body: bytes, settings: Settings) -> Clearance:
-        creation = judge_creation(call, body, settings, _admission(settings), read_link)
+        creation = judge_creation(call, body, settings, partial(_admission, settings), read_link)
         warning = cuda_warning(creation, settings, self._engine)
         for bind in creation.binds:
             if bind.root == settings.workspace:

@@ -1,4 +1,4 @@
-"""The client's side of a connection: h11 reads the requests, within the gate's limits."""
+"""The client's side of a connection: its requests, read within the gate's limits."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import time
 from http import HTTPStatus
 
 from .conveyor import READ_SIZE
+from .heads import Head, plain_head
 from .policy.calls import Header
 from .policy.document import encode
 from .policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
@@ -60,17 +61,23 @@ class Client:
         if unparsed:
             self._parser.receive_data(unparsed)
 
-    def read_head(self, seconds_allowed: float) -> h11.Request | None:
+    def read_head(self, seconds_allowed: float) -> Head | None:
         """Return None if the client has left. The time allowed covers `read_body` too."""
         self._seconds_allowed = seconds_allowed
         self._deadline = time.monotonic() + seconds_allowed
         if not self._received:
-            self._receive(MAX_HEAD_BYTES)
+            data = self._receive(MAX_HEAD_BYTES)
+            if head := plain_head(data):
+                return head
+            self._parser.receive_data(data)
         while (event := self._parse()) is h11.NEED_DATA:
-            self._receive(MAX_HEAD_BYTES - self._received)
-        return event if isinstance(event, h11.Request) else None
+            self._parser.receive_data(self._receive(MAX_HEAD_BYTES - self._received))
+        if not isinstance(event, h11.Request):
+            return None
+        return Head(event.method, event.target, event.http_version, list(event.headers))
 
-    def note_framing(self, request: h11.Request, headers: dict[bytes, bytes]) -> None:
+    def note_framing(self, request: Head) -> None:
+        headers = dict(request.headers)
         self._chunked = b"transfer-encoding" in headers
         if self._chunked and (b"content-length" in headers or request.http_version != b"1.1"):
             raise Refusal("the request's length is ambiguous. Send Content-Length, or chunks in HTTP/1.1.", 400)
@@ -88,7 +95,7 @@ class Client:
                 body += event.data
                 _check_json_size(len(body))
             else:
-                self._receive(READ_SIZE)
+                self._parser.receive_data(self._receive(READ_SIZE))
         return bytes(body)
 
     def invite_body(self) -> None:
@@ -123,7 +130,7 @@ class Client:
                 ) from None
             raise Refusal("the request is malformed or cut short. Send complete HTTP/1.1.", 400) from None
 
-    def _receive(self, most: int) -> None:
+    def _receive(self, most: int) -> bytes:
         try:
             data = self.socket.recv(most, socket.MSG_DONTWAIT)
         except BlockingIOError:
@@ -132,7 +139,7 @@ class Client:
                 raise Refusal(late, 408) from None
             data = self.socket.recv(most)
         self._received += len(data)
-        self._parser.receive_data(data)
+        return data
 
     def _wait_for_data(self) -> bool:
         remaining = self._deadline - time.monotonic()

@@ -12,6 +12,7 @@ from .checkpoint import Checkpoint, Clearance
 from .client import Client, error_response
 from .conveyor import copy_to_end
 from .engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
+from .heads import Head
 from .journal import Journal
 from .latch import Latch
 from .policy.calls import judge_head
@@ -22,10 +23,6 @@ from .policy.routes import Flow
 from .policy.settings import Settings
 from .settings_file import SettingsFile
 from .streams import discard, run_both_ways, shut_down
-
-# gate.pyz always holds h11, but Ansible loads this file without it to check it.
-with contextlib.suppress(ImportError):
-    import h11
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
 _RETIRING_GRACE_MS = 2000
@@ -45,7 +42,7 @@ class Session:
         self._idle.register(connection, select.POLLIN)
         self._idle.register(retiring, select.POLLIN)
         # Of the current request
-        self._request: h11.Request | None = None
+        self._request: Head | None = None
         self._closing = False
         self._responding = False
 
@@ -88,9 +85,8 @@ class Session:
             return False
         settings = self._settings.current()
         _require_member(self._client.uid, settings)
-        headers = [(name.lower(), value) for name, value in request.headers.raw_items()]
-        call = judge_head(request.method, request.target, headers)
-        self._client.note_framing(request, dict(headers))
+        call = judge_head(request.method, request.target, request.headers)
+        self._client.note_framing(request)
         flow = call.route.flow
         self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
 

@@ -22,9 +22,11 @@ _CHUNKED_REQUEST = b"POST / HTTP/1.1\r\nHost: docker\r\nTransfer-Encoding: chunk
 _PLAIN_LINE = re.compile(rb"([1-9a-f][0-9a-f]{0,7})\r\n")
 _LONGEST_PLAIN_LINE = 10
 _CRLF = b"\r\n"
+_NEXT_PLAIN_LINE = re.compile(_CRLF + _PLAIN_LINE.pattern)
 _BLOCK_BYTES = 256 * 1024
 # The CLI writes each 32 KiB chunk in three pieces. Waking for every piece costs more than copying them all.
 _GATHER_SECONDS = 0.0001
+_SHORT_BLOCK_BYTES = 64 * 1024
 
 
 def forward_sized(source: socket.socket, sink: socket.socket, received: bytes, length: int) -> None:
@@ -43,39 +45,45 @@ def forward_chunked(source: socket.socket, sink: socket.socket, received: bytes)
         sink.shutdown(socket.SHUT_WR)
 
 
-def _forward_plain_chunks(source: socket.socket, sink: socket.socket, block: bytes) -> bytes:
+def _forward_plain_chunks(source: socket.socket, sink: socket.socket, received: bytes) -> bytes:
     """Return what has been received from the first other line on."""
-    while _may_be_a_partial_line(block):
-        block += _receive(source)
+    # One buffer for the whole upload: allocating one for every read is measurably slower.
+    buffer = memoryview(bytearray(_BLOCK_BYTES))
+    block = memoryview(received)
+    while _may_be_a_partial_line(bytes(block)):
+        block = _refill(source, buffer, bytes(block))
     line = _PLAIN_LINE.match(block)
     if not line:
-        return block
+        return bytes(block)
     payload_end = line.end() + int(line[1], 16)
     while True:
-        while block.startswith(_CRLF, payload_end) and (line := _PLAIN_LINE.match(block, payload_end + len(_CRLF))):
+        while line := _NEXT_PLAIN_LINE.match(block, payload_end):
             payload_end = line.end() + int(line[1], 16)
-        sink.sendall(memoryview(block)[:payload_end])
-        ending, beyond = block[payload_end : payload_end + len(_CRLF)], block[payload_end + len(_CRLF) :]
+        sink.sendall(block[:payload_end])
+        rest = bytes(block[payload_end:])
+        ending, beyond = rest[: len(_CRLF)], rest[len(_CRLF) :]
         if not _CRLF.startswith(ending):
             raise EOFError
         if not _may_be_a_partial_line(beyond):
             sink.sendall(ending)
             return beyond
-        if len(block) < _BLOCK_BYTES // 2:
+        if len(block) < _SHORT_BLOCK_BYTES:
             time.sleep(_GATHER_SECONDS)
         payload_end = max(0, payload_end - len(block))
-        block = ending + beyond + _receive(source)
+        block = _refill(source, buffer, rest)
 
 
 def _may_be_a_partial_line(received: bytes) -> bool:
     return len(received) < _LONGEST_PLAIN_LINE and b"\n" not in received
 
 
-def _receive(source: socket.socket) -> bytes:
-    data = source.recv(_BLOCK_BYTES)
-    if not data:
+def _refill(source: socket.socket, buffer: memoryview, kept: bytes) -> memoryview:
+    """Return the part of `buffer` that now holds `kept` and what came after it."""
+    buffer[: len(kept)] = kept
+    count = source.recv_into(buffer[len(kept) :])
+    if not count:
         raise EOFError
-    return data
+    return buffer[: len(kept) + count]
 
 
 def _reframe(source: socket.socket, sink: socket.socket, received: bytes) -> None:

@@ -37,7 +37,8 @@ def head(line, headers=()):
 
 
 def create_raw(body, path="/v1.45/containers/create", **changes):
-    return judge_creation(head(f"POST {path}"), body, parse_settings(gate_json(**changes)), ADMISSION, LINKS.get)
+    settings = parse_settings(gate_json(**changes))
+    return judge_creation(head(f"POST {path}"), body, settings, lambda: ADMISSION, LINKS.get)
 
 
 def create(host_config, **options):

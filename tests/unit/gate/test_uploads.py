@@ -26,6 +26,11 @@ class Wire:
         data, self.incoming = self.incoming[:size], self.incoming[size:]
         return data
 
+    def recv_into(self, buffer):
+        data = self.recv(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     def sendall(self, data):
         self.sent += data
 

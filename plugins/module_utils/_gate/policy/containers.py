@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 from ..._cdi.admission import Admission
 from .calls import Call, judge_body
@@ -25,18 +25,21 @@ class Creation:
     binds: list[Bind]
 
 
-def judge_creation(call: Call, body: bytes, settings: Settings, admission: Admission, read_link: ReadLink) -> Creation:
+def judge_creation(
+    call: Call, body: bytes, settings: Settings, admission: Callable[[], Admission], read_link: ReadLink
+) -> Creation:
+    """`admission` is called only if the container asks for hardware."""
     try:
         document = judge_body(call.route, body)
         requested = document.get("HostConfig", {})
         devices = requested_devices(requested)
         plan = plan_mounts(requested, settings, read_link)
     except HardwareRefusal as refusal:
-        raise Refusal(f"{refusal} {cdi_spelling(admission)}") from None
-    require_grants(devices, admission)
+        raise Refusal(f"{refusal} {cdi_spelling(admission())}") from None
 
     host_config = {key: value for key, value in requested.items() if key not in ("Devices", "DeviceRequests")}
     if devices:
+        require_grants(devices, admission())
         host_config["DeviceRequests"] = [cdi_request(devices)]
     if plan.binds:
         host_config.update(Binds=plan.volume_specs, Mounts=plan.mounts)
