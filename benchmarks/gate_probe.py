@@ -91,12 +91,12 @@ class Way:
 # The name, the case, the rounds and the target.
 CASES: list[tuple[str, Callable[[Way], float], int, str]] = [
     ("Container list, keep-alive", Way.list_containers, 3000, "1.5"),
-    ("Container create", Way.create_container, 150, "1.10"),
+    ("Container create", Way.create_container, 400, "1.10"),
     ("`docker run --rm`", Way.run_container, 15, ""),
-    ("500 MB in, with Content-Length", Way.put_sized, 9, "1.15"),
-    ("500 MB in, `docker cp` (chunked)", Way.copy_in, 9, "1.15"),
-    ("500 MB out, `docker cp`", Way.copy_out, 9, "1.15"),
-    ("500 MB in, `docker exec -i`", Way.pipe_in, 9, "1.15"),
+    ("500 MB in, with Content-Length", Way.put_sized, 25, "1.15"),
+    ("500 MB in, `docker cp` (chunked)", Way.copy_in, 25, "1.15"),
+    ("500 MB out, `docker cp`", Way.copy_out, 25, "1.15"),
+    ("500 MB in, `docker exec -i`", Way.pipe_in, 25, "1.15"),
 ]
 
 

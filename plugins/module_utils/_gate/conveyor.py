@@ -8,6 +8,7 @@ import os
 import select
 import socket
 import sys
+import time
 
 READ_SIZE = 64 * 1024
 
@@ -16,6 +17,7 @@ _BULK_BYTES = 16 * 1024
 _PIPE_BYTES = 256 * 1024
 _SEND_BUFFER_BYTES = 1024 * 1024
 _QUIET_MS = 200
+_GATHER_SECONDS = 0.0001
 
 
 class Conveyor:
@@ -59,12 +61,19 @@ class Conveyor:
         moved = in_pipe = os.splice(self._source.fileno(), inlet, min(most, _PIPE_BYTES))
         while in_pipe:
             in_pipe -= os.splice(outlet, self._sink.fileno(), in_pipe)
+        let_more_gather(moved)
         return moved
 
 
 def copy_to_end(source: socket.socket, sink: socket.socket) -> None:
     with contextlib.closing(Conveyor(source, sink)) as conveyor:
         conveyor.copy()
+
+
+def let_more_gather(last_read: int) -> None:
+    """Go writes each 32 KiB of an archive in three pieces. Waking for every piece costs more than moving them all."""
+    if last_read < READ_SIZE:
+        time.sleep(_GATHER_SECONDS)
 
 
 def widen(sink: socket.socket) -> None:

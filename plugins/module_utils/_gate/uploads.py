@@ -9,9 +9,8 @@ from __future__ import annotations
 import contextlib
 import re
 import socket
-import time
 
-from .conveyor import READ_SIZE, Conveyor, widen
+from .conveyor import READ_SIZE, Conveyor, let_more_gather, widen
 
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
 with contextlib.suppress(ImportError):
@@ -24,9 +23,6 @@ _LONGEST_PLAIN_LINE = 10
 _CRLF = b"\r\n"
 _NEXT_PLAIN_LINE = re.compile(_CRLF + _PLAIN_LINE.pattern)
 _BLOCK_BYTES = 256 * 1024
-# The CLI writes each 32 KiB chunk in three pieces. Waking for every piece costs more than copying them all.
-_GATHER_SECONDS = 0.0001
-_SHORT_BLOCK_BYTES = 64 * 1024
 
 
 def forward_sized(source: socket.socket, sink: socket.socket, received: bytes, length: int) -> None:
@@ -67,8 +63,7 @@ def _forward_plain_chunks(source: socket.socket, sink: socket.socket, received: 
         if not _may_be_a_partial_line(beyond):
             sink.sendall(ending)
             return beyond
-        if len(block) < _SHORT_BLOCK_BYTES:
-            time.sleep(_GATHER_SECONDS)
+        let_more_gather(len(block))
         payload_end = max(0, payload_end - len(block))
         block = _refill(source, buffer, rest)
 
