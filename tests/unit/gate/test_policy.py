@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from unittest.mock import Mock
 from urllib.parse import parse_qsl
 
 import pytest
@@ -411,3 +412,11 @@ def test_an_unsafe_member_is_never_forwarded_in_any_spelling_and_company(data, c
     assert breaches_in(body)
     with contextlib.suppress(Refusal):
         assert breaches_in(encode(create_raw(body.encode()).document)) == []
+
+
+@pytest.mark.parametrize(("host_config", "reads"), [({}, 0), (cdi(min(ADMISSION.granted)), 1)])
+def test_grants_are_read_only_for_a_container_that_asks_for_hardware(host_config, reads):
+    admission = Mock(return_value=ADMISSION)
+    body = json.dumps({"Image": "i", "HostConfig": host_config}).encode()
+    judge_creation(head("POST /containers/create"), body, parse_settings(gate_json()), admission, LINKS.get)
+    assert admission.call_count == reads
