@@ -51,7 +51,8 @@ class Conveyor:
             with contextlib.suppress(OSError):
                 self._pipe = os.pipe()
                 fcntl.fcntl(self._pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            widen(self._sink)
+            # Bulk data may run ahead of its reader. The kernel quietly grants less where its limit is lower.
+            self._sink.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         return len(data)
 
     def _splice(self, most: int, outlet: int, inlet: int) -> int:
@@ -74,8 +75,3 @@ def let_more_gather(last_read: int) -> None:
     """Go writes each 32 KiB of an archive in three pieces. Waking for every piece costs more than moving them all."""
     if last_read < READ_SIZE:
         time.sleep(_GATHER_SECONDS)
-
-
-def widen(sink: socket.socket) -> None:
-    """Let bulk data run ahead of its reader. The kernel quietly grants less where its limit is lower."""
-    sink.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)

@@ -10,7 +10,8 @@ import contextlib
 import re
 import socket
 
-from .conveyor import READ_SIZE, Conveyor, let_more_gather, widen
+from .conveyor import READ_SIZE, Conveyor, let_more_gather
+from .ring import Ring
 
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
 with contextlib.suppress(ImportError):
@@ -22,7 +23,6 @@ _PLAIN_LINE = re.compile(rb"([1-9a-f][0-9a-f]{0,7})\r\n")
 _LONGEST_PLAIN_LINE = 10
 _CRLF = b"\r\n"
 _NEXT_PLAIN_LINE = re.compile(_CRLF + _PLAIN_LINE.pattern)
-_BLOCK_BYTES = 256 * 1024
 
 
 def forward_sized(source: socket.socket, sink: socket.socket, received: bytes, length: int) -> None:
@@ -33,52 +33,42 @@ def forward_sized(source: socket.socket, sink: socket.socket, received: bytes, l
 
 def forward_chunked(source: socket.socket, sink: socket.socket, received: bytes) -> None:
     """Plain chunks go on in blocks, because h11 would hand them over one by one. It takes over at any other line."""
-    widen(sink)
     try:
-        _reframe(source, sink, _forward_plain_chunks(source, sink, received))
+        with contextlib.closing(Ring(source, sink, received)) as ring:
+            _forward_plain_chunks(ring)
+            rest = bytes(ring.unsent)
+        _reframe(source, sink, rest)
     except (EOFError, h11.RemoteProtocolError):
         # The engine's answer then says that the archive was cut short.
         sink.shutdown(socket.SHUT_WR)
 
 
-def _forward_plain_chunks(source: socket.socket, sink: socket.socket, received: bytes) -> bytes:
-    """Return what has been received from the first other line on."""
-    # One buffer for the whole upload: allocating one for every read is measurably slower.
-    buffer = memoryview(bytearray(_BLOCK_BYTES))
-    block = memoryview(received)
-    while _may_be_a_partial_line(bytes(block)):
-        block = _refill(source, buffer, bytes(block))
-    line = _PLAIN_LINE.match(block)
+def _forward_plain_chunks(ring: Ring) -> None:
+    """Leave unsent what has been received from the first other line on."""
+    while _may_be_a_partial_line(ring.unsent):
+        ring.receive()
+    line = _PLAIN_LINE.match(ring.unsent)
     if not line:
-        return bytes(block)
+        return
     payload_end = line.end() + int(line[1], 16)
     while True:
+        block = ring.unsent
         while line := _NEXT_PLAIN_LINE.match(block, payload_end):
             payload_end = line.end() + int(line[1], 16)
-        sink.sendall(block[:payload_end])
-        rest = bytes(block[payload_end:])
-        ending, beyond = rest[: len(_CRLF)], rest[len(_CRLF) :]
-        if not _CRLF.startswith(ending):
-            raise EOFError
-        if not _may_be_a_partial_line(beyond):
-            sink.sendall(ending)
-            return beyond
+        ring.send(payload_end)
+        if rest := block[payload_end:]:
+            if not _CRLF.startswith(rest[: len(_CRLF)]):
+                raise EOFError
+            if not _may_be_a_partial_line(rest[len(_CRLF) :]):
+                ring.send(len(_CRLF))
+                return
         let_more_gather(len(block))
         payload_end = max(0, payload_end - len(block))
-        block = _refill(source, buffer, rest)
+        ring.receive()
 
 
-def _may_be_a_partial_line(received: bytes) -> bool:
-    return len(received) < _LONGEST_PLAIN_LINE and b"\n" not in received
-
-
-def _refill(source: socket.socket, buffer: memoryview, kept: bytes) -> memoryview:
-    """Return the part of `buffer` that now holds `kept` and what came after it."""
-    buffer[: len(kept)] = kept
-    count = source.recv_into(buffer[len(kept) :])
-    if not count:
-        raise EOFError
-    return buffer[: len(kept) + count]
+def _may_be_a_partial_line(received: memoryview) -> bool:
+    return len(received) < _LONGEST_PLAIN_LINE and b"\n" not in bytes(received)
 
 
 def _reframe(source: socket.socket, sink: socket.socket, received: bytes) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_CONNECTIONS
 from lab.process import eventually
-from support.gate_host import GATE, SOCKET, await_output, gate_pid, in_background, reconfigured, shell
+from support.gate_host import GATE, SOCKET, WORKSPACE, await_output, gate_pid, in_background, reconfigured, shell
 
 PROGRAM = "/usr/local/lib/gpugate/gate.pyz"
 
@@ -102,6 +102,21 @@ def test_a_broken_program_fails_the_reload_and_the_old_gate_serves_on(host, prog
     host.run(f"old={old}; echo 'not a program' > {program}.new; mv {program}.new {program}; {reload}")
     assert works(host)
     assert gate_pid(host) == old
+
+
+def test_the_sandbox_lets_an_upload_take_the_fast_way(host):
+    def rings():
+        return host.read(f"/proc/{gate_pid(host)}/maps").count("memfd:gpugate-upload")
+
+    shell(host, "docker create --name target busybox; head -c 20MB /dev/urandom > big; tar cf big.tar big")
+    host.run("mkfifo /tmp/rest")
+    in_background(host, "upload", f"cat <(head -c 5MB {WORKSPACE}/big.tar) /tmp/rest | docker cp - target:/")
+    eventually(rings, "the upload to get its ring")
+    host.run(f"tail -c +5000001 {WORKSPACE}/big.tar > /tmp/rest")
+
+    assert await_output(host, "upload", "exit") == "exit 0\n"
+    assert rings() == 0
+    shell(host, "docker cp target:/big - | tar xO | cmp - big; docker rm target; rm big big.tar")
 
 
 def test_the_gate_sees_only_its_own_repo_and_has_two_capabilities(host):

@@ -1,11 +1,14 @@
 """A chunked upload reaches the engine in the gate's own framing, wherever the reads happen to cut it."""
 
 import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate.uploads import forward_chunked
+from support.gate import read_to_end
 
 LAST_CHUNK = b"0\r\n\r\n"
 # Payloads that look like framing are the ones that could confuse it.
@@ -15,11 +18,11 @@ CHUNKS = st.lists(st.tuples(PAYLOADS, NOTATIONS), max_size=6)
 CUTS = st.lists(st.integers(1, 60))
 
 
-class Wire:
-    """Both sockets: it gives its input in reads of set sizes, and keeps what is sent."""
+class CutSource:
+    """It gives its input in reads of set sizes."""
 
     def __init__(self, incoming, cuts):
-        self.incoming, self.cuts, self.sent = incoming, iter(cuts), b""
+        self.incoming, self.cuts = incoming, iter(cuts)
 
     def recv(self, most):
         size = next(self.cuts, most)
@@ -31,20 +34,14 @@ class Wire:
         buffer[: len(data)] = data
         return len(data)
 
-    def sendall(self, data):
-        self.sent += data
-
-    def setsockopt(self, *_option):
-        pass
-
-    def shutdown(self, _how):
-        pass
-
 
 def forwarded(incoming, cuts):
-    wire = Wire(incoming, cuts)
-    forward_chunked(wire, wire, wire.recv(0))
-    return wire.sent
+    source = CutSource(incoming, cuts)
+    sink, engine = socket.socketpair()
+    with engine, ThreadPoolExecutor(1) as reader, sink:
+        sent = reader.submit(read_to_end, engine)
+        forward_chunked(source, sink, source.recv(0))
+    return sent.result()
 
 
 def framed(chunks):
