@@ -94,7 +94,7 @@ CASES: list[tuple[str, Callable[[Way], float], int, str]] = [
     ("Container create", Way.create_container, 400, "1.10"),
     ("`docker run --rm`", Way.run_container, 15, ""),
     ("500 MB in, with Content-Length", Way.put_sized, 25, "1.15"),
-    ("500 MB in, `docker cp` (chunked)", Way.copy_in, 25, "1.15"),
+    ("500 MB in, `docker cp` (chunked)", Way.copy_in, 75, "1.15"),
     ("500 MB out, `docker cp`", Way.copy_out, 25, "1.15"),
     ("500 MB in, `docker exec -i`", Way.pipe_in, 25, "1.15"),
 ]

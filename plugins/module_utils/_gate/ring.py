@@ -16,7 +16,6 @@ import termios
 import time
 
 _BLOCK_BYTES = 256 * 1024
-# Besides these, the ring holds the block being read, and up to a block that is skipped at its end.
 _BLOCKS_ON_LOAN = 3
 _OUTPUT_QUEUE = struct.Struct("i")
 _RETRY_SECONDS = 0.005
@@ -31,7 +30,10 @@ class Ring:
         self._source = source
         self._sink = sink
         self._block_bytes = block_bytes
-        self._file, self._memory = _allocate((_BLOCKS_ON_LOAN + 2) * block_bytes)
+        self._loan_limit = _BLOCKS_ON_LOAN * block_bytes
+        self._on_loan_at_most = 0
+        # The other two blocks are the one being read, and what is skipped at the ring's end.
+        self._file, self._memory = _allocate(self._loan_limit + 2 * block_bytes)
         self._start = self._end = 0
         self._begin_with(received)
         # The kernel doubles this, so a full sink normally blocks `send` before `receive` has to wait.
@@ -43,8 +45,9 @@ class Ring:
 
     def receive(self) -> None:
         """Raise EOFError if the source has ended."""
-        while _unread_at_most(self._sink) > _BLOCKS_ON_LOAN * self._block_bytes:
-            time.sleep(_RETRY_SECONDS)
+        # Asking the kernel at every read is measurably slower.
+        if self._on_loan_at_most > self._loan_limit:
+            self._await_return()
         if self._start + self._block_bytes > len(self._memory):
             self._begin_with(bytes(self.unsent))
         count = self._source.recv_into(self._memory[self._end : self._start + self._block_bytes])
@@ -55,6 +58,7 @@ class Ring:
     def send(self, count: int) -> None:
         """Send `count` bytes, or all that are unsent if those are fewer."""
         stop = min(self._start + count, self._end)
+        self._on_loan_at_most += stop - self._start
         while self._start < stop:
             if self._file is None:
                 self._start += self._sink.send(self._memory[self._start : stop])
@@ -66,6 +70,11 @@ class Ring:
         if self._file is not None:
             os.close(self._file)
         self._file, self._memory = None, memoryview(b"")
+
+    def _await_return(self) -> None:
+        while (unread := _unread_at_most(self._sink)) > self._loan_limit:
+            time.sleep(_RETRY_SECONDS)
+        self._on_loan_at_most = unread
 
     def _begin_with(self, data: bytes) -> None:
         self._start, self._end = 0, len(data)
@@ -86,4 +95,5 @@ def _allocate(size: int) -> tuple[int | None, memoryview]:
 
 def _unread_at_most(sink: socket.socket) -> int:
     """The kernel counts each piece, with its overhead, until the peer has read all of it."""
-    return int(_OUTPUT_QUEUE.unpack(fcntl.ioctl(sink, termios.TIOCOUTQ, bytes(_OUTPUT_QUEUE.size)))[0])
+    answer = fcntl.ioctl(sink.fileno(), termios.TIOCOUTQ, bytes(_OUTPUT_QUEUE.size))
+    return int(_OUTPUT_QUEUE.unpack(answer)[0])

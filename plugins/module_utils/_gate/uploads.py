@@ -23,6 +23,8 @@ _PLAIN_LINE = re.compile(rb"([1-9a-f][0-9a-f]{0,7})\r\n")
 _LONGEST_PLAIN_LINE = 10
 _CRLF = b"\r\n"
 _NEXT_PLAIN_LINE = re.compile(_CRLF + _PLAIN_LINE.pattern)
+# The Docker CLI sends 32 KiB at a time. One match passes over a block of those, and reads nothing but their lines.
+_RUN_OF_USUAL_CHUNKS = re.compile(rb"(?:\r\n8000\r\n.{32768})+", re.DOTALL)
 
 
 def forward_sized(source: socket.socket, sink: socket.socket, received: bytes, length: int) -> None:
@@ -53,6 +55,8 @@ def _forward_plain_chunks(ring: Ring) -> None:
     payload_end = line.end() + int(line[1], 16)
     while True:
         block = ring.unsent
+        if run := _RUN_OF_USUAL_CHUNKS.match(block, payload_end):
+            payload_end = run.end()
         while line := _NEXT_PLAIN_LINE.match(block, payload_end):
             payload_end = line.end() + int(line[1], 16)
         ring.send(payload_end)

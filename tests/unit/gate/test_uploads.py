@@ -14,8 +14,15 @@ LAST_CHUNK = b"0\r\n\r\n"
 # Payloads that look like framing are the ones that could confuse it.
 PAYLOADS = st.lists(st.sampled_from([b"\r\n", b"\n", b"0", b"1\r\n", LAST_CHUNK, b"x" * 17]), min_size=1).map(b"".join)
 NOTATIONS = st.sampled_from([b"%x"] * 6 + [b"%X", b"0%x", b"%x;a=b"])
-CHUNKS = st.lists(st.tuples(PAYLOADS, NOTATIONS), max_size=6)
-CUTS = st.lists(st.integers(1, 60))
+# The size of the CLI's chunks has a path of its own.
+USUAL = 32768
+LONG_PAYLOADS = st.builds(
+    lambda piece, size: (piece * size)[:size],
+    st.sampled_from([b"x", b"\r\n8000\r\n", b"\r\n" + LAST_CHUNK]),
+    st.sampled_from([USUAL] * 4 + [USUAL - 1, USUAL + 1]),
+)
+CHUNKS = st.lists(st.tuples(PAYLOADS | LONG_PAYLOADS, NOTATIONS), max_size=6)
+CUTS = st.lists(st.integers(1, 60) | st.integers(USUAL, USUAL + 20))
 
 
 class CutSource:
@@ -25,7 +32,7 @@ class CutSource:
         self.incoming, self.cuts = incoming, iter(cuts)
 
     def recv(self, most):
-        size = next(self.cuts, most)
+        size = min(most, next(self.cuts, most))
         data, self.incoming = self.incoming[:size], self.incoming[size:]
         return data
 
