@@ -44,10 +44,12 @@ class CutSource:
 
 def forwarded(incoming, cuts):
     source = CutSource(incoming, cuts)
+    # The first read is what came in with the request's head.
+    received = source.recv(cuts[0] if cuts else 0)
     sink, engine = socket.socketpair()
     with engine, ThreadPoolExecutor(1) as reader, sink:
         sent = reader.submit(read_to_end, engine)
-        forward_chunked(source, sink, source.recv(0))
+        forward_chunked(source, sink, received)
     return sent.result()
 
 
