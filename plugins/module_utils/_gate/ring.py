@@ -45,7 +45,7 @@ class Ring:
 
     def receive(self) -> None:
         """Raise EOFError if the source has ended."""
-        # Asking the kernel at every read is measurably slower.
+        # Below the limit no page can be overrun, so there is no need to ask the kernel.
         if self._on_loan_at_most > self._loan_limit:
             self._await_return()
         if self._start + self._block_bytes > len(self._memory):
