@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ._common.changes import Changes
 from ._common.errors import GpugateError
 
 
@@ -21,3 +22,11 @@ def failing_clearly(module: AnsibleModule) -> Iterator[None]:
         module.fail_json(msg=f"{error}. Run this task as root, with `become: true`.")
     except OSError as error:
         module.fail_json(msg=f"{error}. Repair that on the host, then run again.")
+
+
+def finish(module: AnsibleModule, changes: Changes, **returned: object) -> None:
+    for warning in changes.warnings:
+        module.warn(warning)
+    if changes.failure:
+        module.fail_json(msg=changes.failure, **changes.to_result(), **returned)
+    module.exit_json(**changes.to_result(), **returned)

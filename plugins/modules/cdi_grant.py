@@ -112,7 +112,7 @@ stopped:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._declaration.requests import read_request
-from ..module_utils._host.grants.change import change_grants
+from ..module_utils._enforcement.handover import change_grants
 from ..module_utils._module import failing_clearly
 
 ARGUMENT_SPEC = {

@@ -43,12 +43,11 @@ import sys
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.hardware.machine import look_at
-from ..module_utils._host.hardware.outcome import outcome
-from ..module_utils._host.hardware.refresh import remove_refresh, set_up_refresh
-from ..module_utils._host.hardware.spec_settings import SPEC_ARGUMENTS, read_spec_settings
-from ..module_utils._host.repos.changes import Changes
-from ..module_utils._module import failing_clearly
+from ..module_utils._common.changes import Changes
+from ..module_utils._hardware.detect.machine import read_machine
+from ..module_utils._hardware.specs.refresh import remove_refresh, set_up_refresh
+from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, read_spec_settings
+from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = SPEC_ARGUMENTS
 
@@ -58,10 +57,10 @@ def main() -> None:
     changes = Changes(module.check_mode)
     with failing_clearly(module):
         if module.params["state"] == "absent":
-            remove_refresh(look_at(), changes)
+            remove_refresh(read_machine(), changes)
         else:
-            set_up_refresh(look_at(), read_spec_settings(module.params), sys.executable, changes)
-    module.exit_json(**outcome(changes, module.warn))
+            set_up_refresh(read_machine(), read_spec_settings(module.params), sys.executable, changes)
+    finish(module, changes)
 
 
 if __name__ == "__main__":

@@ -43,13 +43,12 @@ actions:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._common.changes import Changes
 from ..module_utils._declaration import values
-from ..module_utils._host.hardware.machine import DRIVER_TIMEOUT, look_at
-from ..module_utils._host.hardware.outcome import outcome
-from ..module_utils._host.hardware.spec_settings import SPEC_ARGUMENTS, read_spec_settings
-from ..module_utils._host.hardware.spec_upkeep import remove_own_specs, update_specs
-from ..module_utils._host.repos.changes import Changes
-from ..module_utils._module import failing_clearly
+from ..module_utils._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
+from ..module_utils._hardware.specs.reconcile import remove_own_specs, update_specs
+from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, read_spec_settings
+from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {**SPEC_ARGUMENTS, "timeout": {"type": "int", "default": DRIVER_TIMEOUT}}
 
@@ -59,11 +58,11 @@ def main() -> None:
     changes = Changes(module.check_mode)
     with failing_clearly(module):
         if module.params["state"] == "absent":
-            remove_own_specs(look_at(), changes)
+            remove_own_specs(read_machine(), changes)
         else:
             timeout = values.whole_number(module.params["timeout"], "timeout", 1, 3600)
-            update_specs(look_at(), read_spec_settings(module.params), changes, timeout)
-    module.exit_json(**outcome(changes, module.warn))
+            update_specs(read_machine(), read_spec_settings(module.params), changes, timeout)
+    finish(module, changes)
 
 
 if __name__ == "__main__":

@@ -150,10 +150,10 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._common.paths import DEFAULT_INVENTORY
+from ..module_utils._cuda.what_if import Supposition, read_brand, read_capability, read_cuda, read_driver
 from ..module_utils._images.compat_info import cards_in_question, describe_compatibility, installed_toolkit
-from ..module_utils._images.evidence import described_contents
-from ..module_utils._images.options import REGISTRY_ARGUMENTS, REGISTRY_REQUIRED_TOGETHER, fetch_named_image
-from ..module_utils._images.question import Supposition, read_brand, read_capability, read_cuda, read_driver
+from ..module_utils._images.history.evidence import described_contents
+from ..module_utils._images.registry.options import REGISTRY_ARGUMENTS, REGISTRY_REQUIRED_TOGETHER, fetch_named_image
 from ..module_utils._module import failing_clearly
 
 # Versions are raw so that an unquoted 12.10, which arrives as 12.1, can be told from text.

@@ -41,6 +41,12 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+actions:
+  description: What was done, or would be done in check mode.
+  returned: success
+  type: list
+  elements: str
+  version_added: 1.1.0
 inventory:
   description: The inventory, as recorded.
   returned: success
@@ -121,11 +127,12 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._common.changes import Changes
 from ..module_utils._common.paths import DEFAULT_INVENTORY
 from ..module_utils._declaration import values
-from ..module_utils._host.hardware.inventory import record_inventory
-from ..module_utils._host.hardware.machine import DRIVER_TIMEOUT, look_at
-from ..module_utils._module import failing_clearly
+from ..module_utils._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
+from ..module_utils._hardware.inventory import record_inventory
+from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {
     "path": {"type": "path", "default": str(DEFAULT_INVENTORY)},
@@ -135,17 +142,12 @@ ARGUMENT_SPEC = {
 
 def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
+    changes = Changes(module.check_mode)
     with failing_clearly(module):
         path = Path(values.absolute_path(module.params["path"], "path"))
         timeout = values.whole_number(module.params["timeout"], "timeout", 1, 3600)
-        recording = record_inventory(look_at(), path, timeout, module.check_mode)
-    for problem in recording.inventory["problems"]:
-        module.warn(problem)
-    module.exit_json(
-        changed=recording.before != recording.after,
-        inventory=recording.inventory,
-        diff={"before": recording.before, "after": recording.after, "after_header": str(path)},
-    )
+        inventory = record_inventory(read_machine(), path, timeout, changes)
+    finish(module, changes, inventory=inventory)
 
 
 if __name__ == "__main__":

@@ -169,7 +169,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._images.fleet import cards_of
 from ..module_utils._images.layers_info import describe_layers
-from ..module_utils._images.options import REGISTRY_ARGUMENTS, REGISTRY_REQUIRED_TOGETHER, fetch_named_image
+from ..module_utils._images.registry.options import REGISTRY_ARGUMENTS, REGISTRY_REQUIRED_TOGETHER, fetch_named_image
 from ..module_utils._module import failing_clearly
 
 ARGUMENT_SPEC: dict[str, dict[str, Any]] = {

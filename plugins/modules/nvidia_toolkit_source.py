@@ -70,13 +70,12 @@ import http.client
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.urls import open_url
 
+from ..module_utils._common.changes import Changes
 from ..module_utils._common.errors import GpugateError
-from ..module_utils._host.hardware.machine import look_at
-from ..module_utils._host.hardware.outcome import outcome
-from ..module_utils._host.hardware.toolkit.request import DEFAULT_FINGERPRINT, DEFAULT_MIRROR, read_request
-from ..module_utils._host.hardware.toolkit.source import prepare
-from ..module_utils._host.repos.changes import Changes
-from ..module_utils._module import failing_clearly
+from ..module_utils._hardware.detect.machine import read_machine
+from ..module_utils._hardware.toolkit.request import DEFAULT_FINGERPRINT, DEFAULT_MIRROR, read_request
+from ..module_utils._hardware.toolkit.source import prepare
+from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {
     "install": {"type": "raw", "default": "auto"},
@@ -102,9 +101,10 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     changes = Changes(module.check_mode)
     with failing_clearly(module):
-        installation = prepare(look_at(), read_request(module.params), fetch_key, changes)
-    module.exit_json(
-        **outcome(changes, module.warn),
+        installation = prepare(read_machine(), read_request(module.params), fetch_key, changes)
+    finish(
+        module,
+        changes,
         package_manager=installation and installation.manager,
         package=installation and installation.package,
     )

@@ -56,10 +56,10 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._declaration.repos import read_repos
 from ..module_utils._declaration.settings import read_settings
-from ..module_utils._host import requirements
-from ..module_utils._host.host_config import read_host_config
-from ..module_utils._host.repos.fit import check_fit
 from ..module_utils._module import failing_clearly
+from ..module_utils._repos import requirements
+from ..module_utils._repos.preflight import check_host_fits
+from ..module_utils._system.host_config import read_host_config
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw", "required": True},
@@ -74,7 +74,7 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     with failing_clearly(module):
         requirements.check_platform()
-        check_fit(read_repos(module.params["repos"]), read_settings(module.params), read_host_config())
+        check_host_fits(read_repos(module.params["repos"]), read_settings(module.params), read_host_config())
         manager, packages = requirements.missing_packages(module.params["install_docker"])
         if manager and module.params["check_offer"] and manager.packages["dockerd"] in packages:
             requirements.check_offered_engine(manager)

@@ -32,8 +32,8 @@ RETURN = r""" # """
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.reload import guard_reload
 from ..module_utils._module import failing_clearly
+from ..module_utils._system.reload_guard import guard_reload
 
 ARGUMENT_SPEC = {"allow": {"type": "bool", "default": False}}
 

@@ -102,9 +102,9 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._declaration.repos import read_repos
 from ..module_utils._declaration.settings import read_settings
-from ..module_utils._host.repos.converge import converge
-from ..module_utils._host.repos.removal import uninstall
-from ..module_utils._module import failing_clearly
+from ..module_utils._module import failing_clearly, finish
+from ..module_utils._repos.converge import converge
+from ..module_utils._repos.removal import uninstall
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
@@ -140,9 +140,7 @@ def main() -> None:
             changes = uninstall(settings, module.params["purge"], module.check_mode)
         else:
             changes = converge(read_repos(module.params["repos"]), settings, module.check_mode)
-    for warning in changes.warnings:
-        module.warn(warning)
-    module.exit_json(changed=bool(changes.actions), actions=changes.actions, diff=changes.diff())
+    finish(module, changes)
 
 
 if __name__ == "__main__":

@@ -13,16 +13,14 @@ from ..module_utils._common.errors import GpugateError
 
 _SOURCES = Path(__file__).resolve().parents[1] / "module_utils"
 _PACKAGE = "gpugate"
-_ENTRY_POINTS = {"gate": "_gate", "agent": "_agent", "refresher": "_refresher"}
+_ENTRY_POINTS = {"gate": "_gate.main", "agent": "_programs.agent", "refresher": "_programs.refresher"}
 
 
 def build(program: str) -> bytes:
     """The same sources give the same bytes, and only what the program imports counts: other edits restart nothing."""
     entry = _ENTRY_POINTS[program]
-    files = {
-        "__main__.py": f"import sys\nfrom {_PACKAGE}.{entry}.main import main\nsys.exit(main(sys.argv[1:]))\n".encode()
-    }
-    for source in _closure(_SOURCES / entry / "main.py"):
+    files = {"__main__.py": f"import sys\nfrom {_PACKAGE}.{entry} import main\nsys.exit(main(sys.argv[1:]))\n".encode()}
+    for source in _closure(_SOURCES.joinpath(*entry.split(".")).with_suffix(".py")):
         name = Path(_PACKAGE, source.relative_to(_SOURCES))
         files[str(name)] = source.read_bytes()
         files.update({str(package / "__init__.py"): b"" for package in list(name.parents)[:-1]})

@@ -5,16 +5,16 @@ from dataclasses import asdict
 from datetime import datetime, timezone
 
 from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.holding import Holder
 from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Catalog, Device, Node
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.store import Store, write_store
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._host import unit_names
-from ansible_collections.gpugate.host.plugins.module_utils._host.grants.survey import Survey
-from ansible_collections.gpugate.host.plugins.module_utils._host.hardware.gpu import Gpu
-from ansible_collections.gpugate.host.plugins.module_utils._host.host_config import HostConfig, RepoConfig
-from ansible_collections.gpugate.host.plugins.module_utils._host.status import snapshot
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.live_devices import LiveDevices
+from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder
+from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu
+from ansible_collections.gpugate.host.plugins.module_utils._status import snapshot
+from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
+from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, RepoConfig
 
 NOW = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
 MARKUP = '<img src=x onerror="go()"> {{ 6 * 7 }} {% raw %} \\ \x1b[2J\u202e\nend'
@@ -47,7 +47,7 @@ def holder(repo, container, *cards):
     return Holder(repo, container, "0" * 64, (), frozenset(cards))
 
 
-def _survey():
+def _live_devices():
     nodes = {"0": ["/dev/nvidia0"], "1": ["/dev/nvidia1"], "all": ["/dev/nvidia0", "/dev/nvidia1"]}
     devices = [
         Device(f"nvidia.com/gpu={name}", "nvidia.yaml", tuple(Node(path, None, None) for path in own), (), ())
@@ -55,7 +55,7 @@ def _survey():
     ]
     catalog = Catalog({device.name: device for device in devices}, ())
     kernel = {place: f"GPU-{n}" for n in (0, 1) for place in (f"/dev/nvidia{n}", f"pci-0000:0{n}:00.0")}
-    return Survey(catalog, CardMap(catalog, kernel, nodes["all"]), {})
+    return LiveDevices(catalog, CardMap(catalog, kernel, nodes["all"]), {})
 
 
 class FolderHost:
@@ -65,11 +65,11 @@ class FolderHost:
         for name, path in {"HOST_CONFIG": "host.json", "GRANTS": "grants.json", "RUN_DIR": "run"}.items():
             monkeypatch.setattr(paths, name, folder / path)
         self.inventory_path = folder / "inventory.json"
-        self.survey = _survey()
+        self.live = _live_devices()
         self.detected = inventory(gpu(0), gpu(1))
         self.holders = [holder("alpha", "train", "GPU-0")]
         self.units = {unit_names.WARDEN, *unit_names.sockets("alpha"), *unit_names.sockets("beta")}
-        for name, attribute in {"take_survey": "survey", "find_holders": "holders", "_detect": "detected"}.items():
+        for name, attribute in {"read_live_devices": "live", "find_holders": "holders", "_detect": "detected"}.items():
             monkeypatch.setattr(snapshot, name, self._answering(attribute))
         monkeypatch.setattr(snapshot.systemd, "running_units", self._answering("units"))
         monkeypatch.setattr(snapshot, "utc_now", lambda: NOW)

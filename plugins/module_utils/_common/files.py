@@ -8,6 +8,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from .errors import GpugateError
@@ -80,6 +81,11 @@ def locked(path: Path, timeout: float = 180) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def locked_unless(check_mode: bool, path: Path) -> AbstractContextManager[None]:
+    """Check mode changes nothing, so it does not even create the lock file."""
+    return contextlib.nullcontext() if check_mode else locked(path)
 
 
 def _try_lock(descriptor: int) -> bool:

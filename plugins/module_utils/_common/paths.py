@@ -16,6 +16,8 @@ STATE_DIR = Path("/var/lib/gpugate")
 GRANTS = STATE_DIR / "grants.json"
 
 RUN_DIR = Path("/run/gpugate")
+# Guards the firewall, the links and the mounts. Programs of every release must agree on its name.
+PLUMBING_LOCK = RUN_DIR / "plumbing.lock"
 UNIT_DIR = Path("/etc/systemd/system")
 
 PROGRAM_DIR = Path("/usr/local/lib/gpugate")

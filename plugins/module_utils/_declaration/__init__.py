@@ -1,0 +1,1 @@
+"""Variables as people type them, read into values that the rest can trust."""

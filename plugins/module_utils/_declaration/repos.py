@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._cdi.grant import Grant
 from .._cdi.names import is_valid_name
 from .._common.times import format_time
+from .._grants.grant import Grant
 from . import values
 from .until import end_time
 from .values import DeclarationError

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._cdi.grant import Grant
+from .._grants.grant import Grant
 from . import values, variables
 from .repos import device_name, read_repos, repo_name
 from .until import end_time

@@ -1,0 +1,1 @@
+"""The gate: the proxy on a repo's socket that judges each Docker request."""

@@ -7,10 +7,10 @@ import re
 from .._common.errors import GpugateError
 from .._common.inventory_file import read_inventory
 from .._images.container_check import check_container
-from .engine import Engine
 from .policy.containers import Creation
 from .policy.refusal import Refusal, quoted
 from .policy.settings import Settings
+from .relay.engine import Engine
 
 _NVIDIA = "nvidia.com/"
 _IMAGE_REFERENCE = re.compile(r"[\w.:@/\[\]-]+", re.ASCII)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from .._common.errors import GpugateError
 from .._common.paths import repo_config_dir
-from .handover import LISTENER_DESCRIPTOR, await_successor, request_reload, take_office
 from .journal import Journal
+from .reload import LISTENER_DESCRIPTOR, await_successor, request_reload, take_office
 from .server import Server
 from .settings_file import SettingsFile
 

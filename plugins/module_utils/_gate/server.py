@@ -8,11 +8,11 @@ import socket
 import threading
 import time
 
-from .client import error_response
 from .journal import Journal
-from .latch import Latch
 from .policy.limits import MAX_CONNECTIONS
 from .policy.refusal import Refusal
+from .relay.client import error_response
+from .relay.pollable_event import PollableEvent
 from .session import Session
 from .settings_file import SettingsFile
 
@@ -29,7 +29,7 @@ class Server:
         self._settings = settings
         self._journal = journal
         self._most_connections = most_connections
-        self._retiring = Latch()
+        self._retiring = PollableEvent()
         self._changed = threading.Condition()
         self._served: set[socket.socket] = set()
         self._turned_away: set[socket.socket] = set()

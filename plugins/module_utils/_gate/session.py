@@ -8,21 +8,21 @@ import select
 import socket
 import traceback
 
-from .checkpoint import Checkpoint, Clearance
-from .client import Client, error_response
-from .conveyor import copy_to_end
-from .engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
-from .heads import Head
+from .checks import Checks, Clearance
 from .journal import Journal
-from .latch import Latch
 from .policy.calls import judge_head
 from .policy.document import encode
 from .policy.limits import MAX_REQUEST_SECONDS
 from .policy.refusal import Refusal
 from .policy.routes import Flow
 from .policy.settings import Settings
+from .relay.client import Client, error_response
+from .relay.engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
+from .relay.pollable_event import PollableEvent
+from .relay.request_head import Head
+from .relay.socket_copy import copy_to_end
+from .relay.streams import discard, run_both_ways, shut_down
 from .settings_file import SettingsFile
-from .streams import discard, run_both_ways, shut_down
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
 _RETIRING_GRACE_MS = 2000
@@ -31,10 +31,12 @@ _LONGEST_LOGGED_PATH = 200
 
 
 class Session:
-    def __init__(self, connection: socket.socket, settings: SettingsFile, journal: Journal, retiring: Latch) -> None:
+    def __init__(
+        self, connection: socket.socket, settings: SettingsFile, journal: Journal, retiring: PollableEvent
+    ) -> None:
         self._client = Client(connection)
         self._engine = Engine()
-        self._checkpoint = Checkpoint(self._engine, journal, self._client.uid)
+        self._checks = Checks(self._engine, journal, self._client.uid)
         self._settings = settings
         self._journal = journal
         self._retiring = retiring
@@ -91,7 +93,7 @@ class Session:
         self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
 
         body = b"" if flow is Flow.UPLOAD else self._client.read_body()
-        clearance = self._checkpoint.clear(call, body, settings)
+        clearance = self._checks.clear(call, body, settings)
         if isinstance(clearance, Reply):
             self._client.send_last(clearance.serialise(closing=True, head_only=request.method == b"HEAD"))
             return False

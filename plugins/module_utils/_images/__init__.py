@@ -1,0 +1,1 @@
+"""What an image holds, and why it is so large."""

@@ -10,14 +10,14 @@ from typing import Any
 from .._common.commands import find_program, run
 from .._common.errors import GpugateError
 from .._common.inventory_file import read_inventory
-from .cards import Card, driver_ceiling
-from .contents import CUDA, Contents
+from .._common.masking import excerpt
+from .._common.versions import dotted
+from .._cuda.cards import Card, driver_ceiling
+from .._cuda.contents import CUDA, Contents
+from .._cuda.verdict import Assessment, assess, highest_driver, worst
+from .._cuda.what_if import Supposition
 from .fleet import cards_of
-from .masking import excerpt
-from .question import Supposition
 from .results import copy_result, version_result
-from .verdict import Assessment, assess, highest_driver, worst
-from .versions import dotted
 
 
 def cards_in_question(inventory_path: Path, supposition: Supposition, wsl: bool) -> list[Card]:

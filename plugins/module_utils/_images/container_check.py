@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .cards import recorded_cards
-from .copy_verdict import Verdict
-from .evidence import read_contents
-from .history import environment
-from .requirement import is_disabled, requirements_in
-from .verdict import Assessment, assess, refusal_by_nvidia
+from .._cuda.cards import recorded_cards
+from .._cuda.copy_verdict import Verdict
+from .._cuda.requirement import is_disabled, requirements_in
+from .._cuda.verdict import Assessment, assess, refusal_by_nvidia
+from .history.evidence import read_contents
+from .history.steps import environment
 
 # NVIDIA's longest expression is under 2,000 characters, and no real image holds a dozen copies of CUDA.
 _MAX_VARIABLES = 2_000

@@ -9,10 +9,10 @@ from typing import Any
 
 from .._common.errors import GpugateError
 from .._common.inventory_file import INVENTORY_FORMAT
-from .cards import Card, recorded_cards
-from .masking import excerpt
-from .question import Supposition
-from .versions import dotted
+from .._common.masking import excerpt
+from .._common.versions import dotted
+from .._cuda.cards import Card, recorded_cards
+from .._cuda.what_if import Supposition
 
 
 def cards_of(inventories: Iterable[Mapping[str, Any]]) -> list[Card]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .advice import advise
-from .cards import Card
-from .contents import Contents
-from .history import Step, environment, read_steps, split_entry
-from .image import Image
-from .masking import excerpt, is_secret_name
+from .._common.masking import excerpt, is_secret_name
+from .._cuda.cards import Card
+from .._cuda.contents import Contents
+from .advice.slimming import advise
+from .history.steps import Step, environment, read_steps, split_entry
+from .registry.image import Image
 from .results import contents_result, version_result
 
 _MAX_SHOWN_STEP = 2_000

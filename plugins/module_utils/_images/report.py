@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._common.masking import excerpt
+from .._common.text import human_size, size_bar, table
 from .compat_info import describe_compatibility
 from .fleet import cards_of
-from .masking import excerpt
 from .results import contents_from_result
-from .text import human_size, size_bar, table
 
 _WIDTH = 110
 _CHARTED_LAYERS = 6

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .contents import Contents, Copy
-from .masking import mask
-from .versions import Version, dotted, leading_version
+from .._common.masking import mask
+from .._common.versions import Version, dotted, leading_version
+from .._cuda.contents import Contents, Copy
 
 
 def version_result(version: Version) -> str | None:

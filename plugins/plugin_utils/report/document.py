@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from ...module_utils._common.times import format_time
-from ...module_utils._host.status.placement import Record
-from ...module_utils._host.status.snapshot import PARTS, Status
-from ...module_utils._host.status.wording import UNKNOWN, printable
+from ...module_utils._status.placement import Record
+from ...module_utils._status.snapshot import PARTS, Status
+from ...module_utils._status.wording import UNKNOWN, printable
 
 REPORT_FORMAT = 1
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...module_utils._cdi.grant import ACTIVE, EXPIRED
-from ...module_utils._host.hardware.gpu import OK
-from ...module_utils._host.status import wording
-from ...module_utils._host.status.placement import Record, on_no_card
+from ...module_utils._grants.grant import ACTIVE, EXPIRED
+from ...module_utils._hardware.detect.gpu import OK
+from ...module_utils._status import wording
+from ...module_utils._status.placement import Record, on_no_card
 
 
 def as_page(document: Record) -> Record:

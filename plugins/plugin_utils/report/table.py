@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from ...module_utils._host.status import wording
-from ...module_utils._host.status.bypass import EVERYONE
-from ...module_utils._host.status.placement import Record, on_no_card
-from ...module_utils._host.status.wording import NOTHING, UNKNOWN
+from ...module_utils._status import wording
+from ...module_utils._status.bypass import EVERYONE
+from ...module_utils._status.placement import Record, on_no_card
+from ...module_utils._status.wording import NOTHING, UNKNOWN
 
 _COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY")
 _UUID = re.compile(r"(=(?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]{27}$")

@@ -77,8 +77,8 @@ def test_an_upgrade_from_the_tarball_stops_no_container(host, tmp_path):
         sources = packaging.install(tmp_path, packaging.tarball(tmp_path)) / "plugins/module_utils"
         for name, old, new in (
             ("_common/errors.py", "class ", "# A later release.\nclass "),
-            ("_host/repos/units.py", "RestartSec=2", "RestartSec=3"),
-            ("_host/repos/config_files.py", '"live-restore": True', '"live-restore": True, "shutdown-timeout": 20'),
+            ("_repos/units/host_units.py", "RestartSec=2", "RestartSec=3"),
+            ("_repos/config_files.py", '"live-restore": True', '"live-restore": True, "shutdown-timeout": 20'),
         ):
             (sources / name).write_text((sources / name).read_text().replace(old, new))
 

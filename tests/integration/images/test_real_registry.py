@@ -4,9 +4,9 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images.credentials import Credentials
-from ansible_collections.gpugate.host.plugins.module_utils._images.image import fetch_image
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry import Access
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.client import Access
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.credentials import Credentials
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.image import fetch_image
 from support.corpus import corpus
 
 LOGIN = Credentials("me", "open:sesame")

@@ -9,7 +9,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._cdi import spec_yaml
 from ansible_collections.gpugate.host.plugins.module_utils._cdi.spec_versions import newest_spec_version
 from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Node, devices_of, read_catalog
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._host.engine_version import parse_engine_version
+from ansible_collections.gpugate.host.plugins.module_utils._system.docker.version import parse_engine_version
 from support.corpus import corpus
 from support.spec_samples import NAMED, REJECTED, spec
 

@@ -12,10 +12,13 @@ def members(program):
     return zipfile.ZipFile(io.BytesIO(build(program))).infolist()
 
 
-@pytest.mark.parametrize(("program", "flags"), [("gate", "-IS"), ("agent", "-I"), ("refresher", "-I")])
-def test_a_program_holds_all_that_it_imports_and_nothing_of_ansible(program, flags, tmp_path):
+@pytest.mark.parametrize(
+    ("program", "entry", "flags"),
+    [("gate", "_gate.main", "-IS"), ("agent", "_programs.agent", "-I"), ("refresher", "_programs.refresher", "-I")],
+)
+def test_a_program_holds_all_that_it_imports_and_nothing_of_ansible(program, entry, flags, tmp_path):
     (tmp_path / "p.pyz").write_bytes(build(program))
-    script = f"import sys; sys.path.insert(0, 'p.pyz'); import gpugate._{program}.main; print('ansible' in sys.modules)"
+    script = f"import sys; sys.path.insert(0, 'p.pyz'); import gpugate.{entry}; print('ansible' in sys.modules)"
     loaded = subprocess.run([sys.executable, flags, "-c", script], cwd=tmp_path, capture_output=True, check=True)
     assert loaded.stdout == b"False\n"
 
@@ -24,4 +27,6 @@ def test_the_gate_has_no_timestamps_carries_h11s_licence_and_leaves_out_the_host
     assert {member.date_time for member in members("gate")} == {(1980, 1, 1, 0, 0, 0)}
     names = [member.filename for member in members("gate")]
     assert "h11/LICENSE.txt" in names
-    assert not [name for name in names if name.startswith(("gpugate/_host/", "gpugate/_declaration/"))]
+    assert not [
+        name for name in names if name.startswith(("gpugate/_system/", "gpugate/_repos/", "gpugate/_declaration/"))
+    ]

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate import checkpoint, session
+from ansible_collections.gpugate.host.plugins.module_utils._gate import checks, session
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
 from support.gate import PATIENCE, Rig, http_response, read_to_end, read_until
 
@@ -316,7 +316,7 @@ def test_a_fault_in_the_gate_forwards_nothing_and_logs_no_values(rig, monkeypatc
     def fail(_route, body):
         raise KeyError(body)
 
-    monkeypatch.setattr(checkpoint, "judge_body", fail)
+    monkeypatch.setattr(checks, "judge_body", fail)
     assert rig.call("POST", "/auth", {"password": "hunter2"})[0] == 500
     assert rig.engine.seen == []
     (line,) = rig.journal()

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.uploads import forward_chunked
+from ansible_collections.gpugate.host.plugins.module_utils._gate.relay.uploads import forward_chunked
 from support.gate import read_to_end
 
 LAST_CHUNK = b"0\r\n\r\n"

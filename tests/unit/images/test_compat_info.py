@@ -3,15 +3,18 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images import question
-from ansible_collections.gpugate.host.plugins.module_utils._images.cards import recorded_cards
+from ansible_collections.gpugate.host.plugins.module_utils._cuda import what_if
+from ansible_collections.gpugate.host.plugins.module_utils._cuda.cards import recorded_cards
+from ansible_collections.gpugate.host.plugins.module_utils._cuda.what_if import Supposition
 from ansible_collections.gpugate.host.plugins.module_utils._images.compat_info import (
     cards_in_question,
     describe_compatibility,
     installed_toolkit,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._images.evidence import described_contents, read_contents
-from ansible_collections.gpugate.host.plugins.module_utils._images.question import Supposition
+from ansible_collections.gpugate.host.plugins.module_utils._images.history.evidence import (
+    described_contents,
+    read_contents,
+)
 from support.corpus import corpus
 from support.image_samples import RTX_3090, RTX_5090, T4, V100, base_env, gpu, inventory, run
 
@@ -147,15 +150,15 @@ def test_without_an_inventory_a_driver_must_be_given(tmp_path):
 @pytest.mark.parametrize(
     ("read", "typed", "expected"),
     [
-        (question.read_cuda, " CUDA 12.6.3 ", (12, 6)),
-        (question.read_cuda, 12.2, (12, 2)),
-        (question.read_cuda, "12.10", (12, 10)),
-        (question.read_driver, "R535", "535"),
-        (question.read_driver, 570.26, "570.26"),
-        (question.read_brand, " nvidia  rtx", "NvidiaRTX"),
-        (question.read_brand, "vcs", "VCS"),
-        (question.read_capability, 7.5, (7, 5)),
-        (question.read_capability, "sm_120", (12, 0)),
+        (what_if.read_cuda, " CUDA 12.6.3 ", (12, 6)),
+        (what_if.read_cuda, 12.2, (12, 2)),
+        (what_if.read_cuda, "12.10", (12, 10)),
+        (what_if.read_driver, "R535", "535"),
+        (what_if.read_driver, 570.26, "570.26"),
+        (what_if.read_brand, " nvidia  rtx", "NvidiaRTX"),
+        (what_if.read_brand, "vcs", "VCS"),
+        (what_if.read_capability, 7.5, (7, 5)),
+        (what_if.read_capability, "sm_120", (12, 0)),
     ],
 )
 def test_facts_as_people_type_them(read, typed, expected):
@@ -165,14 +168,14 @@ def test_facts_as_people_type_them(read, typed, expected):
 @pytest.mark.parametrize(
     ("read", "typed", "cause"),
     [
-        (question.read_cuda, 12.10, "in quotes"),
-        (question.read_cuda, 12, "with its minor"),
-        (question.read_cuda, "535.154.05", "not a CUDA version"),
-        (question.read_driver, 450.80, "in quotes"),
-        (question.read_driver, "12.2", "not a driver version"),
-        (question.read_driver, True, "not a driver version"),
-        (question.read_brand, "Tesla T4", "Product Brand"),
-        (question.read_capability, 75, "such as '7.5'"),
+        (what_if.read_cuda, 12.10, "in quotes"),
+        (what_if.read_cuda, 12, "with its minor"),
+        (what_if.read_cuda, "535.154.05", "not a CUDA version"),
+        (what_if.read_driver, 450.80, "in quotes"),
+        (what_if.read_driver, "12.2", "not a driver version"),
+        (what_if.read_driver, True, "not a driver version"),
+        (what_if.read_brand, "Tesla T4", "Product Brand"),
+        (what_if.read_capability, 75, "such as '7.5'"),
     ],
 )
 def test_mistyped_facts_name_the_cause(read, typed, cause):

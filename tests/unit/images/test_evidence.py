@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._images.contents import CUDA, CUDNN
-from ansible_collections.gpugate.host.plugins.module_utils._images.evidence import read_contents
-from ansible_collections.gpugate.host.plugins.module_utils._images.history import read_steps
-from ansible_collections.gpugate.host.plugins.module_utils._images.versions import leading_version
+from ansible_collections.gpugate.host.plugins.module_utils._common.versions import leading_version
+from ansible_collections.gpugate.host.plugins.module_utils._cuda.contents import CUDA, CUDNN
+from ansible_collections.gpugate.host.plugins.module_utils._images.history.evidence import read_contents
+from ansible_collections.gpugate.host.plugins.module_utils._images.history.steps import read_steps
 from support.corpus import corpus
 from support.image_samples import run
 

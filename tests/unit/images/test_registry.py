@@ -6,10 +6,13 @@ from urllib.parse import parse_qs
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images import transport
-from ansible_collections.gpugate.host.plugins.module_utils._images.credentials import Credentials, stored_credentials
-from ansible_collections.gpugate.host.plugins.module_utils._images.image import fetch_image
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry import Access
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry import transport
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.client import Access
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.credentials import (
+    Credentials,
+    stored_credentials,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.image import fetch_image
 from support.image_samples import THREE_COPIES, digest, documents, index
 from support.image_server import scripted_server
 

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
+from ansible_collections.gpugate.host.plugins.module_utils._cuda.what_if import Supposition
 from ansible_collections.gpugate.host.plugins.module_utils._images.fleet import build_fleet, cards_of
-from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
-from ansible_collections.gpugate.host.plugins.module_utils._images.question import Supposition
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.image import build_image
 from ansible_collections.gpugate.host.plugins.module_utils._images.report import build_report
 from ansible_collections.gpugate.host.plugins.module_utils._images.results import contents_from_result
 from support.image_samples import T4, THREE_COPIES, V100, documents, inventory

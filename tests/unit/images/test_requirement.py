@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._images.cards import Card, driver_ceiling, requirement_brand
-from ansible_collections.gpugate.host.plugins.module_utils._images.requirement import (
+from ansible_collections.gpugate.host.plugins.module_utils._common.versions import leading_version
+from ansible_collections.gpugate.host.plugins.module_utils._cuda.cards import Card, driver_ceiling, requirement_brand
+from ansible_collections.gpugate.host.plugins.module_utils._cuda.requirement import (
     evaluate,
     evaluate_all,
     is_disabled,
     requirements_in,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._images.versions import leading_version
 from support.corpus import corpus
 
 T4 = Card(driver="535.154.05", ceiling=(12, 2), brand="Nvidia", capability=(7, 5))

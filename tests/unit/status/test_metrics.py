@@ -1,9 +1,9 @@
-from ansible_collections.gpugate.host.plugins.module_utils._agent import textfile
-from ansible_collections.gpugate.host.plugins.module_utils._agent.main import main
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._host.host_config import HostConfig
-from ansible_collections.gpugate.host.plugins.module_utils._host.status.metrics import metrics
+from ansible_collections.gpugate.host.plugins.module_utils._programs import metrics_file
+from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
+from ansible_collections.gpugate.host.plugins.module_utils._status.metrics import metrics
+from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig
 from support.status import NOW, gpu, grant, holder, inventory
 
 
@@ -61,7 +61,7 @@ def test_labels_are_escaped(host):
 
 def test_the_file_is_readable_by_the_exporter_and_shows_health_now(host, tmp_path, monkeypatch):
     destination = tmp_path / "exporter" / "gpugate.prom"
-    monkeypatch.setattr(textfile, "read_host_config", lambda: HostConfig(metrics_file=str(destination)))
+    monkeypatch.setattr(metrics_file, "read_host_config", lambda: HostConfig(metrics_file=str(destination)))
     host.detected = inventory(gpu(0, state="lost"), gpu(1))
     assert main(["metrics"]) == 0
     assert 'gpugate_card_state{card="0000:00:00.0",state="lost"} 1\n' in destination.read_text()
@@ -70,6 +70,6 @@ def test_the_file_is_readable_by_the_exporter_and_shows_health_now(host, tmp_pat
 
 
 def test_with_no_file_named_it_says_what_to_set(monkeypatch, caplog):
-    monkeypatch.setattr(textfile, "read_host_config", HostConfig)
+    monkeypatch.setattr(metrics_file, "read_host_config", HostConfig)
     assert main(["metrics"]) == 1
     assert "Set gpugate_metrics_file" in caplog.text

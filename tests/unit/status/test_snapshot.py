@@ -4,8 +4,8 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._host.status.placement import on_no_card
-from ansible_collections.gpugate.host.plugins.module_utils._host.status.snapshot import PARTS, take_status
+from ansible_collections.gpugate.host.plugins.module_utils._status.placement import on_no_card
+from ansible_collections.gpugate.host.plugins.module_utils._status.snapshot import PARTS, take_status
 from support.status import NOW, gpu, grant, holder, inventory
 
 
@@ -33,7 +33,7 @@ def test_a_sound_host_is_read_from_the_path_that_it_was_set_up_with(host):
         (lambda host: paths.HOST_CONFIG.write_text("[]"), ["repos"], "host.json is unreadable"),
         (lambda host: paths.HOST_CONFIG.unlink(), ["repos"], "has not been set up"),
         (lambda host: vars(host).update(holders=GpugateError("No bus.")), ["holders"], "No bus."),
-        (lambda host: vars(host).update(survey=PermissionError("x")), ["cdi_devices", "holders"], "as root"),
+        (lambda host: vars(host).update(live=PermissionError("x")), ["cdi_devices", "holders"], "as root"),
         (lambda host: vars(host).update(units=OSError("x")), [], "Repair that"),
         (lambda host: host.count("beta", refusals="many"), [], "counts from zero"),
     ],

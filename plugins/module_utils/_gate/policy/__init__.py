@@ -1,0 +1,1 @@
+"""What the gate admits. Nothing here does I/O."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from ..._cdi.admission import Admission
+from ..._grants.admission import Admission
 from .calls import Call, judge_body
 from .devices import cdi_request, cdi_spelling, requested_devices, require_grants
 from .mounts import Bind, ReadLink, plan_mounts

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..._cdi.admission import Admission
 from ..._cdi.names import is_valid_name
+from ..._grants.admission import Admission
 from .refusal import HardwareRefusal, Refusal, quoted
 
 

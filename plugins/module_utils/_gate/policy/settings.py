@@ -24,6 +24,10 @@ class Settings:
     inventory_path: Path
     counters_path: Path
 
+    def to_document(self) -> dict[str, Any]:
+        plain = {key: str(value) if isinstance(value, Path) else value for key, value in vars(self).items()}
+        return {**plain, "format": FORMAT, "uids": sorted(self.uids)}
+
 
 def parse_settings(document: Any) -> Settings:
     """Raise ValueError unless the whole document is understood."""

@@ -1,0 +1,59 @@
+"""The result of every module that changes a host: made in a real run, and only listed in check mode."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .files import read_text, write_atomically
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+
+
+@dataclass
+class Changes:
+    check_mode: bool
+    actions: list[str] = field(default_factory=list)
+    diffs: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # A `before` and an `after` that stand for the whole call, in place of the files and the actions.
+    summary: dict[str, str] | None = None
+    # Set where something may have changed, and yet the task must fail.
+    failure: str | None = None
+
+    def do(self, description: str, action: Callable[..., object], *arguments: object) -> None:
+        self.actions.append(description)
+        if not self.check_mode:
+            action(*arguments)
+
+    def write(self, path: Path, text: str, mode: int = 0o644) -> None:
+        before = read_text(path)
+        if before != text or stat.S_IMODE(path.stat().st_mode) != mode:
+            self._note_diff(path, before or "", text)
+            self.do(f"write {path}", write_atomically, path, text, mode)
+
+    def remove(self, path: Path) -> None:
+        if path.is_dir() and not path.is_symlink():
+            self.do(f"remove {path}", shutil.rmtree, path)
+        elif path.exists() or path.is_symlink():
+            self.do(f"remove {path}", path.unlink)
+
+    def remove_if_empty(self, folder: Path) -> None:
+        """Tidy up a folder in which the operator may have files too."""
+        if not self.check_mode:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    def to_result(self) -> dict[str, Any]:
+        listed = [*self.diffs, {"prepared": "\n".join(self.actions)}] if self.actions else []
+        return {"changed": bool(self.actions), "actions": self.actions, "diff": self.summary or listed}
+
+    def _note_diff(self, path: Path, before: str, after: str) -> None:
+        before, after = (_CREDENTIALS.sub("********@", text) for text in (before, after))
+        self.diffs.append({"before_header": str(path), "after_header": str(path), "before": before, "after": after})

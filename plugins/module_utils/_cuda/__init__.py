@@ -1,0 +1,1 @@
+"""Pure rules for which CUDA runs on which driver and card."""

@@ -1,0 +1,1 @@
+"""Making the kernel and the containers follow the grants."""

@@ -1,0 +1,84 @@
+"""Where the policy meets the host: gathers the facts that a route's verdict needs, and acts on that verdict."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from functools import partial
+from typing import Any, Callable, NamedTuple
+
+from .._grants.admission import Admission, read_admission
+from .cuda import cuda_warning
+from .journal import Journal
+from .policy.calls import Call, judge_body
+from .policy.containers import judge_creation, stored_devices
+from .policy.devices import require_grants
+from .policy.document import encode
+from .policy.mounts import require_current_roots, require_own_volume
+from .policy.routes import Step
+from .policy.settings import Settings
+from .policy.views import container_as_requested, with_warning, without_reserved_volumes
+from .relay.engine import Engine, Reply
+from .workspace import provide_source, read_link
+
+
+class Clearance(NamedTuple):
+    """What to send to the engine, and any edit to make to its JSON response if it succeeds."""
+
+    call: Call
+    body: bytes = b""
+    edit: Callable[[Any], Any] | None = None
+
+
+class Checks:
+    def __init__(self, engine: Engine, journal: Journal, uid: int) -> None:
+        self._engine = engine
+        self._journal = journal
+        self._uid = uid
+
+    def clear(self, call: Call, body: bytes, settings: Settings) -> Clearance | Reply:
+        """Raise a Refusal, or return a clearance, or the engine's own word that there is no such container."""
+        step = call.route.step
+        if step is Step.CREATE_CONTAINER:
+            return self._clear_creation(call, body, settings)
+        document = judge_body(call.route, body) if body else {}
+        if step in (Step.START_CONTAINER, Step.COPY_FILES):
+            return self._clear_stored_container(call, settings)
+        if step is Step.INSPECT_CONTAINER:
+            return Clearance(call, edit=partial(container_as_requested, settings=settings))
+        if step is Step.LIST_VOLUMES:
+            return Clearance(call, edit=without_reserved_volumes)
+        if step is Step.CREATE_VOLUME:
+            require_own_volume(document.get("Name", ""))
+        if step is Step.REMOVE_VOLUME:
+            require_own_volume(call.name)
+        return Clearance(call, encode(document) if call.route.body else b"")
+
+    def _clear_creation(self, call: Call, body: bytes, settings: Settings) -> Clearance:
+        creation = judge_creation(call, body, settings, partial(_admission, settings), read_link)
+        warning = cuda_warning(creation, settings, self._engine)
+        for bind in creation.binds:
+            if bind.root == settings.workspace:
+                provide_source(bind, self._uid)
+        edit = partial(with_warning, warning=warning) if warning else None
+        return Clearance(creation.call, encode(creation.document), edit)
+
+    def _clear_stored_container(self, call: Call, settings: Settings) -> Clearance | Reply:
+        reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
+        if container is None:
+            return reply
+        require_current_roots(container.get("Mounts") or [], settings)
+        if call.route.step is Step.COPY_FILES:
+            return Clearance(call)
+        if devices := stored_devices(container):
+            require_grants(devices, _admission(settings))
+            for device in devices:
+                self._journal.log(
+                    "admitted", uid=self._uid, device=device, container=container["Id"], name=container["Name"][1:]
+                )
+                self._journal.count("admitted_devices", settings.counters_path)
+        # By ID, because the name could pass to another container before the engine reads it.
+        return Clearance(call._replace(name=container["Id"]))
+
+
+def _admission(settings: Settings) -> Admission:
+    return read_admission(settings.grants_path, settings.repo, datetime.now(timezone.utc))

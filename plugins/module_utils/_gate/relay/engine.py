@@ -1,0 +1,145 @@
+"""The engine's side of a connection: the gate writes the requests, and h11 finds where each response ends."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import socket
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ..._common.errors import GpugateError
+from ..policy.calls import Header
+from .socket_copy import READ_SIZE
+
+# gate.pyz always holds h11, but Ansible loads this file without it to check it.
+with contextlib.suppress(ImportError):
+    import h11
+
+_HOST = [(b"host", b"docker")]
+_RAW_STREAMS = (b"application/vnd.docker.raw-stream", b"application/vnd.docker.multiplexed-stream")
+
+
+class EngineError(GpugateError):
+    """The repo's daemon gave no usable answer."""
+
+
+class Reply(NamedTuple):
+    head: h11.Response
+    body: bytes
+
+    def serialise(self, *, closing: bool, head_only: bool = False) -> bytes:
+        """The response in one piece, with the length of the body that it has now."""
+        framing = (b"content-length", b"transfer-encoding", b"connection")
+        headers = [(name, value) for name, value in self.head.headers.raw_items() if name.lower() not in framing]
+        headers.append((b"Content-Length", b"%d" % len(self.body)))
+        if closing:
+            headers.append((b"Connection", b"close"))
+        head = message_head(b"HTTP/1.1 %d %b" % (self.head.status_code, self.head.reason), headers)
+        return head if head_only else head + self.body
+
+
+class ResponseTracker:
+    """Follows one response through the bytes that it is fed."""
+
+    def __init__(self, *, head_only: bool = False, upgrade: bool = False) -> None:
+        self._parser = h11.Connection(h11.CLIENT)
+        # Only these two kinds of request change how h11 reads a response.
+        if head_only or upgrade:
+            headers = _HOST if head_only else [*_HOST, (b"upgrade", b"any")]
+            self._parser.send(h11.Request(method=b"HEAD" if head_only else b"GET", target=b"/", headers=headers))
+        self.head: h11.Response | None = None
+        self.complete = False
+        self._switched = False
+
+    def feed(self, data: bytes) -> bytes:
+        """Return the part of the body that `data` holds. No data means that the engine has closed."""
+        self._parser.receive_data(data)
+        body = []
+        try:
+            while not self.complete and not self._switched:
+                event = self._parser.next_event()
+                if isinstance(event, h11.Data):
+                    body.append(event.data)
+                elif isinstance(event, h11.Response):
+                    self.head = event
+                elif isinstance(event, h11.EndOfMessage):
+                    self.complete = True
+                elif isinstance(event, h11.InformationalResponse):
+                    self._switched = event.status_code == 101
+                elif isinstance(event, h11.ConnectionClosed):
+                    raise EngineError("it closed the connection")
+                else:
+                    break
+        except h11.RemoteProtocolError:
+            raise EngineError("it broke off its answer") from None
+        return b"".join(body)
+
+    @property
+    def hijacked(self) -> bool:
+        """Whether the engine has stopped speaking HTTP: by a 101, or for older clients by a 200 with no framing."""
+        if self._switched or self.head is None or self.head.status_code != 200:
+            return self._switched
+        headers = dict(self.head.headers)
+        framed = b"content-length" in headers or b"transfer-encoding" in headers
+        return not framed and headers.get(b"content-type") in _RAW_STREAMS
+
+    @property
+    def keeps_alive(self) -> bool:
+        return self._parser.their_state is h11.DONE and not self._parser.trailing_data[1]
+
+
+class Engine:
+    """One client's connection to the daemon, opened when it is first needed."""
+
+    def __init__(self) -> None:
+        self.socket: socket.socket | None = None
+
+    def send(self, address: str, request: bytes) -> socket.socket:
+        if self.socket is not None:
+            try:
+                self.socket.sendall(request)
+                return self.socket
+            except OSError:
+                # The daemon restarted while the connection was idle, so it has seen none of this request.
+                self.close()
+        try:
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.connect(address)
+            self.socket.sendall(request)
+        except OSError as error:
+            raise EngineError(error.strerror) from None
+        return self.socket
+
+    def fetch(self, address: str, request: bytes) -> Reply:
+        connection = self.send(address, request)
+        tracker = ResponseTracker()
+        body = bytearray()
+        while not tracker.complete or tracker.head is None:
+            body += tracker.feed(receive(connection))
+        if not tracker.keeps_alive:
+            self.close()
+        return Reply(tracker.head, bytes(body))
+
+    def look_up(self, address: str, path: str) -> tuple[Reply, Any]:
+        """Ask the engine a question of the gate's own. The document is None unless the answer is a 200."""
+        reply = self.fetch(address, message_head(b"GET %b HTTP/1.1" % quote(path, safe="/:@").encode(), _HOST))
+        return reply, json.loads(reply.body) if reply.head.status_code == 200 else None
+
+    def close(self) -> None:
+        if self.socket is not None:
+            self.socket.close()
+            self.socket = None
+
+
+def receive(connection: socket.socket) -> bytes:
+    """To the gate, a daemon that resets the connection has closed it."""
+    try:
+        return connection.recv(READ_SIZE)
+    except ConnectionResetError:
+        return b""
+
+
+def message_head(start_line: bytes, headers: Iterable[Header]) -> bytes:
+    return b"\r\n".join([start_line, *map(b": ".join, headers), b"", b""])

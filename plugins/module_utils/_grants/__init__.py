@@ -1,0 +1,1 @@
+"""Grants: their rules and their records. Nothing here touches systemd or a container."""

@@ -1,0 +1,60 @@
+"""Which names a repo may use at this moment, and why not the others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from .._cdi.names import why_not_on_platform
+from .._common.errors import GpugateError
+from .._common.times import format_time
+from .grant import ACTIVE, Grant
+from .store import Store, read_store
+
+
+@dataclass(frozen=True)
+class Admission:
+    repo: str
+    granted: frozenset[str] = frozenset()
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    platform: str = "native"
+    store_error: str = ""
+
+    def refusal(self, name: str) -> str | None:
+        if name in self.granted:
+            return None
+        if name in self.withheld:
+            return self.withheld[name]
+        cure = (
+            self.store_error
+            or why_not_on_platform(name, self.platform)
+            or f"Its grants are: {', '.join(sorted(self.granted)) or 'none'}. "
+            "Ask the operator to add this name to the repo's grants in gpugate_repos."
+        )
+        return f"repo {self.repo} has no grant for {name}. {cure}"
+
+
+def admission_of(store: Store, repo: str, now: datetime) -> Admission:
+    grants = [grant for grant in store.grants if grant.repo == repo]
+    return Admission(
+        repo=repo,
+        granted=frozenset(grant.device for grant in grants if grant.state_at(now) == ACTIVE),
+        withheld={grant.device: _why_withheld(grant, now) for grant in grants if grant.state_at(now) != ACTIVE},
+        platform=store.platform,
+    )
+
+
+def read_admission(grants_path: Path, repo: str, now: datetime) -> Admission:
+    try:
+        return admission_of(read_store(grants_path), repo, now)
+    except GpugateError as error:
+        return Admission(repo, store_error=str(error))
+
+
+def _why_withheld(grant: Grant, now: datetime) -> str:
+    subject = f"the grant of {grant.device} to repo {grant.repo}"
+    if grant.until and grant.has_ended(now):
+        return f"{subject} ended at {format_time(grant.until)}. Ask the operator for a later `until`."
+    return f"{subject} is {grant.state}: {grant.reason}"

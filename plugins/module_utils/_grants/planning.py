@@ -1,0 +1,84 @@
+"""From the grants that stand and the grants that are wanted to the next state, or to the reasons against it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from .._cdi.cards import CardMap, beyond, overlap
+from .._cdi.names import nearest, why_not_on_platform
+from .._cdi.specs import SpecProblem
+from .._common.errors import GpugateError
+from .grant import Grant
+from .states import settle
+
+
+@dataclass(frozen=True)
+class Plan:
+    grants: tuple[Grant, ...]
+    # The state in which everything unwanted is revoked and nothing is given yet.
+    withdrawn: tuple[Grant, ...]
+    new_reservations: tuple[Grant, ...]
+
+
+def plan_grants(
+    recorded: Sequence[Grant], wanted: Sequence[Grant], card_map: CardMap, now: datetime, accept_moved: bool = False
+) -> Plan:
+    """Every wanted name must be recorded already, defined, or past its end: see `undefined_names`."""
+    ends = {grant.key: grant.until for grant in wanted}
+    # A loan that has ended comes back only with another end, and then as a new grant.
+    kept = [g for g in recorded if g.key in ends and not (g.has_ended(now) and g.until != ends[g.key])]
+    standing = {grant.key: grant for grant in settle(kept, card_map, now)}
+
+    grants, claims = [], []
+    for wish in wanted:
+        old = standing.get(wish.key)
+        grant = replace(old, exclusive=wish.exclusive, until=wish.until) if old else wish
+        moved = accept_moved and beyond(card_map.reached_now(grant.device), grant.cards)
+        if (old is None or moved) and grant.device in card_map.names:
+            grant = replace(grant, cards=card_map.of_name(grant.device))
+        if not grant.has_ended(now) and (old is None or moved or grant.exclusive > old.exclusive):
+            claims.append(grant)
+        grants.append(grant)
+
+    if conflicts := list(_conflicts([grant for grant in grants if not grant.has_ended(now)], claims)):
+        raise GpugateError(" ".join([*conflicts, "Remove one grant, or drop `exclusive`. Nothing was recorded."]))
+    return Plan(
+        grants=settle(grants, card_map, now),
+        withdrawn=settle([replace(grant, until=ends[grant.key]) for grant in kept], card_map, now),
+        new_reservations=tuple(grant for grant in claims if grant.exclusive),
+    )
+
+
+def _conflicts(grants: Sequence[Grant], claims: Sequence[Grant]) -> Iterator[str]:
+    """Only a new claim can conflict: hardware that moves under standing grants must not stop a run."""
+    claimed = {grant.key for grant in claims}
+    for first, second in itertools.combinations(sorted(grants, key=lambda g: (not g.exclusive, g.key)), 2):
+        if not first.exclusive or first.repo == second.repo or claimed.isdisjoint((first.key, second.key)):
+            continue
+        if shared := overlap(first.cards, second.cards):
+            yield (
+                f"Repo {first.repo}'s exclusive grant of {first.device} and repo {second.repo}'s grant of "
+                f"{second.device} both reach card {', '.join(shared)}."
+            )
+
+
+def undefined_names(
+    recorded: Sequence[Grant], wanted: Sequence[Grant], card_map: CardMap, now: datetime
+) -> list[Grant]:
+    """Return the new grants that no spec defines. A standing grant outlives its device."""
+    standing = {grant.key for grant in recorded if not grant.has_ended(now)}
+    return [g for g in wanted if g.device not in card_map.names and g.key not in standing and not g.has_ended(now)]
+
+
+def explain_undefined(grant: Grant, card_map: CardMap, problems: Sequence[SpecProblem], platform: str) -> str:
+    broken = [f"{problem.file}: {problem.reason}" for problem in problems if grant.device in problem.names]
+    close = ", ".join(nearest(grant.device, card_map.names))
+    cure = (
+        "; ".join(broken)
+        or why_not_on_platform(grant.device, platform)
+        or (f"The nearest valid names are: {close}." if close else "This host has no CDI devices; see `gpugate list`.")
+    )
+    return f"Repo {grant.repo} cannot be granted {grant.device}: no valid spec in /etc/cdi defines it. {cure}"

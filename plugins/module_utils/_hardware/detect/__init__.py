@@ -1,0 +1,1 @@
+"""Finding the cards, from the kernel and from their drivers."""

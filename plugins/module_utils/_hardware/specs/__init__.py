@@ -1,0 +1,1 @@
+"""Keeping /etc/cdi true to the cards."""

@@ -1,0 +1,1 @@
+"""Installing NVIDIA's Container Toolkit."""

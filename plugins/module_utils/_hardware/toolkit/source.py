@@ -1,0 +1,120 @@
+"""Deciding whether the toolkit must be installed, and if so, giving the package manager a verified source for it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._common.changes import Changes
+from ..._common.commands import find_program
+from ..._common.errors import GpugateError
+from ..._common.files import locked_unless, read_text, write_atomically
+from ..._common.paths import RUN_DIR
+from ..detect.machine import Machine, table
+from ..specs.settings import wants_toolkit
+from .apt import Apt
+from .manager import Manager, Source
+from .request import PACKAGE, Request
+from .rpm import Dnf, Zypper
+from .signing_key import checked_key
+
+_FAMILIES: dict[str, type[Manager]] = {
+    **dict.fromkeys(("debian", "ubuntu"), Apt),
+    **dict.fromkeys(("fedora", "rhel", "centos"), Dnf),
+    **dict.fromkeys(("suse", "opensuse", "sles"), Zypper),
+}
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What is left for the package manager to do."""
+
+    manager: str
+    package: str
+
+
+def prepare(machine: Machine, request: Request, fetch: Callable[[str], str], changes: Changes) -> Installation | None:
+    """Touch the network only where there is something to install."""
+    if not wants_toolkit(request.choice, machine):
+        return None
+    manager = package_manager(machine)
+    if manager is None:
+        if find_program("nvidia-ctk") and not request.version:
+            return None
+        raise GpugateError(
+            "The NVIDIA toolkit can be installed with apt, dnf or zypper, and this system uses none of them. "
+            f"Install {PACKAGE} its own way, and leave gpugate_nvidia_toolkit_version unset."
+        )
+    with locked_unless(changes.check_mode, RUN_DIR / "toolkit.lock"):
+        others = manager.other_sources(request.mirror)
+        if others:
+            # apt refuses to work at all while two files give one repository different keys.
+            # Our key stays, since the other file may name it.
+            changes.remove(manager.own_source.file)
+        if _is_satisfied(manager, request):
+            return None
+        if not others:
+            _add_own_source(manager, request, fetch, changes)
+        elif not changes.check_mode:
+            _try_other_sources(manager, others)
+    return Installation(manager.name, manager.package_argument(request.version))
+
+
+def package_manager(machine: Machine) -> Manager | None:
+    """Go by the distribution, since a host may have another one's tools too."""
+    release = table(machine.path("/etc/os-release"), "=")
+    families = [word.strip("\"'") for key in ("ID", "ID_LIKE") for word in release.get(key, "").split()]
+    return next((_FAMILIES[family]() for family in families if family in _FAMILIES), None)
+
+
+def _is_satisfied(manager: Manager, request: Request) -> bool:
+    installed = manager.installed()
+    if installed is None:
+        # A distribution's own package, or a build from source, serves as well.
+        return not request.version and find_program("nvidia-ctk") is not None
+    return installed.is_complete and request.version in (None, installed.version)
+
+
+def _add_own_source(manager: Manager, request: Request, fetch: Callable[[str], str], changes: Changes) -> None:
+    if changes.check_mode:
+        changes.write(manager.own_source.file, manager.definition(request.mirror))
+        return
+    address = f"{request.mirror}/gpgkey"
+    key = checked_key(fetch(address), request.fingerprint, address)
+    try:
+        with _undone_on_failure(manager.own_source.file, manager.key_file):
+            changes.write(manager.key_file, key)
+            changes.write(manager.own_source.file, manager.definition(request.mirror))
+            manager.refresh(manager.own_source)
+    except GpugateError as error:
+        raise GpugateError(
+            f"{manager.name} cannot use the toolkit's repository at {request.mirror}, so its sources are as they were. "
+            f"Mend what it reports, or set gpugate_nvidia_toolkit_mirror. {error}"
+        ) from error
+
+
+def _try_other_sources(manager: Manager, sources: Sequence[Source]) -> None:
+    try:
+        manager.refresh(sources[0])
+    except GpugateError as error:
+        files = " and ".join(dict.fromkeys(str(source.file) for source in sources))
+        raise GpugateError(
+            f"The toolkit's repository is already defined in {files}, and {manager.name} cannot use it. "
+            f"Mend that entry, or remove it so that gpugate adds its own. {error}"
+        ) from error
+
+
+@contextlib.contextmanager
+def _undone_on_failure(*paths: Path) -> Iterator[None]:
+    before = {path: read_text(path) for path in paths}
+    try:
+        yield
+    except GpugateError:
+        for path, text in before.items():
+            if text is None:
+                path.unlink(missing_ok=True)
+            else:
+                write_atomically(path, text)
+        raise

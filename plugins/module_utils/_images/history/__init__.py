@@ -1,0 +1,1 @@
+"""What an image's build history says of its contents."""

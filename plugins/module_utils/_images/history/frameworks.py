@@ -1,0 +1,146 @@
+"""Which CUDA and cuDNN one call of pip or conda brings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..._common.versions import Version, dotted, leading_version
+from ..._cuda.contents import PYTORCH
+from ..._cuda.tables import FRAMEWORK_CUDA, PYTORCH_ON_PYPI
+from .installs import Install, Package
+
+FRAMEWORKS = {
+    "jax": "JAX",
+    "onnxruntime-gpu": "ONNX Runtime",
+    "paddlepaddle-gpu": "PaddlePaddle",
+    "pytorch": PYTORCH,
+    "tensorflow": "TensorFlow",
+    "tensorflow-gpu": "TensorFlow",
+    "torch": PYTORCH,
+}
+_PULLS_PYTORCH = frozenset({"torchaudio", "torchvision", "vllm", "xformers"})
+_CONDA_CUDA = frozenset(
+    {"cuda", "cuda-cudart", "cuda-runtime", "cuda-toolkit", "cuda-version", "cudatoolkit", "pytorch-cuda"}
+)
+_BUILD_TAG = re.compile(r"(?<![a-z])cu(?:da)?-?(?:([0-9]{1,2})\.([0-9]{1,2})|(1[0-9]|[89])([0-9]))(?![0-9])")
+_NO_CUDA_BUILD = re.compile(r"(?<![a-z])(?:cpu|rocm|xpu)")
+_JAX_EXTRA = re.compile(r"cuda([0-9]{2})?(-pip|-local)?")
+_RUNTIME_WHEEL = re.compile(r"nvidia-cuda-runtime(?:-cu([0-9]{2}))?")
+
+
+@dataclass(frozen=True)
+class Build:
+    """A framework's build, or bare libraries where `framework` is empty.
+
+    For `cuda` and `cudnn`, None means that it brings none, and () one of a version that history does not show.
+    """
+
+    framework: str
+    evidence: str
+    cuda: Version | None = None
+    cudnn: Version | None = None
+    stated: bool = False
+    release: Version = ()
+    uses_system_cuda: bool = False
+
+
+def build_tag(text: str) -> Version:
+    """Return the CUDA that a tag such as `cu126`, `cuda129_` or `cuda-12.1` names, or ()."""
+    match = _BUILD_TAG.search(text)
+    return tuple(int(part) for part in match.groups() if part) if match else ()
+
+
+def pytorch_cudnn(release: Version) -> Version:
+    return PYTORCH_ON_PYPI.get(release[:2], ((), ()))[1]
+
+
+def builds_in(install: Install, x86: bool) -> Iterator[Build]:
+    if install.manager == "conda":
+        yield from _conda_builds(install)
+    elif install.manager == "pip":
+        names = {package.name for package in install.packages}
+        if "torch" not in names and names & _PULLS_PYTORCH and "--no-deps" not in install.options:
+            yield _pytorch_wheel(Package("torch"), install, x86, f"{min(names & _PULLS_PYTORCH)} depends on torch")
+        yield from filter(None, (_wheel(package, install, x86) for package in install.packages))
+
+
+def _installs(package: Package) -> str:
+    extras = f"[{','.join(package.extras)}]" if package.extras else ""
+    return f"installs {package.name}{extras} {dotted(package.pinned(3))}".rstrip()
+
+
+def _wheel(package: Package, install: Install, x86: bool) -> Build | None:
+    evidence = _installs(package)
+    framework = FRAMEWORKS.get(package.name)
+    runtime = _RUNTIME_WHEEL.fullmatch(package.name)
+    if package.name == "torch":
+        return _pytorch_wheel(package, install, x86, evidence)
+    if package.name == "jax":
+        return _jax_wheel(package, evidence)
+    if framework in FRAMEWORK_CUDA:
+        return _wheel_with_extras(framework, package, evidence)
+    if framework == "PaddlePaddle":
+        tag = build_tag(f"{install.index} {install.extra_indexes}")
+        if tag and package.pinned()[:1] != (2,):
+            return Build(framework, f"{evidence} from an index for CUDA {dotted(tag)}", tag, (), stated=True)
+        return Build(framework, evidence, uses_system_cuda=True)
+    if package.name.startswith("cupy"):
+        return Build("CuPy", evidence, uses_system_cuda=True)
+    if runtime:
+        return Build("", evidence, cuda=package.pinned() or leading_version(runtime[1] or ""), stated=True)
+    if package.name.startswith("nvidia-cudnn-cu"):
+        return Build("", evidence, cudnn=package.pinned(), stated=True)
+    return None
+
+
+def _pytorch_wheel(package: Package, install: Install, x86: bool, evidence: str) -> Build:
+    release = package.pinned(3)
+    cudnn = pytorch_cudnn(release)
+    # An extra index only offers its build: pip may still prefer a newer release on PyPI.
+    for choice, stated in ((package.constraint, True), (install.index, True), (install.extra_indexes, False)):
+        tag = build_tag(choice)
+        if tag:
+            return Build(PYTORCH, f"{evidence}, built for CUDA {dotted(tag)}", tag, cudnn, stated, release)
+        if _NO_CUDA_BUILD.search(choice):
+            return Build(PYTORCH, evidence, stated=True, release=release)
+    elsewhere = re.search(r"\$|pytorch|auto", install.index + install.extra_indexes) or "+" in package.constraint
+    if elsewhere or not x86 or release[:2] not in PYTORCH_ON_PYPI:
+        return Build(PYTORCH, evidence, (), cudnn, release=release)
+    return Build(PYTORCH, f"{evidence} from PyPI", PYTORCH_ON_PYPI[release[:2]][0], cudnn, release=release)
+
+
+def _jax_wheel(package: Package, evidence: str) -> Build | None:
+    extra = next(filter(None, map(_JAX_EXTRA.fullmatch, package.extras)), None)
+    if not extra:
+        return None
+    if extra[2] == "-local":
+        return Build("JAX", evidence, uses_system_cuda=True)
+    return Build("JAX", evidence, leading_version(extra[1] or ""), (), bool(extra[1]), package.pinned(3))
+
+
+def _wheel_with_extras(framework: str, package: Package, evidence: str) -> Build:
+    if not {"and-cuda", "cuda"}.intersection(package.extras):
+        return Build(framework, evidence, uses_system_cuda=True)
+    release = package.pinned(3)
+    cuda = next((cuda for first, last, cuda in FRAMEWORK_CUDA[framework] if first <= release[:2] <= last), ())
+    cudnn = () if {"and-cuda", "cudnn"}.intersection(package.extras) else None
+    return Build(framework, evidence, cuda, cudnn, release=release)
+
+
+def _conda_builds(install: Install) -> Iterator[Build]:
+    packages = {package.name: package for package in install.packages}
+    runtimes = [package for name, package in packages.items() if name in _CONDA_CUDA]
+    clues = [*(package.pinned() for package in runtimes), *(build_tag(each.constraint) for each in install.packages)]
+    cuda = next(filter(None, clues), ()) or (build_tag(install.extra_indexes) if runtimes else ())
+    pytorch = packages.get("pytorch") or packages.get("pytorch-gpu")
+    if (runtimes or cuda or "pytorch-gpu" in packages) and "cpuonly" not in packages:
+        evidence = _installs(next(iter(runtimes), pytorch or install.packages[0]))
+        if pytorch or "pytorch-cuda" in packages:
+            release = pytorch.pinned(3) if pytorch else ()
+            yield Build(PYTORCH, evidence, cuda, pytorch_cudnn(release), bool(cuda), release)
+        else:
+            yield Build("", evidence, cuda=cuda, stated=True)
+    if "cudnn" in packages:
+        yield Build("", _installs(packages["cudnn"]), cudnn=packages["cudnn"].pinned(), stated=True)

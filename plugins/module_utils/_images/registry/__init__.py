@@ -1,0 +1,1 @@
+"""Reading an image's manifest and config from a registry."""

@@ -1,0 +1,1 @@
+"""The entry points of what runs on a host between Ansible runs."""

@@ -1,0 +1,37 @@
+"""The entry point of agent.pyz, which our systemd units and the `gpugate` command run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from .._common.errors import GpugateError
+from .._repos.storage.reconcile import align_data_root
+from .._system.host_config import read_host_config
+from . import engine_hooks, metrics_file
+from .cli.main import run_command
+from .warden.main import watch
+
+log = logging.getLogger(__name__)
+
+
+def main(argv: Sequence[str]) -> int:
+    logging.basicConfig(format="gpugate: %(message)s", level=logging.INFO)
+    verb, *arguments = argv
+    try:
+        if verb == "gpugate":
+            run_command(arguments)
+        elif verb == "warden":
+            watch()
+        elif verb == "seal":
+            align_data_root(read_host_config())
+        elif verb == "metrics":
+            metrics_file.write_metrics()
+        else:
+            {"engine": engine_hooks.start, "revive": engine_hooks.revive, "release": engine_hooks.release}[verb](
+                *arguments
+            )
+    except GpugateError as error:
+        log.error("%s", error)
+        return 1
+    return 0

@@ -1,0 +1,1 @@
+"""The `gpugate` command. It has a file for each verb."""

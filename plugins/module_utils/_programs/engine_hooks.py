@@ -1,0 +1,82 @@
+"""The life of a repo's daemon: what its units run before, after and at the end."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import time
+from typing import NoReturn
+
+from .._common import paths
+from .._common.commands import find_program
+from .._common.errors import GpugateError
+from .._common.times import utc_now
+from .._enforcement.reconcile import reconcile
+from .._grants.admission import read_admission
+from .._repos.network.reconcile import align_link, align_network
+from .._repos.storage.reconcile import align_view
+from .._repos.storage.view import shared_directories, view_pid
+from .._system import unit_names
+from .._system.cgroups import processes
+from .._system.docker.api import ask
+from .._system.docker.stored_containers import read_containers
+from .._system.host_config import read_host_config
+
+log = logging.getLogger(__name__)
+
+_TERM_SECONDS = 10
+_NO_CDI_DRIVER = 'device driver "cdi"'
+
+
+def start(repo: str) -> NoReturn:
+    """Set the fence, the firewall and the view, then become the repo's dockerd."""
+    config, pid = read_host_config(), view_pid(repo)
+    dockerd, nsenter = find_program("dockerd"), find_program("nsenter")
+    if not (repo in config.repos and pid and dockerd and nsenter):
+        raise GpugateError(f"Repo {repo} is not set up, or dockerd or nsenter is missing. Run site.yml.")
+    try:
+        reconcile()
+    except GpugateError as error:
+        # Work that needs no GPU goes on.
+        log.error("%s", error)
+    align_network()
+    align_link(config, repo, pid)
+    align_view(repo, [*config.repos[repo].read_only_paths, *shared_directories()])
+    namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
+    daemon_file = paths.repo_config_dir(repo) / "daemon.json"
+    os.execv(nsenter, [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"])
+
+
+def revive(repo: str) -> None:
+    """Start the containers whose restart policy failed because, before 28.2, an engine loads CDI too late."""
+    engine = paths.engine_socket(repo)
+    for container in read_containers(read_host_config().engine_data(repo)):
+        if not (container.has_restart_policy and container.cdi_names):
+            continue
+        try:
+            state = ask(engine, "GET", f"/containers/{container.id}/json")["State"]
+            if state["Running"] or _NO_CDI_DRIVER not in state["Error"]:
+                continue
+            admission = read_admission(paths.GRANTS, repo, utc_now())
+            if refusal := next(filter(None, map(admission.refusal, container.cdi_names)), None):
+                raise GpugateError(refusal)
+            ask(engine, "POST", f"/containers/{container.id}/start")
+        except GpugateError as error:
+            log.warning("%s stays down: %s", container.name, error)
+
+
+def release(repo: str) -> None:
+    """End the repo's containers, then their shims. They would otherwise run on while Docker reports them as exited."""
+    for units, sent in (
+        ("*.scope", signal.SIGTERM),
+        ("*.scope", signal.SIGKILL),
+        (unit_names.engine(repo), signal.SIGKILL),
+    ):
+        for pid in processes(repo, units):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, sent)
+        deadline = time.monotonic() + _TERM_SECONDS
+        while processes(repo, units) and time.monotonic() < deadline:
+            time.sleep(0.1)

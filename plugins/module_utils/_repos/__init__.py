@@ -1,0 +1,1 @@
+"""Setting repos up on a host, and taking them off it."""

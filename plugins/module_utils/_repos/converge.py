@@ -1,0 +1,127 @@
+"""Making a host's repos match their declaration."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import pwd
+import shlex
+from collections.abc import Sequence
+
+from .._common import paths
+from .._common.changes import Changes
+from .._common.errors import GpugateError
+from .._common.files import read_text, to_json
+from .._declaration.repos import Repo
+from .._declaration.settings import Settings
+from .._system.host_config import HostConfig, RepoConfig, read_host_config
+from .._system.reload_guard import guard_reload
+from . import removal
+from .config_files import daemon_config, gate_config
+from .groups import ensure_group
+from .network.reconcile import align_network
+from .preflight import check_host_fits
+from .requirements import host_python
+from .rollout import Rollout, exclusively
+from .storage import homes
+from .storage.data_root import lacks_seal
+from .storage.reconcile import align_data_root, align_view
+from .units import host_units
+
+
+def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> Changes:
+    changes = Changes(check_mode)
+    if not (check_mode or (paths.GATE_PROGRAM.exists() and paths.AGENT_PROGRAM.exists())):
+        raise GpugateError(f"The programs are missing from {paths.PROGRAM_DIR}. Use the role gpugate.host.gate.")
+    with exclusively(check_mode):
+        installed = read_host_config()
+        check_host_fits(repos, settings, installed)
+        config = next_config(installed, repos, settings)
+        unit_files = _unit_files(repos, config)
+        daemon_files = {repo: to_json(daemon_config(repo, config, settings)) for repo in config.repos}
+        rollout = Rollout(config, unit_files, daemon_files)
+        reload = rollout.needs_reload or any(read_text(paths.UNIT_DIR / n) != text for n, text in unit_files.items())
+        if reload:
+            guard_reload(settings.allow_reload)
+
+        leaving = sorted(removal.installed_repos(installed) - set(config.repos))
+        for name in leaving:
+            removal.remove_repo(name, installed, changes)
+        if installed.metrics_file != config.metrics_file:
+            removal.remove_metrics(installed, changes)
+        for repo in repos:
+            _write_repo(repo, daemon_files[repo.name], config, settings, changes)
+        homes.ensure_workspaces(repos, config, changes)
+        for name, text in unit_files.items():
+            changes.write(paths.UNIT_DIR / name, text)
+        changes.write(paths.COMMAND, _command(), 0o755)
+        changes.write(paths.HOST_CONFIG, config.to_text())
+        _align_network_and_storage(config, changes)
+        rollout.carry_out(reload, settings.allow_reload, changes)
+
+        for name in leaving:
+            changes.remove(paths.repo_config_dir(name))
+        for name in settings.purge_repos:
+            homes.purge(name, config, changes)
+    return changes
+
+
+def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings) -> HostConfig:
+    """A repo keeps its number, and a new one takes the lowest that is free."""
+    numbers = {repo.name: installed.repos[repo.name].number for repo in repos if repo.name in installed.repos}
+    free = (number for number in itertools.count() if number not in numbers.values())
+    return HostConfig(
+        data_root=settings.data_root,
+        inventory_path=settings.inventory_path,
+        network=settings.network,
+        dns=settings.dns,
+        host_ports=settings.host_ports,
+        metrics_file=settings.metrics_file,
+        repos={
+            repo.name: RepoConfig(
+                numbers[repo.name] if repo.name in numbers else next(free), repo.ports, repo.read_only_paths
+            )
+            for repo in repos
+        },
+    )
+
+
+def _unit_files(repos: Sequence[Repo], config: HostConfig) -> dict[str, str]:
+    files = host_units.host_units(config, host_python())
+    for repo in repos:
+        files.update(host_units.repo_units(repo))
+    return {name: host_units.HEADER + text for name, text in files.items()}
+
+
+def _command() -> str:
+    return f'#!/bin/sh\n{host_units.HEADER}exec {shlex.quote(host_python())} -I {paths.AGENT_PROGRAM} gpugate "$@"\n'
+
+
+def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Settings, changes: Changes) -> None:
+    folder = paths.repo_config_dir(repo.name)
+    uids = {pwd.getpwnam(user).pw_uid for user in repo.users}
+    # A proxy's URL may hold a password.
+    changes.write(folder / "daemon.json", daemon_file, 0o600)
+    changes.write(folder / "gate.json", to_json(gate_config(repo.name, config, settings, uids)))
+    homes.claim_home(repo.name, config, changes)
+    ensure_group(repo, changes)
+
+
+def _align_network_and_storage(config: HostConfig, changes: Changes) -> None:
+    if align_network(config, changes.check_mode):
+        changes.actions.append("update the firewall and the repos' resolv.conf")
+    if align_data_root(config, changes.check_mode):
+        changes.actions.append(f"mount {config.data_root} nosuid,nodev")
+    for name, repo in config.repos.items():
+        if lacks_seal(str(config.workspace(name))) and not lacks_seal(config.data_root):
+            changes.warnings.append(
+                f"{config.workspace(name)} is on a mount of its own, through which a member with a shell could "
+                "become root. Mount it nosuid,nodev."
+            )
+        for folder in align_view(name, repo.read_only_paths, changes.check_mode):
+            changes.actions.append(f"show {folder} to {name}")
+        changes.warnings += [
+            f"{path}, in the read_only_paths of {name}, does not exist. Create or mount it, then run site.yml again."
+            for path in repo.read_only_paths
+            if not os.path.exists(path)
+        ]

@@ -1,0 +1,1 @@
+"""The repos' links, firewall and resolvers."""

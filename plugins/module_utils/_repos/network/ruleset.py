@@ -1,0 +1,78 @@
+"""The text of our nftables table. Only numbers and parsed addresses go into it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..._system.host_config import HostConfig
+
+TABLE = "inet gpugate"
+_LINKS = '"gpugate*"'
+_TRANSPORT = "meta l4proto { tcp, udp } th dport"
+
+
+def chains(config: HostConfig, loopback_resolver: str | None) -> dict[str, list[str]]:
+    """A repo reaches the outside, the host's DNS and `host_ports`. It is reached only through its `ports`."""
+    links = {repo: config.link(repo) for repo in sorted(config.repos)}
+    published = [(links[name], _ports(ports)) for name in links if (ports := config.repos[name].ports)]
+    public = [f"{ports} dnat ip to {link.repo_address}" for link, ports in published]
+    relay = [loopback_resolver] if loopback_resolver else []
+    return {
+        # The links route loopback addresses, so nothing may arrive on them with one.
+        "arrival": [
+            "type filter hook prerouting priority raw; policy accept;",
+            f"iifname != {_LINKS} accept",
+            "ip daddr 127.0.0.0/8 drop",
+            *(f'iifname "{link.interface}" ip saddr {link.subnet} accept' for link in links.values()),
+            "drop",
+        ],
+        "publish": [
+            "type nat hook prerouting priority dstnat - 1; policy accept;",
+            *(f"iifname {_LINKS} ip daddr {config.network} {_TRANSPORT} 53 dnat ip to {server}" for server in relay),
+            *(f"iifname != {_LINKS} ip daddr != 127.0.0.0/8 fib daddr type local {rule}" for rule in public),
+        ],
+        "publish_locally": [
+            "type nat hook output priority -101; policy accept;",
+            *(f"ip daddr 127.0.0.1 {ports} dnat ip to {link.loopback_address}" for link, ports in published),
+            *(f"ip daddr != 127.0.0.0/8 fib daddr type local {rule}" for rule in public),
+        ],
+        # Loopback resolvers often answer loopback clients only.
+        "relay_dns": [
+            "type nat hook input priority 100; policy accept;",
+            *(f"iifname {_LINKS} ip daddr {server} {_TRANSPORT} 53 snat ip to 127.0.0.1" for server in relay),
+        ],
+        "translate": [
+            "type nat hook postrouting priority srcnat; policy accept;",
+            f"iifname {_LINKS} masquerade",
+            f"oifname {_LINKS} ip saddr 127.0.0.0/8 masquerade",
+        ],
+        "to_host": [
+            "type filter hook input priority filter - 1; policy accept;",
+            f"iifname != {_LINKS} accept",
+            "ct state established,related accept",
+            *(f"{_ports(ports)} accept" for ports in ((53, 53), *config.host_ports)),
+            "reject",
+        ],
+        "through_host": [
+            "type filter hook forward priority filter - 1; policy accept;",
+            "ct state established,related accept",
+            *(f"iifname {_LINKS} oifname {inside} reject" for inside in (_LINKS, '"docker0"', '"br-*"')),
+            # A port that the machine's own Docker publishes, whatever its bridge is called.
+            f"iifname {_LINKS} ct status dnat reject",
+            f"oifname {_LINKS} ct status dnat accept",
+            f"oifname {_LINKS} reject",
+        ],
+    }
+
+
+def script(rules: Mapping[str, list[str]]) -> str:
+    """Return one transaction that replaces the table and touches no other."""
+    body = "".join(
+        f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in chain) + "  }\n" for name, chain in rules.items()
+    )
+    return f"add table {TABLE}\ndelete table {TABLE}\ntable {TABLE} {{\n{body}}}\n"
+
+
+def _ports(ports: tuple[int, int]) -> str:
+    low, high = ports
+    return f"{_TRANSPORT} {low}" + (f"-{high}" if high > low else "")

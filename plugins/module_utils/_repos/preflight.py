@@ -1,0 +1,106 @@
+"""Whether a declaration fits this host. Nothing has changed when one of these checks fails."""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+import os
+import pwd
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .._common.commands import find_program, run
+from .._common.errors import GpugateError
+from .._common.files import read_text
+from .._declaration.repos import Repo, place
+from .._declaration.settings import Settings, check_shareable, check_together
+from .._system.host_config import HostConfig
+from .groups import find_group
+from .network.firewall import ROUTE_PROTOCOL
+from .storage.homes import is_foreign, is_ours
+from .storage.view import view_pid
+
+_LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
+
+
+def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> None:
+    check_together(repos, settings)
+    problems = list(_setting_problems(settings, installed))
+    listening = _listening_ports()
+    for index, repo in enumerate(repos):
+        where = place(index, repo.name)
+        problems += [where + problem for problem in _repo_problems(repo, repos, settings)]
+        for path in repo.read_only_paths:
+            check_shareable(os.path.realpath(path), settings.data_root, f"{where}.read_only_paths ({path})")
+        if taken := _newly_taken(repo, installed, listening):
+            problems.append(f"{where}.ports: a service on the host listens on port {taken[0]}. Choose another range.")
+    if problems:
+        raise GpugateError("\n".join(problems))
+
+
+def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str]:
+    if (real := os.path.realpath(settings.data_root)) != settings.data_root:
+        yield f"gpugate_data_root: {settings.data_root} leads through a symlink. Set it to {real}."
+    if installed.repos and installed.data_root != settings.data_root:
+        yield (
+            f"gpugate_data_root: the repos live in {installed.data_root}. To move them, run playbooks/uninstall.yml, "
+            f"move that folder to {settings.data_root}, and run site.yml."
+        )
+    if installed.network == settings.network:
+        return
+    if any(map(view_pid, installed.repos)):
+        yield f"gpugate_network: running repos use {installed.network}. Run playbooks/uninstall.yml before changing it."
+    for route in _foreign_routes():
+        # A route wider than a /8 is a VPN's stand-in for the default route.
+        if route.prefixlen >= 8 and route.overlaps(ipaddress.IPv4Network(settings.network)):
+            yield f"gpugate_network: {settings.network} overlaps the host's route to {route}. Choose an unused network."
+
+
+def _repo_problems(repo: Repo, repos: Sequence[Repo], settings: Settings) -> Iterator[str]:
+    for user in repo.users:
+        try:
+            pwd.getpwnam(user)
+        except KeyError:
+            yield f".users: unknown user {user!r}. Create the account on the host, or correct the name."
+    home = Path(settings.data_root, repo.name)
+    if is_foreign(home):
+        yield f": {home} holds something that gpugate did not create. Move it away, or rename the repo."
+    elif (group := find_group(repo.name)) and group.gr_mem and not is_ours(home):
+        yield (
+            f": the group {group.gr_name} has members, but {home} is not a repo's folder. "
+            "Mount the data root if it is missing; otherwise remove that group or rename the repo."
+        )
+    forkable = {other.name for other in repos}
+    if repo.fork_of and repo.fork_of not in forkable and not (home / "workspace").exists():
+        parent = Path(settings.data_root, repo.fork_of)
+        if not (is_ours(parent) and (parent / "workspace").is_dir()):
+            yield f".fork_of: there is no repo {repo.fork_of} on this host. Declare it, or correct the name."
+
+
+def _newly_taken(repo: Repo, installed: HostConfig, listening: set[int]) -> list[int]:
+    """Forwarding a range takes its ports from whatever has them. Ports that are forwarded already cost nothing."""
+
+    def within(port: int, ports: tuple[int, int] | None) -> bool:
+        return ports is not None and ports[0] <= port <= ports[1]
+
+    taken = (port for port in sorted(listening) if within(port, repo.ports))
+    return [port for port in taken if not any(within(port, other.ports) for other in installed.repos.values())]
+
+
+def _listening_ports() -> set[int]:
+    ports = set()
+    for protocol, state in _LISTENING.items():
+        sockets = (line.split() for line in (read_text(Path("/proc/net", protocol)) or "").splitlines()[1:])
+        ports |= {int(fields[1].rpartition(":")[2], 16) for fields in sockets if fields[3] == state}
+    return ports
+
+
+def _foreign_routes() -> list[ipaddress.IPv4Network]:
+    routes = json.loads(run("ip", "-json", "-4", "route").stdout or "[]") if find_program("ip") else []
+    return [
+        ipaddress.IPv4Network(route["dst"])
+        for route in routes
+        if route["dst"] != "default"
+        and route.get("protocol") != ROUTE_PROTOCOL
+        and not route.get("dev", "").startswith("gpugate")
+    ]

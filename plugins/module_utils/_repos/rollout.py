@@ -1,0 +1,81 @@
+"""Putting written files into service.
+
+The host records a digest of what is in service. Unlike a handler, that survives an interrupted run.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from .._common import paths
+from .._common.changes import Changes
+from .._common.documents import read_document
+from .._common.files import locked_unless, make_directory, to_json
+from .._system import systemd, unit_names
+from .._system.host_config import HostConfig
+from .._system.reload_guard import reload_systemd
+from .units.host_units import wanted_units
+
+APPLIED = paths.STATE_DIR / "in-service.json"
+BOOT_LINK = paths.UNIT_DIR / "multi-user.target.wants" / unit_names.TARGET
+_UNIT_FILES = "unit files"
+
+
+def exclusively(check_mode: bool) -> AbstractContextManager[None]:
+    return locked_unless(check_mode, paths.RUN_DIR / "repos.lock")
+
+
+class Rollout:
+    def __init__(self, config: HostConfig, unit_files: Mapping[str, str], daemon_files: Mapping[str, str]) -> None:
+        self._config = config
+        self._applied = (read_document(APPLIED, 1, "Remove it and run again.") or {}).get("digests", {})
+        gate = _file_digest(paths.GATE_PROGRAM)
+        self._wanted = {
+            _UNIT_FILES: _digest(to_json(unit_files)),
+            unit_names.WARDEN: _digest(_file_digest(paths.AGENT_PROGRAM) + unit_files[unit_names.WARDEN]),
+            **{unit_names.gate(repo): gate for repo in config.repos},
+            **{unit_names.engine(repo): _digest(text) for repo, text in daemon_files.items()},
+        }
+
+    @property
+    def needs_reload(self) -> bool:
+        return self._is_stale(_UNIT_FILES)
+
+    def carry_out(self, reload: bool, allow_reload: bool, changes: Changes) -> None:
+        if not BOOT_LINK.is_symlink():
+            changes.do("start at boot", _link_for_boot)
+        if reload:
+            changes.do("reload systemd", reload_systemd, allow_reload)
+        running = systemd.running_units("gpugate*")
+        stale = [unit for unit in sorted(running) if unit in self._wanted and self._is_stale(unit)]
+        gates = [unit for unit in stale if unit in map(unit_names.gate, self._config.repos)]
+        # A gate hands over to its successor, and a daemon leaves its containers running.
+        steps = {
+            "reload": gates,
+            "restart": [unit for unit in stale if unit not in gates],
+            "start": [unit for unit in (*wanted_units(self._config), unit_names.TARGET) if unit not in running],
+        }
+        for verb, units in steps.items():
+            if units:
+                changes.do(f"{verb} {' '.join(units)}", systemd.act, verb, units)
+        changes.write(APPLIED, to_json({"format": 1, "digests": self._wanted}), 0o600)
+
+    def _is_stale(self, key: str) -> bool:
+        return bool(self._applied.get(key) != self._wanted[key])
+
+
+def _link_for_boot() -> None:
+    # `systemctl enable` would reload systemd on its own.
+    make_directory(BOOT_LINK.parent)
+    BOOT_LINK.symlink_to(paths.UNIT_DIR / unit_names.TARGET)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else ""

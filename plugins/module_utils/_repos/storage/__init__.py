@@ -1,0 +1,1 @@
+"""The repos' folders, and what each daemon sees of the host's."""

@@ -1,0 +1,117 @@
+"""A repo's folder under the data root: its workspace and its daemon's data."""
+
+from __future__ import annotations
+
+import grp
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._common.changes import Changes
+from ..._common.commands import run
+from ..._common.errors import GpugateError
+from ..._common.files import make_directory, to_json, write_atomically
+from ..._declaration.repos import Repo
+from ..._system import unit_names
+from ..._system.host_config import HostConfig
+from ..groups import find_group, remove_group
+from .tree_copy import copy_tree
+
+# Marks a folder as ours to delete.
+_MARKER = "gpugate.json"
+_FORK_IN_PROGRESS = ".workspace.new"
+_OUR_ENTRIES = {_MARKER, f".{_MARKER}.new", _FORK_IN_PROGRESS, "workspace", "docker", "lost+found"}
+
+
+def is_ours(home: Path) -> bool:
+    return not home.is_symlink() and (home / _MARKER).is_file()
+
+
+def is_foreign(home: Path) -> bool:
+    """A folder that holds only what a repo would hold is adopted, so that data can be restored or moved in."""
+    if home.is_symlink() or (home / "workspace").is_symlink() or home.is_file():
+        return True
+    return home.is_dir() and not is_ours(home) and not set(os.listdir(home)) <= _OUR_ENTRIES
+
+
+def kept_repos(config: HostConfig) -> list[str]:
+    return sorted(home.name for home in Path(config.data_root).glob("*") if is_ours(home))
+
+
+def claim_home(repo: str, config: HostConfig, changes: Changes) -> None:
+    """This comes before the group, so that a group with no marked folder is known to be someone else's."""
+    if not is_ours(config.home(repo)):
+        changes.do(f"create {config.home(repo)}", _mark, config.home(repo))
+
+
+def ensure_workspaces(repos: Sequence[Repo], config: HostConfig, changes: Changes) -> None:
+    by_name = {repo.name: repo for repo in repos}
+
+    def ancestors(repo: Repo) -> int:
+        return 1 + ancestors(by_name[repo.fork_of]) if repo.fork_of in by_name else 0
+
+    for repo in sorted(repos, key=ancestors):
+        workspace = config.workspace(repo.name)
+        # The home keeps others out. Inside it, containers that run as any user can read the workspace.
+        _ensure_folder(config.home(repo.name), 0o750, repo.name, changes)
+        if repo.fork_of and not workspace.exists():
+            source = config.workspace(repo.fork_of)
+            changes.do(f"copy {source} to {workspace}", _fork, source, workspace, repo.name)
+        _ensure_folder(workspace, 0o2775, repo.name, changes)
+
+
+def purge(repo: str, config: HostConfig, changes: Changes) -> None:
+    home = config.home(repo)
+    if is_ours(home):
+        remove_group(repo, changes)
+        changes.do(f"delete {home} and all its data", _delete_home, home)
+    elif home.exists():
+        changes.warnings.append(f"{home} was not purged: gpugate did not create it. Delete it by hand if you mean to.")
+
+
+def _mark(home: Path) -> None:
+    make_directory(home, 0o750)
+    write_atomically(home / _MARKER, to_json({"format": 1}))
+
+
+def _ensure_folder(folder: Path, mode: int, repo: str, changes: Changes) -> None:
+    group = find_group(repo)
+    status = folder.stat() if folder.exists() else None
+    if not (
+        group and status and (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (0, group.gr_gid, mode)
+    ):
+        changes.do(f"give {folder} to {unit_names.group(repo)}", _own, folder, mode, repo)
+
+
+def _gid(repo: str) -> int:
+    return grp.getgrnam(unit_names.group(repo)).gr_gid
+
+
+def _own(folder: Path, mode: int, repo: str) -> None:
+    make_directory(folder, 0o700)
+    os.chown(folder, 0, _gid(repo))
+    folder.chmod(mode)
+
+
+def _fork(source: Path, workspace: Path, repo: str) -> None:
+    aside = workspace.with_name(_FORK_IN_PROGRESS)
+    _delete(aside)
+    try:
+        copy_tree(source, aside, regroup={source.stat().st_gid: _gid(repo)})
+    except OSError as error:
+        _delete(aside)
+        raise GpugateError(
+            f"Cannot fork {source}: {error}. Free space, or pause its writers, and run again."
+        ) from error
+    aside.rename(workspace)
+
+
+def _delete_home(home: Path) -> None:
+    # The marker goes last, so that an interrupted purge can be finished.
+    _delete(*(entry for entry in home.iterdir() if entry.name != _MARKER))
+    _delete(home / _MARKER if home.is_mount() else home)
+
+
+def _delete(*trees: Path) -> None:
+    run("rm", "-rf", "--one-file-system", "--", *map(str, trees), timeout=None)

@@ -1,0 +1,1 @@
+"""Reading a host's state, for people and for Prometheus."""

@@ -1,0 +1,106 @@
+"""A host's state in Prometheus's text format. What could not be read has no samples, rather than zeros."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from .._common.times import read_time
+from .._gate.counters import COUNTERS
+from .._grants.grant import ACTIVE, EXPIRED, MISSING, SUSPENDED
+from .._hardware.detect.gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK
+from .placement import ABSENT
+from .snapshot import PARTS, Status
+from .wording import printable
+
+Sample = tuple[str, Mapping[str, object], int]
+
+_CARD_STATES = (OK, NO_DRIVER, DRIVER_BROKEN, LOST, ABSENT)
+_GRANT_STATES = (ACTIVE, SUSPENDED, MISSING, EXPIRED)
+_HELP = {
+    "check_timestamp_seconds": "When these metrics were taken.",
+    "inventory_timestamp_seconds": "When the inventory was last recorded.",
+    "part_readable": "Whether this part of the host's state could be read.",
+    "problems": "How many problems `gpugate list --detect` shows.",
+    "card_info": "A card's model, UUID and driver.",
+    "card_state": "Whether the card is in this state.",
+    "card_memory_bytes": "The card's memory.",
+    "card_grants": "Active grants that reach the card.",
+    "card_containers": "Running containers that hold the card.",
+    "grant_state": "Whether the grant is in this state.",
+    "grant_exclusive": "Whether the grant reserves its cards.",
+    "grant_end_timestamp_seconds": "When the loan ends.",
+    "repo_containers": "The repo's running containers that hold the card.",
+    "ungranted_containers": "Running containers that hold a card for which their repo has no grant.",
+    "refusals_total": "Requests that the repo's gate has refused since the host booted.",
+    "admitted_devices_total": "Devices that the repo's gate has admitted to starting containers since the host booted.",
+}
+
+
+def metrics(status: Status) -> str:
+    families: dict[str, list[str]] = {name: [] for name in _HELP}
+    for name, labels, value in (*_host(status), *_cards(status), *_grants(status), *_use(status), *_counts(status)):
+        families[name].append(f"gpugate_{name}{_labels(labels)} {value:d}\n")
+    return "".join(_family(name, samples) for name, samples in families.items() if samples)
+
+
+def _family(name: str, samples: Iterable[str]) -> str:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    return f"# HELP gpugate_{name} {_HELP[name]}\n# TYPE gpugate_{name} {kind}\n{''.join(samples)}"
+
+
+def _labels(labels: Mapping[str, object]) -> str:
+    escaped = {key: printable(str(text or "")).replace("\\", r"\\").replace('"', r"\"") for key, text in labels.items()}
+    return "{" + ",".join(f'{key}="{text}"' for key, text in escaped.items()) + "}" if labels else ""
+
+
+def _timestamp(text: str) -> int:
+    return int(read_time(text).timestamp())
+
+
+def _host(status: Status) -> Iterator[Sample]:
+    yield "check_timestamp_seconds", {}, _timestamp(status.checked_at)
+    if status.inventory:
+        yield "inventory_timestamp_seconds", {}, _timestamp(status.inventory["recorded_at"])
+    yield from (("part_readable", {"part": part}, part not in status.unknown) for part in PARTS)
+    yield "problems", {}, len(status.problems)
+
+
+def _cards(status: Status) -> Iterator[Sample]:
+    for card in status.cards:
+        key = {"card": card["id"]}
+        facts = {fact: card[fact] for fact in ("vendor", "name", "uuid", "driver_version", "cuda_version")}
+        yield "card_info", {**key, **facts}, 1
+        yield from (("card_state", {**key, "state": state}, card["state"] == state) for state in _CARD_STATES)
+        if card["memory_mib"] is not None:
+            yield "card_memory_bytes", key, card["memory_mib"] << 20
+        if "grants" not in status.unknown:
+            yield "card_grants", key, sum(grant["state"] == ACTIVE for grant in card["grants"])
+
+
+def _grants(status: Status) -> Iterator[Sample]:
+    for grant in status.grants:
+        key = {"repo": grant["repo"], "device": grant["device"]}
+        yield from (("grant_state", {**key, "state": state}, grant["state"] == state) for state in _GRANT_STATES)
+        yield "grant_exclusive", key, grant["exclusive"]
+        if grant["until"]:
+            yield "grant_end_timestamp_seconds", key, _timestamp(grant["until"])
+
+
+def _use(status: Status) -> Iterator[Sample]:
+    """No label names a container: each job would start a series of its own."""
+    if "holders" in status.unknown:
+        return
+    for card in status.cards:
+        yield "card_containers", {"card": card["id"]}, len(card["holders"])
+        for repo, number in Counter(holder["repo"] for holder in card["holders"]).items():
+            yield "repo_containers", {"card": card["id"], "repo": repo}, number
+    if "grants" not in status.unknown:
+        yield "ungranted_containers", {}, sum(not holder["granted"] for holder in status.holders)
+
+
+def _counts(status: Status) -> Iterator[Sample]:
+    for repo in status.repos:
+        for name in COUNTERS:
+            if repo[name] is not None:
+                yield f"{name}_total", {"repo": repo["name"]}, repo[name]

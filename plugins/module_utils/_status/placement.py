@@ -1,0 +1,74 @@
+"""Which grants and containers are on which card."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from .._cdi.cards import CardMap, beyond, overlap
+from .._grants.grant import Grant
+from .._grants.holders import Holder
+
+Record = dict[str, Any]
+
+# The state of a card that is in the recorded inventory, and no longer in the machine.
+ABSENT = "absent"
+
+
+def grant_record(grant: Grant, now: datetime) -> Record:
+    """Give the state that the gate acts on, in which a loan ends by the clock."""
+    return replace(grant, state=grant.state_at(now), reason="" if grant.has_ended(now) else grant.reason).to_record()
+
+
+def holder_record(holder: Holder, grants: Sequence[Grant] | None, now: datetime) -> Record:
+    """Judge by card alone, since only root can read the names that a container asked for."""
+    if grants is None:
+        return {**holder.to_record(), "granted": None}
+    own = [card for grant in grants if grant.repo == holder.repo and not grant.has_ended(now) for card in grant.cards]
+    return {**holder.to_record(), "granted": not beyond(holder.cards, own)}
+
+
+def absent_cards(recorded: Sequence[Record], detected: Sequence[Record]) -> list[Record]:
+    addresses = {gpu["pci_address"] for gpu in detected}
+    # On WSL, a broken driver cannot tell which cards there are.
+    if None in addresses:
+        return []
+    return [{**gpu, "state": ABSENT, "device_nodes": []} for gpu in recorded if gpu["pci_address"] not in addresses]
+
+
+def place(
+    gpus: Sequence[Record], grants: Sequence[Record], holders: Sequence[Record], card_map: CardMap | None
+) -> list[Record]:
+    """Return each card with an id, and with the names, the grants and the containers that reach it now."""
+    reach = {name: card_map.of_name(name) for name in card_map.names} if card_map else {}
+    cards = []
+    for position, gpu in enumerate(gpus):
+        names = _names_of(gpu, card_map)
+        cards.append(
+            {
+                **gpu,
+                # The address comes first because it outlives a broken driver, and the UUID does not.
+                "id": gpu["pci_address"] or gpu["uuid"] or f"gpu{position}",
+                "cdi_names": [name for name, reached in reach.items() if overlap(reached, names)],
+                "grants": [grant for grant in grants if overlap(grant["cards"], names)],
+                "holders": [holder for holder in holders if overlap(holder["cards"], names)],
+            }
+        )
+    return cards
+
+
+def on_no_card(host: Mapping[str, Any], key: str) -> list[Record]:
+    """Return the `grants` or `holders` of devices that have gone, or that are not GPUs."""
+    return [record for record in host[key] if not any(record in card[key] for card in host["cards"])]
+
+
+def _names_of(gpu: Record, card_map: CardMap | None) -> set[str]:
+    names = set(gpu["device_nodes"])
+    if gpu["pci_address"]:
+        names.add(f"pci-{gpu['pci_address']}")
+    if gpu["uuid"]:
+        return names | {gpu["uuid"]}
+    # Only a card with no UUID is looked up by its place, which another card may have taken since the record.
+    return names | set(map(card_map.best_name, names)) if card_map else names

@@ -1,0 +1,60 @@
+"""The phrases that the listing and the fleet's report share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._common.text import table
+from .._grants.grant import ACTIVE
+
+UNKNOWN = "unknown"
+NOTHING = "-"
+
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+
+
+def printable(text: str) -> str:
+    """Keep other people's text on one line, and spell out whatever a terminal would act on."""
+    words = " ".join(text.split())
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in words)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    return list(table([[printable(cell) for cell in row] for row in rows]))
+
+
+def bullets(heading: str, items: Sequence[str]) -> list[str]:
+    return [heading, *(f"  - {printable(item)}" for item in items)] if items else []
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def age(seconds: int) -> str:
+    if seconds < 0:
+        return "in the future; check the clock"
+    return next((f"{counted(seconds // size, unit)} ago" for unit, size in _UNITS if seconds >= size), "just now")
+
+
+def memory(mebibytes: int | None) -> str:
+    return NOTHING if mebibytes is None else f"{mebibytes} MiB"
+
+
+def health(state: str) -> str:
+    return state.replace("_", " ")
+
+
+def grant_terms(grant: Mapping[str, Any]) -> list[str]:
+    terms = [grant["state"]] if grant["state"] != ACTIVE else []
+    terms += ["exclusive"] if grant["exclusive"] else []
+    return terms + ([f"until {grant['until']}"] if grant["until"] else [])
+
+
+def container(holder: Mapping[str, Any]) -> str:
+    return f"{holder['container']} (no grant)" if holder["granted"] is False else str(holder["container"])

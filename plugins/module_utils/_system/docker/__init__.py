@@ -1,0 +1,1 @@
+"""Asking a Docker engine, its program and its files."""

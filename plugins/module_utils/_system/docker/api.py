@@ -1,0 +1,29 @@
+"""Asking a Docker engine a question over its socket."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import socket
+from pathlib import Path
+from typing import Any
+
+from ..._common.errors import GpugateError
+
+
+def ask(engine: Path, method: str, target: str, timeout: float = 20) -> Any:
+    connection = http.client.HTTPConnection("docker")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    try:
+        connection.sock.settimeout(timeout)
+        connection.sock.connect(str(engine))
+        connection.request(method, target)
+        response = connection.getresponse()
+        body = response.read().decode(errors="replace")
+        if response.status >= 400:
+            raise GpugateError(f"The engine at {engine} refused {method} {target}: {body.strip()}")
+        return json.loads(body) if body else None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise GpugateError(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
+    finally:
+        connection.close()

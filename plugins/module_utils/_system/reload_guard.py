@@ -1,0 +1,63 @@
+"""Reloading systemd without cutting other people's containers off their GPUs.
+
+NVIDIA's legacy hook opens a container's device cgroup behind systemd's back. Where Docker uses systemd's cgroup driver,
+a reload applies the rules that systemd knows again, and the container loses its card.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .._common.errors import GpugateError
+from . import systemd
+from .docker.api import ask
+
+_MACHINE_ENGINE = Path("/run/docker.sock")
+_CONSENT = "or set gpugate_allow_reload: true to go ahead anyway."
+
+
+def uses_legacy_hook(container: Mapping[str, Any]) -> bool:
+    """Judge a container by what `docker inspect` says of it."""
+    host_config = container.get("HostConfig") or {}
+    if host_config.get("Privileged"):
+        return False
+    if any(request.get("Driver") != "cdi" for request in host_config.get("DeviceRequests") or []):
+        return True
+    variables = dict(entry.partition("=")[::2] for entry in (container.get("Config") or {}).get("Env") or [])
+    wants_cards = variables.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
+    return wants_cards and "nvidia" in (host_config.get("Runtime") or "")
+
+
+def endangered_containers() -> list[str]:
+    # Asking a stopped engine would start it through its socket.
+    if not (systemd.running_units("docker.service") and _MACHINE_ENGINE.exists()):
+        return []
+    running = ask(_MACHINE_ENGINE, "GET", "/containers/json")
+    if not running or ask(_MACHINE_ENGINE, "GET", "/info").get("CgroupDriver") != "systemd":
+        return []
+    details = (ask(_MACHINE_ENGINE, "GET", f"/containers/{container['Id']}/json") for container in running)
+    return sorted(container["Name"].lstrip("/") for container in details if uses_legacy_hook(container))
+
+
+def guard_reload(allowed: bool) -> None:
+    if allowed:
+        return
+    try:
+        names = endangered_containers()
+    except GpugateError as error:
+        raise GpugateError(
+            f"This run must reload systemd, and cannot tell whether that would harm a container. {error} "
+            f"Run again when the machine's Docker answers, {_CONSENT}"
+        ) from error
+    if names:
+        raise GpugateError(
+            "This run must reload systemd, which would cut these containers of the machine's own Docker off their "
+            f"GPUs, because they use --gpus or the nvidia runtime: {', '.join(names)}. Wait until they end, {_CONSENT}"
+        )
+
+
+def reload_systemd(allowed: bool) -> None:
+    guard_reload(allowed)
+    systemd.systemctl("daemon-reload")

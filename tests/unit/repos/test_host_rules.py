@@ -1,0 +1,65 @@
+import json
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import Settings
+from ansible_collections.gpugate.host.plugins.module_utils._repos.converge import next_config
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.resolver import choose_resolver
+from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
+from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, read_host_config
+from ansible_collections.gpugate.host.plugins.module_utils._system.reload_guard import uses_legacy_hook
+
+# As release 1.0.0 writes it. Every later release must read this text.
+FORMAT_1 = """{"format": 1, "data_root": "/srv/gpugate", "inventory_path": "/i.json", "network": "10.210.0.0/16",
+"dns": ["192.0.2.1"], "host_ports": [[80, 81]], "metrics_file": null,
+"repos": {"a": {"number": 33, "ports": [1, 2], "read_only_paths": ["/d"]}}}"""
+
+
+def test_format_1_opens_whole(tmp_path):
+    (tmp_path / "host.json").write_text(FORMAT_1)
+    config = read_host_config(tmp_path / "host.json")
+    assert json.loads(config.to_text()) == json.loads(FORMAT_1)
+    assert config.link("a").repo_address == "10.210.1.10"
+
+
+def test_a_repo_keeps_its_number_and_a_free_one_is_used_again():
+    first = next_config(HostConfig(), [Repo("a"), Repo("b"), Repo("c")], Settings())
+    second = next_config(first, [Repo("e"), Repo("c"), Repo("d"), Repo("b")], Settings())
+    assert {name: repo.number for name, repo in second.repos.items()} == {"e": 0, "b": 1, "c": 2, "d": 3}
+
+
+@pytest.mark.parametrize("repo", ["g", "g-x", "g_x", "g--", "0"])
+def test_each_slice_is_a_direct_child_and_names_its_repo(repo):
+    assert unit_names.slice_of(repo).count("-") == 1
+    assert unit_names.repo_of_slice(unit_names.slice_of(repo)) == repo
+
+
+@pytest.mark.parametrize(
+    ("declared", "host_file", "expected"),
+    [
+        ([], "nameserver 192.0.2.1\nnameserver ::1\nsearch lab.test\n", "nameserver 192.0.2.1\nsearch lab.test\n"),
+        ([], "# stub\nnameserver 127.0.0.53\n", "nameserver 192.0.2.9\n"),
+        ([], "nameserver 127.0.1.1\nnameserver 192.0.2.1\n", "nameserver 10.210.0.1\n"),
+        ([], "nameserver 192.0.2.1\nnameserver 127.0.0.1\n", "nameserver 192.0.2.1\n"),
+        (["192.0.2.7"], "nameserver 127.0.0.1\n", "nameserver 192.0.2.7\n"),
+    ],
+)
+def test_repos_get_a_resolver_that_they_can_reach(declared, host_file, expected):
+    assert choose_resolver(declared, host_file, "nameserver 192.0.2.9\n").resolv_conf("10.210.0.1") == expected
+
+
+@pytest.mark.parametrize(
+    ("host_config", "visible", "endangered"),
+    [
+        ({"DeviceRequests": [{"Driver": "", "Count": -1}]}, "", True),
+        ({"Runtime": "nvidia"}, "all", True),
+        ({"Runtime": "nvidia"}, "void", False),
+        ({"Runtime": "runc"}, "all", False),
+        ({"DeviceRequests": [{"Driver": "cdi"}]}, "all", False),
+        ({"DeviceRequests": [{"Driver": ""}], "Privileged": True}, "all", False),
+    ],
+)
+def test_which_containers_a_reload_would_harm(host_config, visible, endangered):
+    container = {"HostConfig": host_config, "Config": {"Env": [f"NVIDIA_VISIBLE_DEVICES={visible}"]}}
+    assert uses_legacy_hook(container) == endangered
