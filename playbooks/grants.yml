@@ -7,6 +7,7 @@
     - name: Check the declaration
       gpugate.host.validate:
         conflicts: false
+        playbook: grants
 
   roles:
     - gpugate.host.grants

@@ -7,6 +7,7 @@
     - name: Check the declaration
       gpugate.host.validate:
         conflicts: false
+        playbook: site
 
   roles:
     - gpugate.host.preflight

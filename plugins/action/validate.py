@@ -7,11 +7,13 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils._common.errors import GpugateError
 from ..module_utils._common.times import utc_now
-from ..module_utils._declaration.variables import PREFIX, check_names_apart, check_variables
+from ..plugin_utils.validation import validate
 
-ARGUMENT_SPEC = {"conflicts": {"type": "bool", "default": True}}
+ARGUMENT_SPEC = {
+    "conflicts": {"type": "bool", "default": True},
+    "playbook": {"type": "str", "choices": ["all", "site", "grants"], "default": "all"},
+}
 
 
 class ActionModule(ActionBase):  # type: ignore[misc,unused-ignore]
@@ -19,16 +21,11 @@ class ActionModule(ActionBase):  # type: ignore[misc,unused-ignore]
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        conflicts = self.validate_argument_spec(ARGUMENT_SPEC)[1]["conflicts"]
-        variables = {
-            name: self._templar.template(value)
-            for name, value in (task_vars or {}).items()
-            if name.lower().startswith(PREFIX)
-        }
-        try:
-            repos = check_variables(variables)
-            if conflicts:
-                check_names_apart(repos, utc_now())
-        except GpugateError as error:
-            return {"changed": False, "failed": True, "msg": str(error)}
-        return {"changed": False, "repos": [repo.to_record() for repo in repos]}
+        arguments = self.validate_argument_spec(ARGUMENT_SPEC)[1]
+        repos, findings = validate(task_vars or {}, self._templar.template, utc_now(), **arguments)
+        # Ansible shows a warning without its host, and only once.
+        host = (task_vars or {})["inventory_hostname"]
+        result = {"changed": False, "warnings": [f"{host}: {warning}" for warning in findings.warnings]}
+        if findings.mistakes:
+            return {**result, "failed": True, "msg": "\n".join(findings.mistakes)}
+        return {**result, "repos": [repo.to_record() for repo in repos]}

@@ -72,8 +72,9 @@ from ansible.module_utils.urls import open_url
 
 from ..module_utils._common.changes import Changes
 from ..module_utils._common.errors import GpugateError
+from ..module_utils._declaration.hardware import DEFAULT_MIRROR
 from ..module_utils._hardware.detect.machine import read_machine
-from ..module_utils._hardware.toolkit.request import DEFAULT_FINGERPRINT, DEFAULT_MIRROR, read_request
+from ..module_utils._hardware.toolkit.request import DEFAULT_FINGERPRINT, read_request
 from ..module_utils._hardware.toolkit.source import prepare
 from ..module_utils._module import failing_clearly, finish
 

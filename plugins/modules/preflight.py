@@ -54,8 +54,7 @@ package_manager:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._declaration.repos import read_repos
-from ..module_utils._declaration.settings import read_settings
+from ..module_utils._declaration.settings import read_declaration
 from ..module_utils._module import failing_clearly
 from ..module_utils._repos import requirements
 from ..module_utils._repos.preflight import check_host_fits
@@ -74,7 +73,7 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     with failing_clearly(module):
         requirements.check_platform()
-        check_host_fits(read_repos(module.params["repos"]), read_settings(module.params), read_host_config())
+        check_host_fits(*read_declaration(module.params), read_host_config())
         manager, packages = requirements.missing_packages(module.params["install_docker"])
         if manager and module.params["check_offer"] and manager.packages["dockerd"] in packages:
             requirements.check_offered_engine(manager)

@@ -100,8 +100,7 @@ actions:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._declaration.repos import read_repos
-from ..module_utils._declaration.settings import read_settings
+from ..module_utils._declaration.settings import read_declaration, read_settings
 from ..module_utils._module import failing_clearly, finish
 from ..module_utils._repos.converge import converge
 from ..module_utils._repos.removal import uninstall
@@ -135,11 +134,10 @@ ARGUMENT_SPEC = {
 def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, required_if=[("state", "present", ["repos"])], supports_check_mode=True)
     with failing_clearly(module):
-        settings = read_settings(module.params)
         if module.params["state"] == "absent":
-            changes = uninstall(settings, module.params["purge"], module.check_mode)
+            changes = uninstall(read_settings(module.params), module.params["purge"], module.check_mode)
         else:
-            changes = converge(read_repos(module.params["repos"]), settings, module.check_mode)
+            changes = converge(*read_declaration(module.params), module.check_mode)
     finish(module, changes)
 
 

@@ -9,8 +9,9 @@ module: validate
 short_description: Check a host's gpugate variables without contacting it
 version_added: 1.0.0
 description:
-  - Reads every C(gpugate_*) variable of the host, on the controller, and fails with the place of the first mistake.
-    A misspelt variable name is a mistake too.
+  - Reads every C(gpugate_*) variable of the host, on the controller, and fails with all of its mistakes, each on
+    a line of its own and with its place. A misspelt variable name is a mistake too.
+  - Warns about what is accepted but probably not meant, such as a loan that has ended.
   - Whether users and devices exist is for M(gpugate.host.preflight) and M(gpugate.host.cdi_grant) to say.
 author:
   - gpugate contributors (!UNKNOWN)
@@ -20,9 +21,18 @@ options:
   conflicts:
     description:
       - Also fail where the names alone show that an exclusive grant conflicts with another.
-      - Turn it off before M(gpugate.host.cdi_grant), which finds every conflict and names the card.
+      - Turn it off before M(gpugate.host.cdi_grant), which finds every conflict and names the card. A host that
+        fails for another reason is still told of them.
     type: bool
     default: true
+  playbook:
+    description:
+      - The playbook that is about to run. A mistake in a variable that only other playbooks read is then a warning,
+        so that it cannot hold up a revocation.
+    type: str
+    choices: [all, site, grants]
+    default: all
+    version_added: 1.1.0
 """
 
 EXAMPLES = r"""
@@ -40,4 +50,10 @@ repos:
   returned: success
   type: list
   elements: dict
+warnings:
+  description: What is accepted but probably not meant, each with its host and place.
+  returned: when there are any
+  type: list
+  elements: str
+  version_added: 1.1.0
 """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,12 +12,16 @@ from .._cdi.names import is_valid_name
 from .._common.times import format_time
 from .._grants.grant import Grant
 from . import values
+from .findings import Findings, strictly
+from .keys import GRANT_WISHES, LIMIT_WISHES, REPO_WISHES, read_keys
 from .until import end_time
 from .values import DeclarationError
 
 T = TypeVar("T")
 
 REPO_KEYS = ("name", "users", "ports", "read_only_paths", "limits", "grants", "fork_of")
+_LIMIT_KEYS = ("memory", "cpus")
+_GRANT_KEYS = ("device", "exclusive", "until")
 # Short enough for the group gpugate-NAME, and with no dot, which stands for a dash in the name of its slice.
 _REPO_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,23}")
 
@@ -55,15 +59,26 @@ def place(index: int, name: str) -> str:
 
 
 def read_repos(value: object) -> tuple[Repo, ...]:
+    return tuple(strictly(lambda findings: gather_repos(value, findings)).values())
+
+
+def gather_repos(value: object, findings: Findings) -> dict[str, Repo]:
+    """Return what could be read of each repo, by its place in the declaration."""
     if not isinstance(value, (list, tuple)):
-        raise DeclarationError(
+        findings.refuse(
             "gpugate_repos",
             f"expected a list whose entries start with `- name:`, but found {value!r}. For no repos at all, write [].",
         )
-    repos = tuple(_repo(entry, index) for index, entry in enumerate(value))
-    for (first_index, first), (index, second) in itertools.combinations(enumerate(repos), 2):
-        _check_apart(first, place(first_index, first.name), second, place(index, second.name))
-    _check_forks(repos)
+        return {}
+    repos = {}
+    for index, typed in enumerate(value):
+        name = typed.get("name") if isinstance(typed, Mapping) else None
+        is_legible = isinstance(name, str) and name.strip().isprintable()
+        where = place(index, str(name).strip()) if is_legible else f"gpugate_repos[{index}]"
+        if (entry := read_keys(typed, where, REPO_KEYS, findings, REPO_WISHES)) is not None:
+            repos[where] = _repo(entry, where, findings)
+    _check_apart(repos, findings)
+    _check_forks(repos, findings)
     return repos
 
 
@@ -89,30 +104,33 @@ def device_name(value: object, where: str) -> str:
     return name
 
 
-def _repo(value: object, index: int) -> Repo:
-    typed_name = value.get("name") if isinstance(value, Mapping) else None
-    where = place(index, typed_name.strip()) if isinstance(typed_name, str) else f"gpugate_repos[{index}]"
-    entry = values.mapping(value, where, REPO_KEYS)
-    if "name" not in entry:
-        raise DeclarationError(where, "has no name. Add `name:`, and check the indentation of its lines.")
-    name = repo_name(entry["name"], f"{where}.name")
-    limits = values.mapping(entry.get("limits", {}), f"{where}.limits", ("memory", "cpus"))
-    users = values.each(entry.get("users"), f"{where}.users", _user)
-    paths = values.each(entry.get("read_only_paths"), f"{where}.read_only_paths", values.absolute_path)
+def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
+    if entry.get("name") is None:
+        findings.refuse(where, "has no name. Add `name:`, and check the indentation of its lines.")
+    # A repo whose name is refused goes by its place, which is no other repo's name.
+    name = _optional(entry, "name", where, repo_name, findings) or where
+    users = findings.each(entry.get("users"), f"{where}.users", _user)
+    ports = _optional(entry, "ports", where, values.port_range, findings)
+    paths = findings.each(entry.get("read_only_paths"), f"{where}.read_only_paths", values.absolute_path)
+    limits: Mapping[str, object] = {}
+    if entry.get("limits") is not None:
+        limits = read_keys(entry["limits"], f"{where}.limits", _LIMIT_KEYS, findings, LIMIT_WISHES) or {}
     return Repo(
         name=name,
         users=tuple(sorted(set(users))),
-        ports=_optional(entry, "ports", where, values.port_range),
+        ports=ports,
         read_only_paths=tuple(sorted(set(paths))),
-        memory_bytes=_optional(limits, "memory", f"{where}.limits", values.memory_bytes),
-        cpus=_optional(limits, "cpus", f"{where}.limits", values.cpu_count),
-        grants=_grants(name, entry.get("grants"), f"{where}.grants"),
-        fork_of=_optional(entry, "fork_of", where, repo_name),
+        memory_bytes=_optional(limits, "memory", f"{where}.limits", values.memory_bytes, findings),
+        cpus=_optional(limits, "cpus", f"{where}.limits", values.cpu_count, findings),
+        grants=_grants(name, entry.get("grants"), f"{where}.grants", findings),
+        fork_of=_optional(entry, "fork_of", where, repo_name, findings),
     )
 
 
-def _optional(entry: Mapping[str, object], key: str, where: str, read: Callable[[object, str], T]) -> T | None:
-    return read(entry[key], f"{where}.{key}") if key in entry else None
+def _optional(
+    entry: Mapping[str, object], key: str, where: str, read: Callable[[object, str], T], findings: Findings
+) -> T | None:
+    return None if entry.get(key) is None else findings.attempt(read, entry[key], f"{where}.{key}")
 
 
 def _user(value: object, where: str) -> str:
@@ -122,48 +140,54 @@ def _user(value: object, where: str) -> str:
     return user
 
 
-def _grants(repo: str, value: object, where: str) -> tuple[Grant, ...]:
+def _grants(repo: str, value: object, where: str, findings: Findings) -> tuple[Grant, ...]:
     by_device: dict[str, Grant] = {}
-    for grant in values.each(value, where, lambda entry, at: _grant(repo, entry, at)):
-        if by_device.setdefault(grant.device, grant) != grant:
-            raise DeclarationError(where, f"{grant.device} is there twice, on different terms. Keep one.")
+    grants = findings.each(value, where, lambda entry, at: strictly(lambda own: _grant(repo, entry, at, own)))
+    for device in dict.fromkeys(grant.device for grant in grants if by_device.setdefault(grant.device, grant) != grant):
+        findings.refuse(where, f"{device} is there twice, on different terms. Keep one.")
     return tuple(by_device.values())
 
 
-def _grant(repo: str, value: object, where: str) -> Grant:
+def _grant(repo: str, value: object, where: str, findings: Findings) -> Grant:
     if not isinstance(value, Mapping):
         return Grant(repo, device_name(value, where))
-    entry = values.mapping(value, where, ("device", "exclusive", "until"))
+    entry = read_keys(value, where, _GRANT_KEYS, findings, GRANT_WISHES) or {}
+    # The advice about an unknown key, such as `count`, already says how to name a card.
+    if "device" not in entry and len(entry) == len(value):
+        findings.refuse(where, "has no device. Add `device:`, and check the indentation of its lines.")
     # A forgotten date would lend the card for ever.
-    if empty := [key for key, term in value.items() if term is None]:
-        raise DeclarationError(f"{where}.{empty[0]}", "has no value. Give it one, or remove the line.")
-    if "device" not in entry:
-        raise DeclarationError(where, "has no device. Add `device:`, and check the indentation of its lines.")
+    for key in (key for key, term in entry.items() if term is None):
+        findings.refuse(f"{where}.{key}", "has no value. Give it one, or remove the line.")
     return Grant(
         repo,
-        device_name(entry["device"], f"{where}.device"),
-        exclusive=values.boolean(entry.get("exclusive", False), f"{where}.exclusive"),
-        until=_optional(entry, "until", where, end_time),
+        _optional(entry, "device", where, device_name, findings) or "",
+        exclusive=bool(_optional(entry, "exclusive", where, values.boolean, findings)),
+        until=_optional(entry, "until", where, end_time, findings),
     )
 
 
-def _check_apart(first: Repo, first_place: str, second: Repo, where: str) -> None:
-    if first.name == second.name:
-        raise DeclarationError(where, f"is a duplicate of {first_place}. Merge the two, or rename one.")
-    if first.ports and second.ports and first.ports[0] <= second.ports[1] and second.ports[0] <= first.ports[1]:
-        raise DeclarationError(
-            f"{where}.ports",
-            "{}-{} overlaps {}-{} of {}. Give each repo a range of its own.".format(
-                *second.ports, *first.ports, first_place
-            ),
-        )
+def _check_apart(repos: Mapping[str, Repo], findings: Findings) -> None:
+    first_places: dict[str, str] = {}
+    for where, repo in repos.items():
+        if first_places.setdefault(repo.name, where) != where:
+            findings.refuse(where, f"is a duplicate of {first_places[repo.name]}. Merge the two, or rename one.")
+    ranges = [(where, repo.name, repo.ports) for where, repo in repos.items() if repo.ports]
+    for (first_place, first_name, first), (where, name, second) in itertools.combinations(ranges, 2):
+        if name != first_name and first[0] <= second[1] and second[0] <= first[1]:
+            findings.refuse(
+                f"{where}.ports",
+                "{}-{} overlaps {}-{} of {}. Give each repo a range of its own.".format(*second, *first, first_place),
+            )
 
 
-def _check_forks(repos: Sequence[Repo]) -> None:
-    parents = {repo.name: repo.fork_of for repo in repos}
-    for index, repo in enumerate(repos):
+def _check_forks(repos: Mapping[str, Repo], findings: Findings) -> None:
+    parents = {repo.name: repo.fork_of for repo in repos.values()}
+    for where, repo in repos.items():
         ancestor = repo.fork_of
         for _generation in repos:
             if ancestor == repo.name:
-                raise DeclarationError(f"{place(index, repo.name)}.fork_of", "leads back to this repo. Remove it.")
+                findings.refuse(f"{where}.fork_of", "leads back to this repo. Remove it.")
+                # That cure opens the circle for the others in it too.
+                parents[repo.name] = None
+                break
             ancestor = parents.get(ancestor or "")

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import Any
 
 from .._common import paths
 from . import values
-from .repos import Repo, place, repo_name
+from .findings import Findings, strictly
+from .keys import read_keys
+from .repos import Repo, gather_repos, repo_name
+from .shared_paths import CLOSED_TREES, check_shareable, overlapping_tree
 from .values import DeclarationError
 
-_SYSTEM_TREES = ("/dev", "/proc", "/sys", "/run", "/var/run", "/etc", "/boot")
-_PRIVATE_TREES = ("/var/lib/docker", "/var/lib/containerd", str(paths.STATE_DIR))
+PROXY_KEYS = ("http", "https", "no_proxy")
 
 
 @dataclass(frozen=True)
@@ -36,37 +37,37 @@ class Settings:
 
 def read_settings(typed: Mapping[str, object]) -> Settings:
     """Read settings that are named without their `gpugate_` prefix. One with no value keeps its default."""
-    return Settings(
-        **{
-            name: read(typed[name], f"gpugate_{name}")
-            for name, read in SETTING_READERS.items()
-            if typed.get(name) not in (None, "")
-        }
-    )
+    read = strictly(lambda findings: _gather_settings(typed, findings))
+    return Settings(**read)
 
 
-def check_together(repos: Sequence[Repo], settings: Settings) -> None:
+def read_declaration(typed: Mapping[str, object]) -> tuple[tuple[Repo, ...], Settings]:
+    """Read `repos` and the settings beside it, and check that they go together."""
+    repos, settings = strictly(lambda findings: gather_declaration(typed, findings))
+    return tuple(repos.values()), settings
+
+
+def gather_declaration(typed: Mapping[str, object], findings: Findings) -> tuple[dict[str, Repo], Settings]:
+    read = _gather_settings(typed, findings)
+    settings = Settings(**{name: value for name, value in read.items() if value is not None})
+    repos = gather_repos(typed["repos"], findings)
     if len(repos) > ipaddress.IPv4Network(settings.network).num_addresses // 8:
-        raise DeclarationError("gpugate_network", "is too small. Each repo takes eight addresses.")
-    for index, repo in enumerate(repos):
-        if repo.name in settings.purge_repos:
-            raise DeclarationError(
-                "gpugate_purge_repos", f"{repo.name} is still in gpugate_repos. Take it out of one of the two."
-            )
+        findings.refuse("gpugate_network", "is too small. Each repo takes eight addresses.")
+    for name in sorted({repo.name for repo in repos.values()} & set(settings.purge_repos)):
+        findings.refuse("gpugate_purge_repos", f"{name} is still in gpugate_repos. Take it out of one of the two.")
+    for where, repo in repos.items():
         for path in repo.read_only_paths:
-            check_shareable(path, settings.data_root, f"{place(index, repo.name)}.read_only_paths")
+            check_shareable(path, read.get("data_root", settings.data_root), f"{where}.read_only_paths", findings)
+    return repos, settings
 
 
-def check_shareable(path: str, data_root: str, where: str) -> None:
-    if tree := _overlapping_tree(path, (*_SYSTEM_TREES, *_PRIVATE_TREES, data_root)):
-        raise DeclarationError(
-            where, f"{path} overlaps {tree}, which holds devices, secrets or other repos' files. Name a data folder."
-        )
-
-
-def _overlapping_tree(path: str, trees: Sequence[str]) -> str | None:
-    given = PurePosixPath(path)
-    return next((t for t in trees if given.is_relative_to(t) or PurePosixPath(t).is_relative_to(given)), None)
+def _gather_settings(typed: Mapping[str, object], findings: Findings) -> dict[str, Any]:
+    """Return the settings that have a value, with None for each that was refused."""
+    given = {name: value for name, value in typed.items() if value not in (None, "")}
+    return {
+        **{n: findings.attempt(read, given[n], f"gpugate_{n}") for n, read in _VALUE_READERS.items() if n in given},
+        **{n: findings.each(given[n], f"gpugate_{n}", read) for n, read in _ENTRY_READERS.items() if n in given},
+    }
 
 
 def _unit_safe_path(value: object, where: str) -> str:
@@ -78,7 +79,7 @@ def _unit_safe_path(value: object, where: str) -> str:
 
 def _data_root(value: object, where: str) -> str:
     path = _unit_safe_path(value, where)
-    if tree := _overlapping_tree(path, (*_SYSTEM_TREES, *_PRIVATE_TREES, "/usr", "/tmp", "/var/tmp")):
+    if tree := overlapping_tree(path, (*CLOSED_TREES, "/usr", "/tmp", "/var/tmp")):
         raise DeclarationError(where, f"{path} overlaps {tree}. Name a folder of its own, like /srv/gpugate.")
     return path
 
@@ -126,28 +127,35 @@ def _mirror(value: object, where: str) -> str:
 
 
 def _proxy(value: object, where: str) -> dict[str, str]:
-    entries = values.mapping(value, where, ("http", "https", "no_proxy"))
-    proxy: dict[str, str] = {key: _url(entries[key], f"{where}.{key}") for key in ("http", "https") if key in entries}
-    if "no_proxy" in entries:
-        proxy["no_proxy"] = ",".join(values.each(entries["no_proxy"], f"{where}.no_proxy", values.text))
+    if not isinstance(value, Mapping):
+        # The value is not repeated: it may hold a password.
+        raise DeclarationError(where, "expected `key: value` lines, like {http: URL, https: URL, no_proxy: [a, b]}.")
+    findings = Findings()
+    proxy = {}
+    for key, entry in (read_keys(value, where, PROXY_KEYS, findings) or {}).items():
+        if entry is not None and key == "no_proxy":
+            proxy[key] = ",".join(findings.each(entry, f"{where}.{key}", values.text))
+        elif entry is not None:
+            proxy[key] = findings.attempt(_url, entry, f"{where}.{key}") or ""
+    findings.raise_mistakes()
     return proxy
 
 
-def _list_of(read: Callable[[object, str], object]) -> Callable[[object, str], object]:
-    return lambda value, where: values.each(value, where, read)
-
-
-SETTING_READERS: Mapping[str, Callable[[object, str], Any]] = {
+_VALUE_READERS: Mapping[str, Callable[[object, str], object]] = {
     "data_root": _data_root,
     "inventory_path": _unit_safe_path,
     "cuda_check": lambda value, where: values.choice(value, where, ("off", "warn", "refuse")),
     "network": _network,
-    "dns": _list_of(_address),
-    "host_ports": _list_of(values.port_range),
-    "registry_mirrors": _list_of(_mirror),
-    "insecure_registries": _list_of(_registry),
     "proxy": _proxy,
     "metrics_file": _metrics_file,
-    "purge_repos": _list_of(repo_name),
     "allow_reload": values.boolean,
 }
+# The settings that are lists, each with the reader of one entry.
+_ENTRY_READERS: Mapping[str, Callable[[object, str], object]] = {
+    "dns": _address,
+    "host_ports": values.port_range,
+    "registry_mirrors": _mirror,
+    "insecure_registries": _registry,
+    "purge_repos": repo_name,
+}
+SETTING_NAMES = (*_VALUE_READERS, *_ENTRY_READERS)

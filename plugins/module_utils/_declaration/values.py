@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import posixpath
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from .._common.errors import GpugateError
+from .findings import strictly
 
 T = TypeVar("T")
 
@@ -24,11 +24,6 @@ _SMALLEST_MEMORY = 256 * 2**20
 class DeclarationError(GpugateError):
     def __init__(self, where: str, problem: str) -> None:
         super().__init__(f"{where}: {problem}")
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(sorted(known))}."
 
 
 def text(value: object, where: str) -> str:
@@ -59,28 +54,9 @@ def choice(value: object, where: str, choices: Sequence[str]) -> str:
     return matches[0]
 
 
-def mapping(value: object, where: str, keys: Collection[str]) -> dict[str, Any]:
-    """Return the entries that have a value, under their proper keys."""
-    if not isinstance(value, Mapping):
-        raise DeclarationError(where, f"expected `key: value` lines ({', '.join(keys)}), but found {value!r}.")
-    entries: dict[str, Any] = {}
-    for typed, entry in value.items():
-        key = re.sub(r"[ -]", "_", str(typed).strip().lower())
-        if key not in keys:
-            raise DeclarationError(where, f"unknown key {typed!r}. {suggestion(key, keys)}")
-        if key in entries:
-            raise DeclarationError(where, f"the key {key} is there twice. Keep one.")
-        entries[key] = entry
-    return {key: entry for key, entry in entries.items() if entry is not None}
-
-
 def each(value: object, where: str, read: Callable[[Any, str], T]) -> tuple[T, ...]:
-    """Read a list. Nothing is an empty list, and a lone value is a list of one."""
-    if value is None or value == "":
-        return ()
-    if isinstance(value, (list, tuple)):
-        return tuple(read(item, f"{where}[{index}]") for index, item in enumerate(value))
-    return (read(value, where),)
+    """Read a list as `Findings.each` does, and raise the mistakes of all its entries."""
+    return strictly(lambda findings: findings.each(value, where, read))
 
 
 def absolute_path(value: object, where: str) -> str:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 
-from . import values
-from .repos import Repo, read_repos
-from .settings import SETTING_READERS, check_together, read_settings
-from .values import DeclarationError
+from .._common.times import format_time
+from . import hardware, values
+from .findings import Findings
+from .keys import VARIABLE_WISHES, meant
+from .repos import Repo
+from .settings import PROXY_KEYS, SETTING_NAMES, gather_declaration
+from .shared_paths import socket_folders
 
 PREFIX = "gpugate_"
+SOCKET_FOLDERS = "persistenced_directories"
 
 
 def on_revoke(value: object, where: str = "gpugate_on_revoke") -> str:
@@ -24,55 +28,107 @@ def grace_seconds(value: object, where: str = "gpugate_revoke_grace_seconds") ->
 
 
 _OTHER_READERS: Mapping[str, Callable[[object, str], object]] = {
-    "install_nvidia_toolkit": lambda value, where: values.choice(value, where, ("auto", "true", "false")),
+    "install_nvidia_toolkit": hardware.toolkit_choice,
     "install_docker": values.boolean,
     "on_revoke": on_revoke,
     "revoke_grace_seconds": grace_seconds,
     "accept_moved_cards": values.boolean,
     "purge": values.boolean,
 }
-# Read, and checked, by the role or playbook that uses them.
-_CHECKED_ELSEWHERE = (
-    *("dri_kind", "amd_kind", "report_json", "report_html", "images"),
-    *(f"nvidia_toolkit_{name}" for name in ("version", "mirror", "key_fingerprint")),
+_SITE_READERS: Mapping[str, Callable[[object, str], object]] = {
+    "nvidia_toolkit_version": hardware.toolkit_version,
+    "nvidia_toolkit_mirror": hardware.toolkit_mirror,
+    "nvidia_toolkit_key_fingerprint": hardware.key_fingerprint,
+}
+# Checked in plugin_utils/report_variables.py, since their readers are in packages that come after this one.
+_OF_THE_REPORTS = (
+    *("report_json", "report_html", "images"),
     *(f"images_{name}" for name in ("fail", "platform", "tls", "ca_path")),
     *(f"images_{name}" for name in ("driver", "cuda_version", "brand", "compute_capability")),
 )
 
-KNOWN = frozenset({"repos", *SETTING_READERS, *_OTHER_READERS, *_CHECKED_ELSEWHERE})
+KNOWN = frozenset({"repos", "dri_kind", "amd_kind", *SETTING_NAMES, *_OTHER_READERS, *_SITE_READERS, *_OF_THE_REPORTS})
 
 
-def check_variables(typed: Mapping[str, object]) -> tuple[Repo, ...]:
-    """Check every variable whose name looks like one of ours, and return the repos."""
-    variables = {name.removeprefix(PREFIX): value for name, value in typed.items()}
-    for typed_name, value in typed.items():
-        name = typed_name.removeprefix(PREFIX)
-        if name not in KNOWN:
-            hint = values.suggestion(typed_name.lower(), [PREFIX + known for known in KNOWN])
-            raise DeclarationError(typed_name, f"there is no such variable. {hint}")
-        if name in _OTHER_READERS:
-            _OTHER_READERS[name](value, typed_name)
-    if "repos" not in variables:
-        raise DeclarationError(
+def proper_names(typed_names: Collection[str], findings: Findings) -> dict[str, str]:
+    """Map the name of each of our variables, without its prefix, to the name under which it was typed."""
+    names = {}
+    for typed in (name for name in typed_names if name.lower().startswith(PREFIX)):
+        word = typed[len(PREFIX) :].lower()
+        if typed == PREFIX + word and word in KNOWN:
+            names[word] = typed
+        elif word in VARIABLE_WISHES:
+            findings.refuse(typed, f"there is no such variable. {VARIABLE_WISHES[word]}")
+        elif proper := meant(word, KNOWN):
+            findings.refuse(typed, f"there is no such variable. Did you mean {PREFIX}{proper}?")
+            names.setdefault(proper, typed)
+        else:
+            findings.refuse(typed, "there is no such variable. docs/variables.md lists them all.")
+    if "repos" not in names:
+        findings.refuse(
             "gpugate_repos",
             "is not set for this host. It has no default, so that a slip cannot revoke everything. "
             "Check its spelling and the name of the host_vars file. For no repos at all, write [].",
         )
-    repos = read_repos(variables["repos"])
-    check_together(repos, read_settings(variables))
-    return repos
+    if SOCKET_FOLDERS in typed_names:
+        names[SOCKET_FOLDERS] = SOCKET_FOLDERS
+    return names
 
 
-def check_names_apart(repos: Sequence[Repo], now: datetime) -> None:
+def check_variables(variables: Mapping[str, object], now: datetime, findings: Findings) -> tuple[Repo, ...]:
+    """Check what every playbook that changes a host relies on, and return the repos. Names have no prefix."""
+    _read_all(_OTHER_READERS, variables, findings)
+    repos, _settings = gather_declaration({"repos": [], **variables}, findings)
+    for where, repo in repos.items():
+        for grant in repo.grants:
+            if grant.until and grant.has_ended(now):
+                findings.warn(
+                    f"{where}.grants",
+                    f"the loan of {grant.device} ended at {format_time(grant.until)}, so it grants nothing. "
+                    "Remove it, or give it a later `until`.",
+                )
+    return tuple(repos.values())
+
+
+def check_site_variables(variables: Mapping[str, object], findings: Findings) -> None:
+    """Check what only site.yml reads."""
+    _read_all(_SITE_READERS, variables, findings)
+    hardware.gather_kinds(
+        variables.get("dri_kind", hardware.DEFAULT_DRI_KIND),
+        variables.get("amd_kind", hardware.DEFAULT_AMD_KIND),
+        findings,
+    )
+    findings.attempt(socket_folders, variables.get(SOCKET_FOLDERS, []))
+    # Ansible's own checks of the roles' and modules' arguments are stricter here than the readers.
+    for name, blanks in (("inventory_path", ("", None)), ("allow_reload", ("", None)), ("proxy", ("",))):
+        if name in variables and variables[name] in blanks:
+            findings.refuse(PREFIX + name, "has no value. Give it one, or remove the line.")
+    proxy = variables.get("proxy")
+    for key in map(str, proxy if isinstance(proxy, Mapping) else ()):
+        proper = key.strip().lower().replace("-", "_").replace(" ", "_")
+        if proper in PROXY_KEYS and proper != key:
+            findings.refuse("gpugate_proxy", f"write the key {key!r} as {proper}.")
+
+
+def check_names_apart(repos: Collection[Repo], now: datetime, findings: Findings) -> None:
     """Find the conflicts that show in the names alone. Only the host knows which other names share a card."""
     grants = [grant for repo in repos for grant in repo.grants if not grant.has_ended(now)]
-    for reserved, other in itertools.permutations(grants, 2):
+    for first, second in itertools.combinations(grants, 2):
+        reserved, other = (first, second) if first.exclusive else (second, first)
         everything = reserved.device.partition("=")[0] + "=all"
         same_kind = other.device.partition("=")[0] + "=all" == everything
         overlap = reserved.device == other.device or (same_kind and everything in (reserved.device, other.device))
         if reserved.exclusive and reserved.repo != other.repo and overlap:
-            raise DeclarationError(
+            findings.refuse(
                 "gpugate_repos",
                 f"{reserved.repo} has {reserved.device} exclusively, so {other.repo} cannot have {other.device}. "
                 "Remove one of the two grants, or drop `exclusive`.",
             )
+
+
+def _read_all(
+    readers: Mapping[str, Callable[[object, str], object]], variables: Mapping[str, object], findings: Findings
+) -> None:
+    for name, read in readers.items():
+        if name in variables:
+            findings.attempt(read, variables[name], PREFIX + name)

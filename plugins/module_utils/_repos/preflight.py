@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._common.commands import find_program, run
-from .._common.errors import GpugateError
 from .._common.files import read_text
+from .._declaration.findings import Findings
 from .._declaration.repos import Repo, place
-from .._declaration.settings import Settings, check_shareable, check_together
+from .._declaration.settings import Settings
+from .._declaration.shared_paths import check_shareable
 from .._system.host_config import HostConfig
 from .groups import find_group
 from .network.firewall import ROUTE_PROTOCOL
@@ -24,18 +25,16 @@ _LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 
 
 def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> None:
-    check_together(repos, settings)
-    problems = list(_setting_problems(settings, installed))
+    findings = Findings(list(_setting_problems(settings, installed)))
     listening = _listening_ports()
     for index, repo in enumerate(repos):
         where = place(index, repo.name)
-        problems += [where + problem for problem in _repo_problems(repo, repos, settings)]
+        findings.mistakes += [where + problem for problem in _repo_problems(repo, repos, settings)]
         for path in repo.read_only_paths:
-            check_shareable(os.path.realpath(path), settings.data_root, f"{where}.read_only_paths ({path})")
-        if taken := _newly_taken(repo, installed, listening):
-            problems.append(f"{where}.ports: a service on the host listens on port {taken[0]}. Choose another range.")
-    if problems:
-        raise GpugateError("\n".join(problems))
+            check_shareable(os.path.realpath(path), settings.data_root, f"{where}.read_only_paths ({path})", findings)
+        for port in _newly_taken(repo, installed, listening):
+            findings.refuse(f"{where}.ports", f"a service on the host listens on port {port}. Choose another range.")
+    findings.raise_mistakes()
 
 
 def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str]:

@@ -32,20 +32,24 @@ REFUSED = {
     "emptied-list": ("gpugate_repos:\n", "For no repos at all, write []"),
     "conflict": (EXAMPLE.replace("gpu=1", "gpu=all"), "gpu-a has nvidia.com/gpu=0 exclusively, so gpu-b cannot"),
 }
+FOUR_MISTAKES = (
+    EXAMPLE.replace("64G", "lots").replace("[bob]", "[7]") + "gpugate_dri_kind: dri\ngpugate_dns: '{{ nowhere }}'\n"
+)
+DOUBTFUL = EXAMPLE + "    read_only_paths: ['/scratch:rw']\n    grants: [{device: a.b/c=0, until: 2020-01-01}]\n"
 
 
-def validate(folder, files, group="gpu_hosts"):
+def validate(folder, files, group="gpu_hosts", playbook="playbooks/validate.yml"):
     (folder / "host_vars").mkdir()
     (folder / "hosts").write_text("\n".join([f"[{group}]", *files]))
     for name, text in files.items():
         (folder / f"host_vars/{name}.yml").write_bytes(text.encode())
-    command = [str(BIN / "ansible-playbook"), "-v", "-i", str(folder / "hosts"), "playbooks/validate.yml"]
+    command = [str(BIN / "ansible-playbook"), "-v", "-i", str(folder / "hosts"), playbook]
     return execute(command, cwd=PROJECT, check=False, env={"ANSIBLE_CALLBACK_RESULT_FORMAT": "json"})
 
 
 @pytest.fixture(scope="module")
 def answers(tmp_path_factory):
-    files = {"clean": EXAMPLE, **SAME, **{name: text for name, (text, _) in REFUSED.items()}}
+    files = {"clean": EXAMPLE, "four": FOUR_MISTAKES, **SAME, **{name: text for name, (text, _) in REFUSED.items()}}
     output = validate(tmp_path_factory.mktemp("typed"), files).stdout
     return {name: json.loads(answer) for name, answer in re.findall(r"^\w+: \[(\S+)\].*? => (.*)$", output, re.M)}
 
@@ -59,6 +63,25 @@ def test_another_spelling_gives_the_same_repos(answers, name):
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_mistake_is_named(answers, name):
     assert REFUSED[name][1] in answers[name]["msg"]
+
+
+def test_all_mistakes_come_in_one_run(answers):
+    assert [line.partition(": ")[0] for line in answers["four"]["msg"].splitlines()] == [
+        *("gpugate_dns", "gpugate_repos[0] (gpu-a).limits.memory", "gpugate_repos[1] (gpu-b).users[0]"),
+        "gpugate_dri_kind",
+    ]
+
+
+def test_warnings_are_shown_and_returned(tmp_path):
+    tasks = [
+        {"gpugate.host.validate": None, "register": "checked"},
+        {"assert": {"that": "checked.warnings | length == 2"}},
+    ]
+    (tmp_path / "play.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
+    run = validate(tmp_path, {"gpu01": DOUBTFUL}, playbook=str(tmp_path / "play.yml"))
+    assert run.code == 0, run.output
+    assert "[WARNING]: gpu01: gpugate_repos[2] (gpu-a-dev).read_only_paths: /scratch:rw is taken for" in run.output
+    assert "[WARNING]: gpu01: gpugate_repos[2] (gpu-a-dev).grants: the loan of a.b/c=0 ended" in run.output
 
 
 def test_the_example_inventory_passes():

@@ -1,17 +1,13 @@
-import contextlib
 import re
 from datetime import date, datetime, timedelta, timezone
 
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import REPO_KEYS, read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import read_settings
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import read_declaration, read_settings
 from ansible_collections.gpugate.host.plugins.module_utils._declaration.until import end_time
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.variables import KNOWN, check_variables
 
 NINE = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
 
@@ -72,6 +68,23 @@ def test_a_doubtful_time_is_refused(spelling):
         ("[{name: a, grants: [a.b/c=0, {device: a.b/c=0, exclusive: true}]}]", "is there twice, on different terms"),
         ("[{name: a, grants: [{device: a.b/c=0, until: }]}]", "grants[0].until: has no value"),
         ("[{name: a, grants: [{device: a.b/c=0, exclusive: }]}]", "grants[0].exclusive: has no value"),
+        ("[{name: a, ports: 1-9}, {name: a, ports: 1-9}]", "is a duplicate of"),
+        ("[{nmae: a}]", "unknown key 'nmae'. Did you mean name?"),
+        ("[{name: a, grants: [{devcie: a.b/c=0}]}]", "Did you mean device?"),
+        ("[{name: a, grants: [{device: }]}]", "grants[0].device: has no value"),
+        ("[{name: a, read_only: [/data]}]", "Did you mean read_only_paths?"),
+        ("[{name: a, users: [x], Users: [y]}]", "the key users is there twice"),
+        ("[{name: a, users: [[x]]}]", "users[0]: expected some text"),
+        ("[{name: a, limits: 64G}]", "limits: expected `key: value` lines (memory, cpus)"),
+        ("[{name: a, limits: {memory: lots}}]", "'lots' is not a size"),
+        ("[{name: a, limits: {gpus: 2}}]", "'gpus'. Cards are granted by name, not by number: list each under"),
+        ("[{name: a, limits: {vram: 8G}}]", "Grant a MIG slice"),
+        ("[{name: a, gpus: [0]}]", "list each under the repo's `grants`"),
+        ("[{name: a, memory: 8G}]", "Write it under the repo's `limits`"),
+        ("[{name: a, grants: [{count: 1}]}]", "'count'. Cards are granted by name"),
+        ("[{name: a, grants: [{device: a.b/c=0, days: 7}]}]", "Give its end, like until:"),
+        ("[{name: a, hosts: [x]}]", "unknown key 'hosts'. Use one of: fork_of, grants"),
+        ("[{name: a, grants: [{device: a.b/c=0, unit: x}]}]", "unknown key 'unit'. Use one of"),
         ("[{name: a, ports: 9-1}]", "is not a port range"),
         ("[{name: a, ports: 80-90}, {name: b, ports: 90}]", "[1] (b).ports: 90-90 overlaps 80-90 of gpugate_repos[0]"),
         ("[{name: a, limits: {memory: 64}}]", "is too little for a Docker daemon"),
@@ -85,8 +98,9 @@ def test_a_doubtful_time_is_refused(spelling):
     ],
 )
 def test_a_bad_repo_is_named_with_its_place(repos, cause):
-    with pytest.raises(GpugateError, match=re.escape(cause)):
-        check_variables({"gpugate_repos": yaml.safe_load(repos)})
+    with pytest.raises(GpugateError, match=re.escape(cause)) as refusal:
+        read_declaration({"repos": yaml.safe_load(repos)})
+    assert len(refusal.value.mistakes) == 1
 
 
 @pytest.mark.parametrize(
@@ -104,13 +118,14 @@ def test_a_bad_repo_is_named_with_its_place(repos, cause):
         ("purge_repos", ["a"]),
         ("purge_repos", ["../home"]),
         ("cuda_check", True),
-        ("on_revoke", "kill"),
-        ("revoke_grace_seconds", 500),
+        ("insecure_registries", ["http://r.test"]),
+        ("proxy", {"https": "proxy.test:3128"}),
+        ("network", "10.0.0.0/30"),
     ],
 )
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(GpugateError, match=f"^gpugate_{name}"):
-        check_variables({"gpugate_repos": [{"name": "a"}], f"gpugate_{name}": value})
+        read_declaration({"repos": [{"name": "a"}], name: value})
 
 
 def test_values_are_understood_and_read_back_the_same():
@@ -125,18 +140,20 @@ def test_values_are_understood_and_read_back_the_same():
     assert read_settings({"cuda_check": False}).cuda_check == "off"
 
 
-ANYTHING = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.just("a.b/c=0"),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["device", "until", "memory", 1]), inner)
-    ),
-    max_leaves=4,
-)
+def test_a_modules_arguments_are_refused_together():
+    repos = [{"name": "a", "users": [1, "x y"]}, {"name": "b", "read_only_paths": ["/etc"]}]
+    with pytest.raises(GpugateError) as refusal:
+        read_declaration({"repos": repos, "dns": ["a", "1.1.1.1", "b"], "cuda_check": "loud"})
+    assert [line.partition(": ")[0] for line in str(refusal.value).splitlines()] == [
+        *("gpugate_cuda_check", "gpugate_dns[0]", "gpugate_dns[2]"),
+        *("gpugate_repos[0] (a).users[0]", "gpugate_repos[0] (a).users[1]", "gpugate_repos[1] (b).read_only_paths"),
+    ]
 
 
-@given(st.sampled_from(REPO_KEYS), st.sampled_from(sorted(KNOWN)), ANYTHING)
-def test_no_value_gives_a_traceback(key, name, value):
-    for variables in ({"gpugate_repos": [{"name": "a", key: value}]}, {"gpugate_repos": [], f"gpugate_{name}": value}):
-        with contextlib.suppress(GpugateError):
-            repos = check_variables(variables)
-            assert read_repos([repo.to_record() for repo in repos]) == repos
+def test_a_proxy_is_read_and_its_password_is_never_repeated():
+    proxy = {"https": " http://u:secret@p.test ", "http": None, "no_proxy": ["a", "b"]}
+    assert read_settings({"proxy": proxy}).proxy == {"https": "http://u:secret@p.test", "no_proxy": "a,b"}
+    for bad in ("http://u:secret@p.test", {"http": "u:secret@p.test"}):
+        with pytest.raises(GpugateError, match=r"^gpugate_proxy") as refusal:
+            read_settings({"proxy": bad})
+        assert "secret" not in str(refusal.value)

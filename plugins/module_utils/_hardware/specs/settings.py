@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..._cdi.names import NVIDIA_KIND, is_valid_kind
-from ..._declaration import values
-from ..._declaration.values import DeclarationError
+from ..._declaration.findings import Findings
+from ..._declaration.hardware import DEFAULT_AMD_KIND, DEFAULT_DRI_KIND, gather_kinds, toolkit_choice
 from ..detect.machine import Machine
-
-DEFAULT_DRI_KIND = "rediacc.io/dri"
-DEFAULT_AMD_KIND = "rediacc.io/amd"
 
 # The arguments that the doc fragment `specs` describes.
 SPEC_ARGUMENTS: dict[str, dict[str, object]] = {
@@ -30,14 +26,11 @@ class SpecSettings:
 
 
 def read_spec_settings(given: Mapping[str, object]) -> SpecSettings:
-    dri_kind, amd_kind = (_kind(given.get(name), f"gpugate_{name}") for name in ("dri_kind", "amd_kind"))
-    if dri_kind == amd_kind:
-        raise DeclarationError("gpugate_amd_kind", f"{amd_kind} is also gpugate_dri_kind. Give each a kind of its own.")
-    return SpecSettings(toolkit_choice(given.get("nvidia")), dri_kind, amd_kind)
-
-
-def toolkit_choice(value: object) -> str:
-    return values.choice(value, "gpugate_install_nvidia_toolkit", ("auto", "true", "false"))
+    findings = Findings()
+    nvidia = findings.attempt(toolkit_choice, given.get("nvidia"))
+    dri_kind, amd_kind = gather_kinds(given.get("dri_kind"), given.get("amd_kind"), findings)
+    findings.raise_mistakes()
+    return SpecSettings(str(nvidia), dri_kind, amd_kind)
 
 
 def wants_toolkit(choice: str, machine: Machine) -> bool:
@@ -47,12 +40,3 @@ def wants_toolkit(choice: str, machine: Machine) -> bool:
 def manages_nvidia_spec(machine: Machine, settings: SpecSettings) -> bool:
     # Some NVIDIA GPUs are on no PCI bus, and show only through their driver.
     return wants_toolkit(settings.nvidia, machine) and (machine.has_nvidia_gpu or machine.nvidia_smi is not None)
-
-
-def _kind(value: object, where: str) -> str:
-    kind = values.text(value, where)
-    if not is_valid_kind(kind):
-        raise DeclarationError(where, f"{kind!r} is not a CDI kind. Write it like example.com/gpu.")
-    if kind == NVIDIA_KIND:
-        raise DeclarationError(where, f"{kind} belongs to NVIDIA's spec. Choose another kind.")
-    return kind

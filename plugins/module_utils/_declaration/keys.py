@@ -1,0 +1,107 @@
+"""The keys of a mapping, and what to say about one that does not exist: a slip of the finger, or a wish."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .findings import Findings
+
+
+def _wishes(advice: Mapping[str, str]) -> dict[str, str]:
+    return {word: text for words, text in advice.items() for word in words.split()}
+
+
+_NAME_CARDS = "Cards are granted by name, not by number: list each under the repo's `grants`, like nvidia.com/gpu=0."
+_SPLIT_CARD = (
+    "A card's memory and time cannot be rationed. Grant a MIG slice, like nvidia.com/gpu=0:1, or share the whole card."
+)
+_IN_A_GRANT = "It belongs in one of the `grants`, like {device: nvidia.com/gpu=0, exclusive: true, until: 2027-01-04}."
+_WRITE_LIMITS = "Write it under the repo's `limits`, like limits: {memory: 64G, cpus: 16}."
+_CARD_WISHES = {
+    "gpus gpu cards card count num_gpus gpu_count nvidia.com/gpu": _NAME_CARDS,
+    "gpu_memory gpu_mem vram fraction mig": _SPLIT_CARD,
+}
+
+# What people ask for with a key that does not exist, and what to write for it.
+REPO_WISHES = _wishes(
+    {
+        **_CARD_WISHES,
+        "devices device": "List them under `grants`, like grants: [nvidia.com/gpu=0].",
+        "memory mem ram cpus cpu cores resources quota": _WRITE_LIMITS,
+        "exclusive until expires": _IN_A_GRANT,
+        "members owner owners accounts group groups": "List the accounts under `users`, like users: [alice, bob].",
+        "volumes mounts binds paths writable_paths": (
+            "Containers write in the repo's workspace. List other folders that they may read under `read_only_paths`."
+        ),
+        "state enabled": "To retire a repo, take it out of gpugate_repos. Its data is kept.",
+    }
+)
+LIMIT_WISHES = _wishes(
+    {
+        **_CARD_WISHES,
+        "devices": _NAME_CARDS,
+        "mem ram cores threads": _WRITE_LIMITS,
+        "disk storage": "Disk space is not limited here. Give the repo's folder a filesystem or a quota of its own.",
+        "time hours": "To lend a card for a while, give its grant an `until`.",
+    }
+)
+GRANT_WISHES = _wishes(
+    {
+        **_CARD_WISHES,
+        "number amount": _NAME_CARDS,
+        "memory mem percent": _SPLIT_CARD,
+        "name gpu card index id uuid": "Name the card with `device`, like device: nvidia.com/gpu=0.",
+        "expires expiry end ends to for duration days hours ttl": "Give its end, like until: 2027-01-04 09:00.",
+        "from start starts since": "A grant starts with the run that records it. Add it when it is due.",
+        "shared share reserved reserve": "A card is shared unless its grant says `exclusive: true`.",
+    }
+)
+VARIABLE_WISHES = _wishes(
+    {
+        "grants gpus devices": "Cards go under `grants`, in an entry of gpugate_repos.",
+        "users ports limits read_only_paths": "That is a key of an entry of gpugate_repos.",
+        "teams tenants projects": "Each team is an entry of gpugate_repos.",
+    }
+)
+
+
+def meant(word: str, known: Collection[str]) -> str | None:
+    """Return the known word from which `word` is one slip away, or the only one that it is the start of."""
+
+    def stray_letters(other: str) -> int:
+        blocks = difflib.SequenceMatcher(None, word, other).get_matching_blocks()
+        return len(word) + len(other) - 2 * sum(block.size for block in blocks)
+
+    nearest = min(sorted(known), key=stray_letters)
+    if stray_letters(nearest) <= min(2, len(word) - 2):
+        return nearest
+    longer = [other for other in known if other.startswith(word)]
+    return longer[0] if len(word) > 3 and len(longer) == 1 else None
+
+
+def read_keys(
+    value: object, where: str, keys: Collection[str], findings: Findings, wishes: Mapping[str, str] | None = None
+) -> dict[str, Any] | None:
+    """Return the entries under their proper keys. A misspelt one is refused and kept, so its value is checked too."""
+    if not isinstance(value, Mapping):
+        findings.refuse(where, f"expected `key: value` lines ({', '.join(keys)}), but found {value!r}.")
+        return None
+    entries: dict[str, Any] = {}
+    misspelt: dict[str, Any] = {}
+    for typed, entry in value.items():
+        key = re.sub(r"[ -]", "_", str(typed).strip().lower())
+        if key in entries:
+            findings.refuse(where, f"the key {key} is there twice. Keep one.")
+        elif key in keys:
+            entries[key] = entry
+        elif wishes and key in wishes:
+            findings.refuse(where, f"unknown key {typed!r}. {wishes[key]}")
+        elif proper := meant(key, keys):
+            findings.refuse(where, f"unknown key {typed!r}. Did you mean {proper}?")
+            misspelt[proper] = entry
+        else:
+            findings.refuse(where, f"unknown key {typed!r}. Use one of: {', '.join(sorted(keys))}.")
+    return {**misspelt, **entries}
