@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import engine, image
+from lab import caches, engine, image
 from lab.process import STATE, LabError, Result, eventually, exclusively, execute
 
 _ROOTFS = Path(__file__).parent / "rootfs"
@@ -109,6 +109,7 @@ def _overlay(hardware: str) -> bytes:
     extras: Mapping[str, bytes] = {
         "etc/lab/hardware": f"{hardware}\n".encode(),
         "root/.ssh/authorized_keys": _public_key(),
+        **caches.host_files(),
     }
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:

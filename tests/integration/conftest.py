@@ -1,6 +1,14 @@
 import pytest
 
-from lab import Host
+from lab import Host, caches
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lab_caches(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in caches.environment(tmp_path_factory.mktemp("payloads")).items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture(scope="module")
