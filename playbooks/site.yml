@@ -12,13 +12,24 @@
   roles:
     - gpugate.host.preflight
     - gpugate.host.nvidia_toolkit
-    - gpugate.host.cdi_specs
-    - gpugate.host.cdi_refresh
 
   tasks:
-    - name: Record the inventory
-      gpugate.host.gpu_inventory:
-        path: "{{ gpugate_inventory_path | default(omit) }}"
+    - name: Ship the program that refreshes the specs at boot
+      gpugate.host.program:
+        name: refresher
+
+    # The roles cdi_specs and cdi_refresh and the module gpu_inventory, at the cost of one call.
+    - name: Publish the GPUs as CDI specs, keep those fresh, and record the inventory
+      gpugate.host.hardware:
+        nvidia: "{{ gpugate_install_nvidia_toolkit | default(omit) }}"
+        dri_kind: "{{ gpugate_dri_kind | default(omit) }}"
+        amd_kind: "{{ gpugate_amd_kind | default(omit) }}"
+        inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+      register: hardware_result
+
+    - name: Tell the grants whether specs are pending, as the role cdi_specs does
+      ansible.builtin.set_fact:
+        cdi_specs_result: "{{ hardware_result.specs }}"
 
     - name: Share NVIDIA's sockets
       ansible.builtin.import_role:

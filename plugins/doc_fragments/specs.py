@@ -21,6 +21,10 @@ options:
     description: The CDI kind under which AMD cards are published.
     type: str
     default: rediacc.io/amd
+"""
+
+    STATE = r"""
+options:
   state:
     description: With V(absent), remove what gpugate added. NVIDIA's spec and toolkit stay.
     type: str

@@ -19,6 +19,7 @@ author:
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.specs
+  - gpugate.host.specs.state
 """
 
 EXAMPLES = r"""
@@ -46,10 +47,10 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._common.changes import Changes
 from ..module_utils._hardware.detect.machine import read_machine
 from ..module_utils._hardware.specs.refresh import remove_refresh, set_up_refresh
-from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, read_spec_settings
+from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, STATE_ARGUMENT, read_spec_settings
 from ..module_utils._module import failing_clearly, finish
 
-ARGUMENT_SPEC = SPEC_ARGUMENTS
+ARGUMENT_SPEC = {**SPEC_ARGUMENTS, **STATE_ARGUMENT}
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ requirements:
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.specs
+  - gpugate.host.specs.state
 options:
   timeout:
     description: Seconds to wait for C(nvidia-ctk).
@@ -47,10 +48,10 @@ from ..module_utils._common.changes import Changes
 from ..module_utils._declaration import values
 from ..module_utils._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
 from ..module_utils._hardware.specs.reconcile import remove_own_specs, update_specs
-from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, read_spec_settings
+from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, STATE_ARGUMENT, read_spec_settings
 from ..module_utils._module import failing_clearly, finish
 
-ARGUMENT_SPEC = {**SPEC_ARGUMENTS, "timeout": {"type": "int", "default": DRIVER_TIMEOUT}}
+ARGUMENT_SPEC = {**SPEC_ARGUMENTS, **STATE_ARGUMENT, "timeout": {"type": "int", "default": DRIVER_TIMEOUT}}
 
 
 def main() -> None:

@@ -65,10 +65,7 @@ package:
   sample: nvidia-container-toolkit-base=1.20.0-1
 """
 
-import http.client
-
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.urls import open_url
 
 from ..module_utils._common.changes import Changes
 from ..module_utils._common.errors import GpugateError
@@ -89,6 +86,11 @@ _LARGEST_KEY = 2**20
 
 
 def fetch_key(url: str) -> str:
+    # Loading these takes longer than all else that a run with nothing to install does.
+    import http.client
+
+    from ansible.module_utils.urls import open_url
+
     try:
         return str(open_url(url, timeout=30).read(_LARGEST_KEY).decode(errors="replace"))
     except (OSError, ValueError, http.client.HTTPException) as error:

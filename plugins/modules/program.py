@@ -11,6 +11,7 @@ version_added: 1.0.0
 description:
   - Packs the program's sources into one Python zip application on the controller, and copies it to
     C(/usr/local/lib/gpugate). The same sources always give the same file.
+  - The file and its folder belong to root, and every account can read them. A wrong owner or mode is mended.
   - Nothing is restarted here. M(gpugate.host.repos) puts a new program into service.
 author:
   - gpugate contributors (!UNKNOWN)

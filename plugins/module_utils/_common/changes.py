@@ -50,6 +50,13 @@ class Changes:
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
+    def include(self, step: Changes) -> None:
+        """Add a step of this call, whose summary is then one diff among others."""
+        self.actions += step.actions
+        self.diffs += [step.summary] if step.summary and step.actions else step.diffs
+        self.warnings += step.warnings
+        self.failure = self.failure or step.failure
+
     def to_result(self) -> dict[str, Any]:
         listed = [*self.diffs, {"prepared": "\n".join(self.actions)}] if self.actions else []
         return {"changed": bool(self.actions), "actions": self.actions, "diff": self.summary or listed}

@@ -14,8 +14,8 @@ SPEC_ARGUMENTS: dict[str, dict[str, object]] = {
     "nvidia": {"type": "raw", "default": "auto"},
     "dri_kind": {"type": "str", "default": DEFAULT_DRI_KIND},
     "amd_kind": {"type": "str", "default": DEFAULT_AMD_KIND},
-    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
 }
+STATE_ARGUMENT = {"state": {"type": "str", "choices": ["present", "absent"], "default": "present"}}
 
 
 @dataclass(frozen=True)
