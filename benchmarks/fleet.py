@@ -1,14 +1,18 @@
-"""What a run costs as repos and hosts are added."""
+"""What a run costs beside the release's, and as repos are added."""
 
 from __future__ import annotations
 
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from lab import Host
-from lab.playbook import converge, play
+from lab import Host, release
+from lab.playbook import Run, play
+from lab.process import PROJECT
 
 ROUNDS = 5
 
@@ -21,32 +25,61 @@ def variables(count: int) -> dict[str, object]:
     return {"gpugate_repos": repos}
 
 
+@dataclass(frozen=True)
+class Setup:
+    host: Host
+    repos: int
+    tree: Path = PROJECT
+
+    def run(self, *arguments: str) -> Run:
+        return play({self.host: variables(self.repos)}, "site.yml", *arguments, cwd=self.tree)
+
+
 def verdict(label: str, figure: float, target: float) -> bool:
     print(f"{label:<58}{figure:>7.3g}   target {target:g}   {'met' if figure <= target else 'MISSED'}", flush=True)
     return figure <= target
 
 
-def cost_stays_flat(small: Host, large: Host) -> bool:
-    sizes = {small: 1, large: 50}
-    for host, count in sizes.items():
-        converge(host, variables(count))
-    seconds: Mapping[Host, list[float]] = {host: [] for host in sizes}
+def idle_seconds(*setups: Setup) -> list[float]:
+    """Converge each host, and return the median times of its runs with nothing to change, taken in turn."""
+    seconds: dict[Setup, list[float]] = {setup: [] for setup in setups}
+    for setup in setups:
+        setup.run()
     for turn in range(ROUNDS):
-        for host in (small, large) if turn % 2 else (large, small):
+        for setup in setups[:: 1 if turn % 2 else -1]:
             start = time.perf_counter()
-            if converge(host, variables(sizes[host])).changed:
-                raise SystemExit(f"A repeated run changed {host.name}.")
-            seconds[host].append(time.perf_counter() - start)
-    few, many = (statistics.median(seconds[host]) for host in sizes)
-    print(f"A no-change run takes {few:.1f} s for 1 repo and {many:.1f} s for 50 (median of {ROUNDS}, interleaved).")
-    calls = {host: converge(host, variables(count), "-vvv").module_calls for host, count in sizes.items()}
-    grant_calls = play({large: variables(50)}, "playbooks/grants.yml", "-vvv").module_calls
-    daemons = int(large.run("pgrep -c dockerd", check=False).stdout)
+            if setup.run().changed:
+                raise SystemExit(f"A repeated run changed {setup.host.name}.")
+            seconds[setup].append(time.perf_counter() - start)
+    return [statistics.median(seconds[setup]) for setup in setups]
+
+
+def cheaper_than_the_release(first: Host, second: Host) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        setups = {"This tree": Setup(first, 1), release.VERSION: Setup(second, 1, release.export(Path(folder)))}
+        now, then = times = idle_seconds(*setups.values())
+        runs = [setup.run("-vvv") for setup in setups.values()]
+    for name, seconds, run in zip(setups, times, runs):
+        commands = run.stdout.count("SSH: EXEC ")
+        print(f"{name}: a no-change run takes {seconds:.1f} s, {run.module_calls} modules and {commands} SSH commands.")
+    return all(
+        [
+            verdict(f"Time over that of {release.VERSION}", now / then, 0.55),
+            verdict("Module calls", runs[0].module_calls, 8),
+        ]
+    )
+
+
+def cost_stays_flat(first: Host, second: Host) -> bool:
+    small, large = Setup(first, 1), Setup(second, 50)
+    few, many = idle_seconds(small, large)
+    print(f"A no-change run takes {few:.1f} s for 1 repo and {many:.1f} s for 50.")
+    grant_calls = play({second: variables(50)}, "playbooks/grants.yml", "-vvv").module_calls
+    daemons = int(second.run("pgrep -c dockerd", check=False).stdout)
     return all(
         [
             verdict("Time for 50 repos over time for 1", many / few, 1.25),
-            verdict("Module calls for 1 repo", calls[small], 20),
-            verdict("Module calls for 50 repos", calls[large], calls[small]),
+            verdict("Module calls for 50 repos", large.run("-vvv").module_calls, small.run("-vvv").module_calls),
             verdict("Module calls of playbooks/grants.yml", grant_calls, 3),
             verdict("Daemons running for 50 unused repos", daemons, 0),
         ]
@@ -56,9 +89,7 @@ def cost_stays_flat(small: Host, large: Host) -> bool:
 def one_failure_stays_alone(hosts: Sequence[Host]) -> bool:
     failing, *others = hosts
     fleet = {failing: {"gpugate_repos": [{"name": "team", "users": ["nobody-here"]}]}}
-    start = time.perf_counter()
     run = play({**fleet, **{host: variables(2) for host in others}}, check=False)
-    print(f"A first run over {len(hosts)} hosts, one with an unknown user, takes {time.perf_counter() - start:.0f} s.")
     serving = [host for host in others if host.docker("team-1", "version", user="alice", check=False).code == 0]
     return all(
         [
@@ -69,14 +100,15 @@ def one_failure_stays_alone(hosts: Sequence[Host]) -> bool:
 
 
 def main() -> int:
-    hosts = [Host(f"bench{number}") for number in range(5)]
+    first, second = hosts = [Host("bench0"), Host("bench1")]
     try:
-        flat = cost_stays_flat(hosts[0].create(), hosts[1].create())
+        cheaper = cheaper_than_the_release(first.create(), second.create())
+        flat = cost_stays_flat(first, second.create())
         alone = one_failure_stays_alone([host.create() for host in hosts])
     finally:
         for host in hosts:
             host.destroy()
-    return 0 if flat and alone else 1
+    return 0 if cheaper and flat and alone else 1
 
 
 if __name__ == "__main__":

@@ -19,6 +19,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests install an earlier release from the history.
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: |
