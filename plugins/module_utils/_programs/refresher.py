@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import time
 from collections.abc import Sequence
@@ -13,8 +12,8 @@ from .._common.errors import GpugateError
 from .._hardware.detect.drm_cards import is_starting
 from .._hardware.detect.machine import read_machine
 from .._hardware.specs.reconcile import update_specs
-from .._hardware.specs.refresh import NVIDIA_SERVICE, NVIDIA_TRIGGER, SETTINGS_FILE
-from .._hardware.specs.settings import manages_nvidia_spec, read_spec_settings
+from .._hardware.specs.refresh import NVIDIA_SERVICE, NVIDIA_TRIGGER, read_stored_settings
+from .._hardware.specs.settings import manages_nvidia_spec
 from .._system import systemd
 
 log = logging.getLogger(__name__)
@@ -46,7 +45,7 @@ class _Refresher:
     def attempt(self) -> bool:
         """Return whether there is nothing left to wait for."""
         # Read anew each time: a run of site.yml may change the settings meanwhile.
-        settings = read_spec_settings(json.loads(SETTINGS_FILE.read_text()))
+        settings = read_stored_settings()
         if self.is_nvidia_done:
             # Generating wakes every card, which is too much to repeat for another maker's sake.
             settings = replace(settings, nvidia="false")

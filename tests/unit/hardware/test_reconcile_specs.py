@@ -12,7 +12,10 @@ from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.mach
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.inventory import record_inventory
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs import nvidia_spec, refresh_env
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.reconcile import update_specs
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.refresh import set_up_refresh
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.refresh import (
+    read_stored_settings,
+    set_up_refresh,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.settings import (
     SpecSettings,
     read_spec_settings,
@@ -110,6 +113,33 @@ def test_the_cause_of_every_real_failure():
     for case in corpus("hosts/ctk-failures").glob("*.rc"):
         assert nvidia_spec.failure_in(case.with_suffix(".stderr").read_text()).endswith(endings.pop(case.stem))
     assert endings == {}
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ('level=error msg="first"\nlevel=fatal msg="no \\"0\\"."\nlevel=info msg="bye"\n', 'no "0"'),
+        ("starting\nSegmentation fault\n", "Segmentation fault"),
+        ("", "nothing, and wrote no spec"),
+    ],
+)
+def test_the_cause_of_a_failure_is_its_last_error(log, cause):
+    assert nvidia_spec.failure_in(log) == cause
+
+
+def test_the_refresh_settings_carry_a_format_and_those_of_1_0_1_still_open(build, root):
+    settings, file = SpecSettings("false", "a.org/dri", "a.org/amd"), root / "etc/gpugate/cdi-refresh.json"
+    set_up_refresh(build(from_profile("none")), settings, "/usr/bin/python3", Changes(False))
+    as_1_0_1_wrote = {"nvidia": "false", "dri_kind": "a.org/dri", "amd_kind": "a.org/amd"}
+    # Its refresher looks up those three keys, and ignores any other.
+    assert json.loads(file.read_text()) == {**as_1_0_1_wrote, "format": 1}
+    assert read_stored_settings(file) == settings
+    file.write_text(json.dumps(as_1_0_1_wrote))
+    assert read_stored_settings(file) == settings
+    for unreadable in ({**as_1_0_1_wrote, "format": 2}, []):
+        file.write_text(json.dumps(unreadable))
+        with pytest.raises(GpugateError, match="newer release"):
+            read_stored_settings(file)
 
 
 def test_wsl_generates_in_its_own_mode_with_the_refresh_units_settings(build, root, put, generator):

@@ -5,12 +5,14 @@ Neither needs a systemd reload. NVIDIA's unit reads its settings at each start, 
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from dataclasses import asdict
 from pathlib import Path
 
 from ..._common.changes import Changes
+from ..._common.errors import GpugateError
 from ..._common.files import make_directory, read_text, to_json
 from ..._common.paths import CDI_DIR, CONFIG_DIR, PROGRAM_DIR, UNIT_DIR
 from ..._system import systemd
@@ -18,9 +20,10 @@ from ..detect.machine import Machine
 from .nvidia_spec import NVIDIA_FILE
 from .reconcile import holding_specs, rival_nvidia_spec, update_nvidia_spec
 from .refresh_env import ENV_FILE, with_output
-from .settings import SpecSettings, wants_toolkit
+from .settings import SpecSettings, read_spec_settings, wants_toolkit
 
 SETTINGS_FILE = CONFIG_DIR / "cdi-refresh.json"
+SETTINGS_FORMAT = 1
 NVIDIA_SERVICE = "nvidia-cdi-refresh.service"
 NVIDIA_TRIGGER = "nvidia-cdi-refresh.path"
 
@@ -54,10 +57,18 @@ def set_up_refresh(machine: Machine, settings: SpecSettings, python: str, change
     with holding_specs(machine, changes):
         if wants_toolkit(settings.nvidia, machine) and _has_nvidia_unit(machine):
             _redirect_nvidia_unit(machine, changes)
-        changes.write(machine.path(SETTINGS_FILE), to_json(asdict(settings)))
+        changes.write(machine.path(SETTINGS_FILE), to_json({"format": SETTINGS_FORMAT, **asdict(settings)}))
         changes.write(machine.path(_UNIT), _UNIT_TEXT.format(python=shlex.quote(python), program=_PROGRAM))
         if not machine.path(_UNIT_LINK).is_symlink():
             changes.do(f"enable {_UNIT.name}", _enable, machine.path(_UNIT_LINK))
+
+
+def read_stored_settings(file: Path = SETTINGS_FILE) -> SpecSettings:
+    stored = json.loads(file.read_text())
+    # Releases before 1.1.0 wrote format 1 without saying so.
+    if not isinstance(stored, dict) or stored.get("format", 1) != SETTINGS_FORMAT:
+        raise GpugateError(f"{file} is damaged, or was written by a newer release. Run site.yml.")
+    return read_spec_settings(stored)
 
 
 def remove_refresh(machine: Machine, changes: Changes) -> None:
