@@ -3,28 +3,26 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from ansible.errors import AnsibleActionFail
 
+from ..module_utils._common.errors import GpugateError
 from ..module_utils._common.paths import SHARED_DIRECTORIES
+from ..module_utils._declaration.shared_paths import socket_folders
 from ..plugin_utils.shipping import ShippingAction
 
 ARGUMENT_SPEC = {"directories": {"type": "list", "elements": "str", "required": True}}
 
 # The warden of every release reads only the lines that start with a slash.
 _HEADER = ("# Written by gpugate.host. The next run undoes any edit.", "# format: 1")
-_FOLDER = re.compile(r"(/[A-Za-z0-9_][A-Za-z0-9_.-]*){2,}")
 
 
 class ActionModule(ShippingAction):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        folders = self.validate_argument_spec(ARGUMENT_SPEC)[1]["directories"]
-        if refused := [folder for folder in folders if not _FOLDER.fullmatch(folder)]:
-            raise AnsibleActionFail(
-                "persistenced_directories must list absolute paths, at least two levels deep, made of letters, "
-                f"digits and _ . - Correct or remove {', '.join(map(repr, refused))}."
-            )
+        try:
+            folders = socket_folders(self.validate_argument_spec(ARGUMENT_SPEC)[1]["directories"])
+        except GpugateError as error:
+            raise AnsibleActionFail(str(error)) from None
         return self.ship(SHARED_DIRECTORIES, "".join(f"{line}\n" for line in (*_HEADER, *folders)).encode(), task_vars)

@@ -38,15 +38,21 @@ def text(value: object, where: str) -> str:
     return str(value).strip()
 
 
+def _word(value: object, where: str) -> str:
+    if value is None:
+        raise DeclarationError(where, "has no value. Give it one, or remove the line.")
+    return str(value).strip().lower()
+
+
 def boolean(value: object, where: str) -> bool:
-    word = str(value).strip().lower()
+    word = _word(value, where)
     if word not in _BOOLEANS:
         raise DeclarationError(where, f"{value!r} is neither true nor false.")
     return _BOOLEANS[word]
 
 
 def choice(value: object, where: str, choices: Sequence[str]) -> str:
-    word = str(value).strip().lower()
+    word = _word(value, where)
     # YAML reads a bare `off` as false.
     matches = [option for option in choices if _BOOLEANS.get(option, option) == _BOOLEANS.get(word, word)]
     if not matches:

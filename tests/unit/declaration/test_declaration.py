@@ -5,8 +5,13 @@ import pytest
 import yaml
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declaration import values
 from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import read_declaration, read_settings
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import (
+    Settings,
+    read_declaration,
+    read_settings,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._declaration.until import end_time
 
 NINE = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
@@ -157,3 +162,21 @@ def test_a_proxy_is_read_and_its_password_is_never_repeated():
         with pytest.raises(GpugateError, match=r"^gpugate_proxy") as refusal:
             read_settings({"proxy": bad})
         assert "secret" not in str(refusal.value)
+
+
+def test_a_setting_with_no_value_keeps_its_default():
+    assert read_settings({"data_root": None, "dns": "", "cuda_check": "Refuse"}) == Settings(cuda_check="refuse")
+
+
+def test_a_modules_arguments_give_the_repos_and_the_settings():
+    repos, settings = read_declaration({"repos": [{"name": "b"}, {"name": "a"}], "host_ports": [22, "80-90"]})
+    assert ([repo.name for repo in repos], settings.host_ports) == (["b", "a"], ((22, 22), (80, 90)))
+
+
+def test_a_list_of_numbers_is_read_or_refused_as_a_whole():
+    def digits(value):
+        return values.each(value, "digits", lambda entry, where: values.whole_number(entry, where, 0, 9))
+
+    assert digits([0, " 9 "]) == (0, 9)
+    with pytest.raises(GpugateError, match=r"^digits\[0\]: 10 must be .*\ndigits\[2\]: 1.5 must be"):
+        digits([10, 5, 1.5])

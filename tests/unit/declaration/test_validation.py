@@ -83,6 +83,11 @@ def test_an_unknown_variable_gets_advice_that_fits(name, advice):
     assert check({name: []}).mistakes == [f"{name}: there is no such variable. {advice}"]
 
 
+@pytest.mark.parametrize("name", ["gpugate_install_nvidia_toolkit", "gpugate_install_docker", "gpugate_on_revoke"])
+def test_a_choice_with_no_value_is_called_that(name):
+    assert check(f"{name}:").mistakes == [f"{name}: has no value. Give it one, or remove the line."]
+
+
 def test_the_repos_are_missed_unless_they_are_misspelt():
     assert places(validate({}, lambda value: value, NOW)[1].mistakes) == ["repos"]
     assert places(validate({"gpugate_repo": []}, lambda value: value, NOW)[1].mistakes) == ["repo"]
