@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
 from lab.playbook import BIN
 from lab.process import PROJECT, execute
+from support import packaging
 
 EXAMPLE = (PROJECT / "inventory/host_vars/gpu01.yml").read_text()
 SAME = {
@@ -98,3 +100,20 @@ def test_an_inventory_without_the_group_fails(tmp_path):
     run = validate(tmp_path, {"gpu01": EXAMPLE}, group="gpu-host")
     assert run.code
     assert "no hosts in the group gpu_hosts" in run.output
+
+
+def test_the_manuals_starter_config_works_in_a_repository_of_ones_own(tmp_path):
+    packaging.install(tmp_path, packaging.tarball(tmp_path))
+    (config,) = re.findall(r"```ini\n(.*?)```", (PROJECT / "docs/own-repository.md").read_text(), re.S)
+    (tmp_path / "ansible.cfg").write_text(config)
+    shutil.copytree(PROJECT / "inventory", tmp_path / "inventory")
+
+    def run_with(text):
+        (tmp_path / "inventory/host_vars/gpu01.yml").write_text(text)
+        command = [str(BIN / "ansible-playbook"), "gpugate.host.validate"]
+        return execute(command, cwd=tmp_path, env=packaging.environment(tmp_path), check=False)
+
+    assert re.search(r"^ +gpugate_dri_kind: 'dri' is not a CDI kind", run_with(FOUR_MISTAKES).stdout, re.M)
+    repeated = run_with(EXAMPLE + "    grants: []\n    grants: []\n")
+    assert repeated.code
+    assert "duplicate mapping key 'grants'" in repeated.output

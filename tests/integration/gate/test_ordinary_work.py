@@ -1,11 +1,12 @@
 """Each operation runs through the gate and on the daemon's own socket, and must give the same output and exit code."""
 
+import re
 import time
 
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_REQUEST_SECONDS
-from lab.process import eventually
+from lab.process import PROJECT, eventually
 from support.gate_host import REGISTRY, SOCKET, WORKSPACE, await_output, in_background, shell
 
 SOCKETS = {"gate": SOCKET, "direct": "/run/gpugate/engine/alpha.sock"}
@@ -226,3 +227,27 @@ def test_from_a_laptop_over_ssh(host):
     result = host.run("nsenter --net=/run/netns/outside runuser -l alice -c 'bash /tmp/laptop.sh'", check=False)
     assert result.stdout == "one\ntwo\n", result
     assert "gpugate: --gpus" in result.stderr
+
+
+def test_the_manuals_forwarding_key_reaches_the_gate_and_nothing_else(host):
+    (options,) = re.findall(r"^restrict,.*", (PROJECT / "docs/security.md").read_text(), re.M)
+    host.run("systemctl start ssh")
+    host.run("ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/forwarding", user="bob")
+    key = host.read("/home/bob/.ssh/forwarding.pub")
+    host.write("/home/bob/.ssh/authorized_keys", f"{options.replace('gpu-a', 'beta')} {key}")
+    laptop = """
+        as_bob="-i $HOME/.ssh/forwarding -o StrictHostKeyChecking=no -o BatchMode=yes bob@198.51.100.1"
+        ssh -N -L ~/beta.sock:/run/gpugate/beta.sock $as_bob > /dev/null 2>&1 &
+        trap "kill $!" EXIT
+        timeout 20 sh -c 'until [ -S ~/beta.sock ]; do sleep .1; done'
+        docker -H unix://$HOME/beta.sock volume create forwarded
+        ssh $as_bob echo a command; echo "command $?"
+        echo 'echo a shell' | ssh $as_bob; echo "shell $?"
+        echo pwd | sftp -b - $as_bob || echo "no sftp"
+        ssh -W 127.0.0.1:22 $as_bob < /dev/null
+        ssh -W /run/gpugate/alpha.sock $as_bob < /dev/null
+    """
+    host.write("/tmp/forwarding.sh", laptop)
+    result = host.run("nsenter --net=/run/netns/outside runuser -l bob -c 'bash /tmp/forwarding.sh'", check=False)
+    assert result.stdout == "forwarded\ncommand 1\nshell 1\nno sftp\n", result
+    assert result.stderr.count("stdio forwarding failed") == 2, result
