@@ -10,10 +10,10 @@ ONLINE_SANITY := ansible-doc changelog import pep8 pylint runtime-metadata valid
 # Stops the lab's private engine afterwards, whatever the outcome.
 IN_LAB := trap '$(PYTHON) -m lab clean' EXIT;
 
-.PHONY: test lint sanity sanity-full unit unit-oldest integration molecule demo bench fuzz system
+.PHONY: test lint sanity sanity-full unit coverage unit-oldest integration molecule demo bench fuzz system
 .NOTPARALLEL:
 
-test: lint sanity unit unit-oldest molecule integration
+test: lint sanity coverage unit-oldest molecule integration
 
 lint: $(TOOLS)
 	$(PYTHON) -m ruff check
@@ -29,6 +29,11 @@ sanity-full: $(TOOLS)
 
 unit: $(TOOLS)
 	$(PYTHON) -m pytest -q tests/unit
+
+# The unit tests, and then the branch coverage of the rules. pyproject.toml lists the packages and the floor.
+coverage: $(TOOLS)
+	$(PYTHON) -m coverage run -m pytest -q tests/unit
+	$(PYTHON) -m coverage report
 
 # mypy cannot check for Python 3.9, so the code that runs on hosts is tested on it.
 unit-oldest: $(TOOLS)

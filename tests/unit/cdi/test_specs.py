@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi import spec_yaml
+from ansible_collections.gpugate.host.plugins.module_utils._cdi import spec_yaml, specs
 from ansible_collections.gpugate.host.plugins.module_utils._cdi.spec_versions import newest_spec_version
 from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Node, devices_of, read_catalog
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
@@ -149,3 +149,25 @@ def test_a_damaged_spec_is_accepted_or_rejected_and_never_crashes(data):
         return
     assert devices
     assert all(isinstance(node.path, str) for device in devices for node in device.nodes)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (spec(kind="example.com/gpu.big"), "a dot in the kind's class needs cdiVersion 0.6.0"),
+        (spec(edits="{deviceNodes: {path: /dev/null}}"), "`devices[0].containerEdits.deviceNodes` must be a list"),
+        (spec(edits="{<<: text, env: [A=b]}"), "`<<` is given something that is not a mapping"),
+    ],
+)
+def test_a_spec_of_the_wrong_shape_is_a_problem(tmp_path, text, reason):
+    catalog = catalog_of(tmp_path, {"bad.yaml": text})
+    assert (catalog.devices, [reason in problem.reason for problem in catalog.problems]) == ({}, [True])
+
+
+def test_a_file_that_vanishes_or_cannot_be_read_hides_no_other(tmp_path, monkeypatch):
+    (tmp_path / "folder.yaml").mkdir()
+    listed = [tmp_path / name for name in ("folder.yaml", "gone.yaml", "good.yaml")]
+    monkeypatch.setattr(specs, "spec_files", lambda _folder: listed)
+    catalog = catalog_of(tmp_path, {"good.yaml": spec()})
+    assert list(catalog.devices) == ["example.com/gpu=one"]
+    assert ["cannot be read" in problem.reason for problem in catalog.problems] == [True]

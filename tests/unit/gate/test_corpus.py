@@ -4,10 +4,15 @@ import json
 
 import pytest
 
-from support.corpus import corpus
+from support.corpus import corpus, file_coverage_under
 from support.gate import WORKSPACE, http_response, read_until
 
 RECORDS = [json.loads(line) for line in corpus("requests.jsonl").read_text(encoding="utf-8").splitlines()]
+
+
+@pytest.fixture(autouse=True)
+def _leave_out_of_the_coverage():
+    file_coverage_under("corpus")
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["id"])

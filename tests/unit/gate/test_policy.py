@@ -285,6 +285,11 @@ def test_json_that_could_be_read_two_ways_is_refused(body):
     refusal(create_raw, body)
 
 
+@pytest.mark.parametrize(("body", "document"), [(b"", {}), (b" null\n", {}), (b'{"a": 2.5e-1}', {"a": 0.25})])
+def test_no_body_is_an_empty_one_and_a_fraction_keeps_its_value(body, document):
+    assert decode(body) == document
+
+
 def test_the_depth_limit_is_exact():
     def nested(depth):
         return b'{"a":' * depth + b"1" + b"}" * depth
