@@ -43,3 +43,5 @@
     - name: Grant the devices
       ansible.builtin.import_role:
         name: gpugate.host.grants
+      vars:
+        grants_repos_revision: "{{ gate_result.revision | default(none) }}"

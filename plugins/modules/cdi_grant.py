@@ -11,8 +11,8 @@ version_added: 1.0.0
 description:
   - With O(repos), reconciles the grants of the whole host, and revokes whatever is not listed. With O(repo), grants or
     revokes the named devices of one repo and leaves the rest.
-  - A call takes one lock and is all or nothing. It applies to the next Docker request and to the kernel's device fence
-    at once, with no restart.
+  - A call that is refused changes nothing. Otherwise it applies to the next Docker request and to the kernel's device
+    fence at once, with no restart. Only a reservation can be left out, while another repo's container is on its card.
   - A grant admits one exact name. An exclusive grant reserves the physical card, under all of its names.
 author:
   - gpugate contributors (!UNKNOWN)
@@ -55,6 +55,12 @@ options:
     description: In check mode, only warn of unknown names, because a real run would have written CDI specs by now.
     type: bool
     default: false
+  repos_revision:
+    description:
+      - The C(revision) that M(gpugate.host.repos) returned earlier in this run.
+      - The call fails if another run has changed the repos since, so that one run's grants never meet another's repos.
+    type: str
+    version_added: 1.1.0
 """
 
 EXAMPLES = r"""
@@ -82,6 +88,12 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+actions:
+  description: What was done, or would be done in check mode.
+  returned: success, and when a change is incomplete
+  type: list
+  elements: str
+  version_added: 1.1.0
 grants:
   description: Every grant of the host, after the call.
   returned: success
@@ -111,9 +123,11 @@ stopped:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._common.changes import Changes
 from ..module_utils._declaration.requests import read_request
-from ..module_utils._enforcement.handover import change_grants
-from ..module_utils._module import failing_clearly
+from ..module_utils._enforcement.change import change_grants
+from ..module_utils._enforcement.host import operators_host
+from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
@@ -126,6 +140,7 @@ ARGUMENT_SPEC = {
     "grace_seconds": {"type": "int"},
     "accept_moved_cards": {"type": "bool", "default": False},
     "specs_pending": {"type": "bool", "default": False},
+    "repos_revision": {"type": "str"},
 }
 
 
@@ -137,13 +152,10 @@ def main() -> None:
         mutually_exclusive=[("repos", option) for option in ("repo", "exclusive", "until", "state")],
         supports_check_mode=True,
     )
+    changes = Changes(module.check_mode)
     with failing_clearly(module):
-        outcome = change_grants(read_request(module.params), module.check_mode)
-    for warning in outcome.warnings:
-        module.warn(warning)
-    if outcome.failure:
-        module.fail_json(msg=outcome.failure, **outcome.to_result())
-    module.exit_json(**outcome.to_result())
+        returned = change_grants(read_request(module.params), operators_host(), changes)
+    finish(module, changes, **returned)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ extends_documentation_fragment:
   - gpugate.host.attributes
 options:
   path:
-    description: Where to record the inventory. Every account can read it.
+    description: Where to record the inventory. Every account can read it. Anything else at that path fails the task.
     type: path
     default: /etc/rediacc/gpu/inventory.json
   timeout:

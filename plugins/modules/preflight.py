@@ -10,7 +10,7 @@ short_description: Check that a host can carry the declared repos
 version_added: 1.0.0
 description:
   - Fails, before anything has changed, on an engine older than 26.1, a host without systemd or cgroup v2, an unknown
-    user, or a folder, group, port or network that belongs to something else.
+    user, or a file, folder, group, port or network that belongs to something else.
   - Returns the packages that the host lacks.
 author:
   - gpugate contributors (!UNKNOWN)
@@ -21,6 +21,14 @@ extends_documentation_fragment:
 options:
   repos:
     required: true
+  inventory_path:
+    description: Where the inventory is to be recorded. When not given, V(/etc/rediacc/gpu/inventory.json).
+    type: str
+    version_added: 1.1.0
+  metrics_file:
+    description: Where Prometheus metrics are to be written.
+    type: str
+    version_added: 1.1.0
   install_docker:
     description: Whether a missing Docker Engine is a package to install, or a failure.
     type: bool
@@ -64,6 +72,8 @@ ARGUMENT_SPEC = {
     "repos": {"type": "raw", "required": True},
     "data_root": {"type": "str"},
     "network": {"type": "str"},
+    "inventory_path": {"type": "str"},
+    "metrics_file": {"type": "str"},
     "install_docker": {"type": "bool", "default": True},
     "check_offer": {"type": "bool", "default": False},
 }

@@ -96,6 +96,13 @@ actions:
   type: list
   elements: str
   sample: [create the group gpugate-gpu-a, reload systemd]
+revision:
+  description:
+    - A digest of the repos as they are now set up, or V(null) with O(state=absent).
+    - Pass it to M(gpugate.host.cdi_grant) as O(gpugate.host.cdi_grant#module:repos_revision).
+  returned: success
+  type: str
+  version_added: 1.1.0
 """
 
 from ansible.module_utils.basic import AnsibleModule
@@ -103,7 +110,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._declaration.settings import read_declaration, read_settings
 from ..module_utils._module import failing_clearly, finish
 from ..module_utils._repos.converge import converge
-from ..module_utils._repos.removal import uninstall
+from ..module_utils._repos.uninstall import uninstall
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
@@ -135,10 +142,10 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, required_if=[("state", "present", ["repos"])], supports_check_mode=True)
     with failing_clearly(module):
         if module.params["state"] == "absent":
-            changes = uninstall(read_settings(module.params), module.params["purge"], module.check_mode)
+            changes, revision = uninstall(read_settings(module.params), module.params["purge"], module.check_mode), None
         else:
-            changes = converge(*read_declaration(module.params), module.check_mode)
-    finish(module, changes)
+            changes, revision = converge(*read_declaration(module.params), module.check_mode)
+    finish(module, changes, revision=revision)
 
 
 if __name__ == "__main__":

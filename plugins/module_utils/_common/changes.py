@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shutil
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .files import read_text, write_atomically
+from .files import aside_of, read_text, write_atomically
+from .ownership import FileKind
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
@@ -39,10 +41,31 @@ class Changes:
             self.do(f"write {path}", write_atomically, path, text, mode)
 
     def remove(self, path: Path) -> None:
+        """Remove a file at a path that only gpugate uses. gpugate makes no folder at such a path."""
         if path.is_dir() and not path.is_symlink():
-            self.do(f"remove {path}", shutil.rmtree, path)
-        elif path.exists() or path.is_symlink():
+            self.warnings.append(f"{path} is a folder that gpugate did not make, so it is left alone.")
+        elif os.path.lexists(path):
             self.do(f"remove {path}", path.unlink)
+
+    def remove_own(self, path: Path, kind: FileKind) -> None:
+        if kind.is_at(path):
+            self.remove(path)
+        elif os.path.lexists(path):
+            self.warnings.append(f"{path} is not {kind.what}, so it is left alone.")
+
+    def remove_folder(self, folder: Path, names: Sequence[str]) -> None:
+        """Remove the named files and what their interrupted writes left, and the folder unless it holds more."""
+        ours = [file for name in names for file in (folder / name, aside_of(folder / name))]
+        for file in ours:
+            self.remove(file)
+        self.remove_if_empty(folder)
+        if others := sorted(entry.name for entry in folder.glob("*") if entry not in ours and not entry.is_dir()):
+            self.warnings.append(f"{folder} stays, since gpugate did not write {', '.join(others)} in it.")
+
+    def remove_runtime_folder(self, folder: Path) -> None:
+        """Remove a folder of gpugate's under /run, where nothing outlasts a boot."""
+        if folder.is_dir() and not folder.is_symlink():
+            self.do(f"remove {folder}", shutil.rmtree, folder)
 
     def remove_if_empty(self, folder: Path) -> None:
         """Tidy up a folder in which the operator may have files too."""

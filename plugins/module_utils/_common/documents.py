@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import errno
 import json
 from pathlib import Path
 from typing import Any
 
 from .errors import GpugateError
 from .files import read_text
+
+# These say nothing of the file, and the next reading may succeed.
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+class DamagedError(GpugateError):
+    """The file is there, and this release cannot use it."""
+
+    def __init__(self, path: Path, message: str) -> None:
+        super().__init__(f"{path} {message}")
+        self.path = path
 
 
 def read_document(path: Path, newest_format: int, cure: str) -> dict[str, Any] | None:
@@ -18,12 +30,15 @@ def read_document(path: Path, newest_format: int, cure: str) -> dict[str, Any] |
             return None
         document = json.loads(text)
     except (OSError, ValueError) as error:
-        raise GpugateError(f"{path} is unreadable ({error}). {cure}") from error
+        if isinstance(error, OSError) and error.errno in _SHORTAGES:
+            raise GpugateError(f"Cannot read {path} at the moment: {error.strerror}. Try again.") from error
+        raise DamagedError(path, f"is unreadable ({error}). {cure}") from error
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
-        raise GpugateError(f"{path} is unreadable (it has no format number). {cure}")
+        raise DamagedError(path, f"is unreadable (it has no format number). {cure}")
     if document["format"] > newest_format:
-        raise GpugateError(
-            f"{path} has format {document['format']}, and this release reads up to {newest_format}. "
-            "Upgrade the gpugate.host collection."
+        raise DamagedError(
+            path,
+            f"has format {document['format']}, and this release reads up to {newest_format}. "
+            "Upgrade the gpugate.host collection.",
         )
     return document

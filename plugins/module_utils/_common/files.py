@@ -36,10 +36,14 @@ def make_directory(path: Path, mode: int = 0o755) -> None:
         path.chmod(mode)
 
 
+def aside_of(path: Path) -> Path:
+    """A fixed name, so that killed writers leave at most one stray file."""
+    return path.with_name(f".{path.name}.new")
+
+
 def write_atomically(path: Path, text: str, mode: int = 0o644) -> None:
     """Replace `path` in one step. Writers of one path must exclude each other, as `locked` does."""
-    # A fixed name, so that killed writers leave at most one stray file.
-    aside = path.with_name(f".{path.name}.new")
+    aside = aside_of(path)
     try:
         make_directory(path.parent)
         with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as stream:

@@ -11,4 +11,4 @@ INVENTORY_FORMAT = 1
 
 
 def read_inventory(path: Path) -> dict[str, Any] | None:
-    return read_document(path, INVENTORY_FORMAT, "Run site.yml to record it again.")
+    return read_document(path, INVENTORY_FORMAT, "Remove it, and run site.yml to record it again.")

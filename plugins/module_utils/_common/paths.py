@@ -14,6 +14,7 @@ SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
 
 STATE_DIR = Path("/var/lib/gpugate")
 GRANTS = STATE_DIR / "grants.json"
+IN_SERVICE = STATE_DIR / "in-service.json"
 
 RUN_DIR = Path("/run/gpugate")
 # Guards the firewall, the links and the mounts. Programs of every release must agree on its name.

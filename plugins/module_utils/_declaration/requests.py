@@ -21,6 +21,7 @@ class Request:
     grace_seconds: int | None = None
     accept_moved: bool = False
     specs_pending: bool = False
+    repos_revision: str | None = None
 
     def wanted(self, recorded: Sequence[Grant]) -> list[Grant]:
         untouched = [grant for grant in recorded if self.scope is not None and grant.key not in self.scope]
@@ -42,6 +43,7 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
         else variables.grace_seconds(arguments["grace_seconds"]),
         accept_moved=arguments["accept_moved_cards"],
         specs_pending=arguments["specs_pending"],
+        repos_revision=arguments["repos_revision"],
     )
 
 

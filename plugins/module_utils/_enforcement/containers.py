@@ -1,62 +1,101 @@
-"""Finding and stopping the containers that hold cards."""
+"""The repos' running containers, by way of systemd and the kernel, which answer even when an engine hangs."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from .._common import paths
 from .._common.errors import GpugateError
 from .._grants.holders import Holder
-from .._system import systemd, unit_names
-from .._system.docker.api import ask
-from .._system.docker.stored_containers import read_container
+from .._system import cgroups, systemd, unit_names
+from .._system.docker.api import EngineTimeoutError, ask
+from .._system.docker.stored_containers import StoredContainer, read_container
 from .._system.host_config import HostConfig, read_host_config
 from .live_devices import LiveDevices
 
-_KILL_SECONDS = 12
-
-
-def _container_scopes() -> Iterator[tuple[str, str, list[str]]]:
-    """Yield the repo, the id and the device rules of each running container."""
-    for unit, properties in systemd.show(["docker-*.scope"], "ActiveState", "Slice", "DeviceAllow").items():
-        repo = unit_names.repo_of_slice(properties["Slice"][0])
-        if repo and properties["ActiveState"][0] not in ("inactive", "failed"):
-            yield repo, unit.removeprefix("docker-").removesuffix(".scope"), properties.get("DeviceAllow", [])
+# The runtime gives every container these, whatever a spec says: null, zero, full, random, the terminals and tun.
+_ALWAYS_ALLOWED = {f"/dev/char/{n}" for n in ("1:3", "1:5", "1:7", "1:8", "1:9", "5:0", "5:1", "5:2", "10:200")}
+_ANSWER_SECONDS = 3
 
 
 def find_holders(live: LiveDevices, config: HostConfig | None = None) -> list[Holder]:
-    """Ask systemd, not the engine: it answers when the engine hangs, and knows what a name meant at the start."""
-    config = config or read_host_config()
+    """A container's scope knows which nodes its names meant when it started."""
     holders = []
-    for repo, container_id, rules in _container_scopes():
-        allowed = {rule.split()[0] for rule in rules if rule}
-        cards = live.card_map.of_nodes(node for node, number in live.numbers.items() if number in allowed)
-        if cards:
-            stored = read_container(config.engine_data(repo), container_id)
-            holders.append(Holder(repo, stored.name, container_id, stored.cdi_names, cards))
+    for unit, properties in systemd.show(["docker-*.scope"], "Slice", "DeviceAllow").items():
+        repo, container_id = unit_names.repo_of_slice(properties["Slice"][0]), unit_names.container_of_scope(unit)
+        numbers = frozenset(rule.split()[0] for rule in properties.get("DeviceAllow", []) if rule) - _ALWAYS_ALLOWED
+        if repo and (cards := live.cards_behind(numbers)) and (start := cgroups.container_start(repo, container_id)):
+            stored = _stored(repo, container_id, config)
+            holders.append(Holder(repo, stored.name, container_id, stored.cdi_names, cards, numbers, start))
     return sorted(holders, key=lambda holder: (holder.repo, holder.container))
 
 
-def stop_holders(holders: Sequence[Holder], grace_seconds: int) -> list[Holder]:
-    """Stop them all at once, through their engines so that no restart policy applies. Return those that remain."""
-    if not holders:
-        return []
+def all_containers(repo: str) -> list[Holder]:
+    """Return the repo's running containers, with a card or without. This needs no bus."""
+    stored = {start: _stored(repo, container_id) for container_id, start in cgroups.containers(repo).items()}
+    return [Holder(repo, each.name, each.id, each.cdi_names, start=start) for start, each in stored.items()]
 
-    def stop(holder: Holder) -> None:
-        # Whatever the engine answers, the scope tells whether the container has gone.
+
+def _stored(repo: str, container_id: str, config: HostConfig | None = None) -> StoredContainer:
+    try:
+        config = config or read_host_config()
+    except GpugateError:
+        # Damaged settings must not stand in the way of a revocation.
+        config = HostConfig()
+    return read_container(config.engine_data(repo), container_id)
+
+
+class Container:
+    """One start of one container."""
+
+    def __init__(self, holder: Holder) -> None:
+        self._holder = holder
+
+    def engine_answers(self) -> bool:
+        try:
+            return bool(self._ask("GET", "json", _ANSWER_SECONDS))
+        except GpugateError:
+            return False
+
+    def ask_engine_to_stop(self, grace_seconds: int, timeout: float) -> bool:
+        """Return whether the engine did as asked. Raise TimeoutError where it took the request and fell silent."""
+        try:
+            self._ask("POST", f"stop?t={grace_seconds}", timeout)
+        except EngineTimeoutError as error:
+            raise TimeoutError from error
+        except GpugateError:
+            return False
+        return True
+
+    def cancel_restart(self) -> None:
+        """The engine keeps the request though nobody waits for the answer, and acts on it once it can."""
         with contextlib.suppress(GpugateError):
-            target = f"/containers/{holder.id}/stop?t={grace_seconds}"
-            ask(paths.engine_socket(holder.repo), "POST", target, timeout=grace_seconds + _KILL_SECONDS)
+            self._ask("POST", "stop?t=0", 1)
 
-    with ThreadPoolExecutor(len(holders)) as pool:
-        list(pool.map(stop, holders))
-    deadline = time.monotonic() + 3
-    while True:
-        running = {container_id for _repo, container_id, _rules in _container_scopes()}
-        remaining = [holder for holder in holders if holder.id in running]
-        if not remaining or time.monotonic() > deadline:
-            return remaining
-        time.sleep(0.1)
+    def send_stop_signal(self) -> None:
+        stored = _stored(self._holder.repo, self._holder.id)
+        processes = cgroups.processes(self._holder.repo, unit_names.scope(stored.id)) if self._is_running() else []
+        for pid in [stored.pid] if stored.pid in processes else processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, stored.stop_signal)
+
+    def kill(self) -> None:
+        # systemd goes on until it finds no new process, so forking is no escape.
+        if self._is_running():
+            systemd.systemctl("kill", "--signal=SIGKILL", "--", unit_names.scope(self._holder.id), check=False)
+
+    def ends_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._is_running():
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.05)
+        return True
+
+    def _is_running(self) -> bool:
+        return cgroups.container_start(self._holder.repo, self._holder.id) == self._holder.start
+
+    def _ask(self, method: str, action: str, timeout: float) -> object:
+        return ask(paths.engine_socket(self._holder.repo), method, f"/containers/{self._holder.id}/{action}", timeout)

@@ -1,59 +1,58 @@
-"""The fence: the device nodes that the kernel lets each repo's slice open.
-
-The list is set at run time only. Numbers can change at boot, so each boot starts with every fence closed.
-"""
+"""The fence: the device nodes that the kernel lets each repo's slice open. These are its rules; `host` sets it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 
-from .._grants.grant import ACTIVE, Grant
-from .._system import systemd, unit_names
+from .._grants.grant import Grant
+from .._grants.holders import Holder, Standing, in_the_way, standing
+from .._grants.states import admitting, in_force
 from .live_devices import LiveDevices
 
 # Making a node is harmless, and unpacking an image needs it.
-CLOSED = ("char-* m", "block-* m")
+CLOSED = frozenset({"char-* m", "block-* m"})
+
+# The device rules of each repo whose slice is up. The others get theirs when their daemon starts.
+Fences = Mapping[str, frozenset[str]]
 
 
-def openings(repo: str, grants: Sequence[Grant], live: LiveDevices) -> set[str]:
-    devices = [live.catalog.devices[g.device] for g in grants if g.repo == repo and g.state == ACTIVE]
-    nodes = {node.path for device in devices for node in device.nodes + device.shared_nodes}
-    return {f"{live.numbers[node]} rw" for node in nodes if node in live.numbers}
+@dataclass(frozen=True)
+class SetFence:
+    repo: str
+    rules: frozenset[str]
 
 
-def standing_fences() -> dict[str, set[str]]:
-    """Return the rules of each repo whose slice is up. The others get theirs when their daemon starts."""
-    fences = {}
-    for unit, properties in systemd.show(["gpugate-*.slice"], "ActiveState", "DevicePolicy", "DeviceAllow").items():
-        repo = unit_names.repo_of_slice(unit)
-        if repo and properties["ActiveState"] == ["active"]:
-            enforced = properties["DevicePolicy"] == ["closed"]
-            fences[repo] = set(properties.get("DeviceAllow", [])) if enforced else set()
-    return fences
+def open_numbers(rules: frozenset[str]) -> set[str]:
+    return {rule.split()[0] for rule in rules - CLOSED if rule}
 
 
-def set_fence(repo: str, opened: set[str]) -> None:
-    # Editing a unit file and reloading changes what systemd shows, but not what the kernel enforces.
-    rules = [f"DeviceAllow={rule}" for rule in ("", *CLOSED, *sorted(opened))]
-    systemd.systemctl("set-property", "--runtime", unit_names.slice_of(repo), "DevicePolicy=closed", *rules)
+def _rules(numbers: set[str]) -> frozenset[str]:
+    return CLOSED | {f"{number} rw" for number in numbers}
 
 
-def align_fences(grants: Sequence[Grant], live: LiveDevices, check_mode: bool = False) -> list[str]:
-    """Make the fences match the grants, and return the repos whose fence did not."""
-    standing = standing_fences()
-    wanted = {repo: openings(repo, grants, live) for repo in standing}
-    differing = [repo for repo in standing if standing[repo] != {*CLOSED, *wanted[repo]}]
-    if not check_mode:
-        # Close everywhere before opening anywhere, so that a card that changes hands is never open to both.
-        for repo in differing:
-            if standing[repo] - {*CLOSED, *wanted[repo]} and wanted[repo] - standing[repo]:
-                set_fence(repo, wanted[repo] & standing[repo])
-        for repo in sorted(differing, key=lambda repo: bool(wanted[repo] - standing[repo])):
-            set_fence(repo, wanted[repo])
-    return differing
+def wanted_fences(
+    grants: Sequence[Grant], holders: Sequence[Holder], fences: Fences, live: LiveDevices, now: datetime
+) -> Fences:
+    """A fence opens what the grants admit. It closes on a running job only when that job has lost its card."""
+    opened: dict[str, set[str]] = {repo: set() for repo in fences}
+    for grant in admitting(grants, now):
+        if grant.repo in fences:
+            opened[grant.repo] |= live.numbers_of(grant.device)
+    reservations = [grant for grant in in_force(grants, now) if grant.exclusive]
+    for holder in holders:
+        has_lost = standing(holder, grants, now) is Standing.REVOKED or in_the_way([holder], reservations)
+        if holder.repo in fences and not has_lost:
+            opened[holder.repo] |= holder.numbers & open_numbers(fences[holder.repo])
+    return {repo: _rules(numbers) for repo, numbers in opened.items()}
 
 
-def close_fences() -> None:
-    for repo, rules in standing_fences().items():
-        if rules != set(CLOSED):
-            set_fence(repo, set())
+def fence_steps(fences: Fences, wanted: Fences) -> list[SetFence]:
+    """Close everywhere before opening anywhere, so that a card that changes hands is never open to both."""
+    # A fence with no rules is not enforced, so all that it is to open is open already.
+    narrowed = {
+        repo: wanted[repo] & _rules(open_numbers(rules)) if rules else wanted[repo] for repo, rules in fences.items()
+    }
+    closing = [SetFence(repo, narrowed[repo]) for repo in fences if narrowed[repo] != fences[repo]]
+    return closing + [SetFence(repo, wanted[repo]) for repo in fences if wanted[repo] != narrowed[repo]]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._cdi.cards import CardMap
+from .._cdi.cards import CardMap, Cards
 from .._cdi.specs import Catalog, read_catalog
 from .._common import paths
 from .._hardware.detect.kernel_cards import NVIDIA_CARDS, kernel_cards
@@ -26,6 +26,15 @@ class LiveDevices:
     # Each node that exists, by its numbers as systemd spells them: /dev/char/195:0.
     numbers: Mapping[str, str]
     platform: str = "native"
+
+    def numbers_of(self, name: str) -> set[str]:
+        """Return the numbers of those nodes that a name needs and that exist."""
+        device = self.catalog.devices.get(name)
+        nodes = (*device.nodes, *device.shared_nodes) if device else ()
+        return {self.numbers[node.path] for node in nodes if node.path in self.numbers}
+
+    def cards_behind(self, numbers: Collection[str]) -> Cards:
+        return self.card_map.of_nodes(node for node, number in self.numbers.items() if number in numbers)
 
 
 def read_live_devices() -> LiveDevices:

@@ -1,32 +1,70 @@
-"""Keeping the recorded grants and the fences true to the clock and the hardware, with no Ansible run."""
+"""Keeping the grants, the fences and the containers true to the clock and the hardware, with no Ansible run."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
-from .._common import paths
+from .._common.documents import DamagedError
 from .._common.errors import GpugateError
-from .._common.times import utc_now
-from .._grants.ledger import Ledger
+from .._grants.holders import Holder, revoked_holders
 from .._grants.states import settle
-from .._grants.store import Store
-from .fence import align_fences, close_fences
-from .live_devices import LiveDevices, read_live_devices
+from .._grants.stops import Stop
+from .fence import CLOSED, fence_steps
+from .host import Host
+from .situation import Situation
 
-_ACCOUNT = "gpugate-warden"
+log = logging.getLogger(__name__)
 
 
-def reconcile() -> tuple[Store, LiveDevices]:
-    ledger = Ledger(paths.GRANTS)
-    with ledger.lock():
+def reconcile(host: Host) -> Situation:
+    """Settle the grants and set the fences. A look that fails changes nothing, unless the store itself is damaged."""
+    with host.lock():
+        host.remember_engine()
         try:
-            live, before = read_live_devices(), ledger.read()
-        except GpugateError:
-            close_fences()
+            found = host.look()
+        except DamagedError as error:
+            if error.path == host.ledger.path:
+                fences = host.fences()
+                for step in fence_steps(fences, dict.fromkeys(fences, CLOSED)):
+                    host.set_fence(step)
             raise
-        now = utc_now()
-        after = replace(before, grants=settle(before.grants, live.card_map, now))
+        settled = _settled(found)
         # The kernel first: a loan ends on a full disk too.
-        align_fences(after.grants, live)
-        ledger.commit(before, after, _ACCOUNT, now)
-    return after, live
+        for step in found.fence_steps(settled.store.grants):
+            host.set_fence(step)
+        host.record(found.store, settled.store)
+        host.log_stops()
+    return settled
+
+
+def enforce_revocations(host: Host) -> list[Holder]:
+    """Stop the containers that have lost their cards, if the store says so. Return those that still run."""
+    # Without the lock, a container that starts on a brand-new grant could be judged by the old store.
+    with host.lock():
+        # A store that has gone is an accident, and no reason to stop anyone's job.
+        if not host.ledger.path.exists():
+            return []
+        situation = _settled(host.look())
+        stops = put_on_record(host, situation.stops(situation.store))
+    ended = host.stop(stops)
+    revoked = revoked_holders(situation.holders, situation.store.grants, situation.now)
+    return [holder for holder in revoked if holder not in ended]
+
+
+def put_on_record(host: Host, stops: Sequence[Stop]) -> list[Stop]:
+    """The caller holds the lock. An audit log that cannot be written now gets the entries later."""
+    noted = host.note_stops(stops)
+    for stop in noted:
+        log.info("Stopping %s: %s.", stop.holder, stop.reason)
+    try:
+        host.log_stops()
+    except GpugateError as error:
+        log.error("%s", error)
+    return noted
+
+
+def _settled(found: Situation) -> Situation:
+    grants = settle(found.store.grants, found.live.card_map, found.now)
+    return replace(found, store=replace(found.store, grants=grants))

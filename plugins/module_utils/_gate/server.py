@@ -19,6 +19,8 @@ from .settings_file import SettingsFile
 # Connections over the limit that may be waiting for their refusal. Any more are told at once, unread and unlogged.
 _MOST_TURNED_AWAY = 32
 _SHORTAGE_PAUSE_SECONDS = 0.1
+_LINGER_SECONDS = 60
+_RELEASE_SECONDS = 1
 
 
 class Server:
@@ -33,6 +35,7 @@ class Server:
         self._changed = threading.Condition()
         self._served: set[socket.socket] = set()
         self._turned_away: set[socket.socket] = set()
+        self._sessions: dict[socket.socket, Session] = {}
 
     def serve(self) -> None:
         """Accept until `retire` is called, then return once the last connection has ended."""
@@ -52,7 +55,8 @@ class Server:
                 time.sleep(_SHORTAGE_PAUSE_SECONDS)
         self._listener.close()
         with self._changed:
-            self._changed.wait_for(lambda: not self._served and not self._turned_away)
+            while not self._changed.wait_for(lambda: not self._served and not self._turned_away, _LINGER_SECONDS):
+                self._abandon_departed()
         self._retiring.close()
 
     def retire(self) -> None:
@@ -60,7 +64,9 @@ class Server:
 
     def _dispatch(self, connection: socket.socket) -> None:
         with self._changed:
-            if len(self._served) < self._most_connections:
+            if not self._has_room() and self._abandon_departed():
+                self._changed.wait_for(self._has_room, _RELEASE_SECONDS)
+            if self._has_room():
                 pool = self._served
             elif len(self._turned_away) < _MOST_TURNED_AWAY:
                 pool = self._turned_away
@@ -75,9 +81,25 @@ class Server:
             self._release(connection, pool)
             raise
 
+    def _has_room(self) -> bool:
+        return len(self._served) < self._most_connections
+
+    def _abandon_departed(self) -> bool:
+        """End the sessions that wait on a hung daemon for a client that has gone. Return whether there were any."""
+        hangups = select.poll()
+        for connection in self._sessions:
+            hangups.register(connection, select.POLLHUP)
+        departed = dict(hangups.poll(0))
+        for connection, session in self._sessions.items():
+            if connection.fileno() in departed:
+                session.abandon()
+        return bool(departed)
+
     def _attend(self, connection: socket.socket, pool: set[socket.socket]) -> None:
         try:
             session = Session(connection, self._settings, self._journal, self._retiring)
+            with self._changed:
+                self._sessions[connection] = session
             if pool is self._served:
                 session.serve()
             else:
@@ -88,6 +110,7 @@ class Server:
     def _release(self, connection: socket.socket, pool: set[socket.socket]) -> None:
         with self._changed:
             pool.remove(connection)
+            self._sessions.pop(connection, None)
             connection.close()
             self._changed.notify()
 

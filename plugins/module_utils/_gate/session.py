@@ -66,6 +66,9 @@ class Session:
                 self._journal.log("error", message=type(error).__name__, places=places)
                 self._fail(500, "the gate failed on this request. Ask the operator to report what its journal shows.")
 
+    def abandon(self) -> None:
+        self._engine.abandon()
+
     def turn_away(self, refusal: Refusal) -> None:
         with contextlib.suppress(OSError):
             with contextlib.suppress(Refusal):

@@ -10,7 +10,8 @@ from pathlib import Path
 from .._cdi.names import why_not_on_platform
 from .._common.errors import GpugateError
 from .._common.times import format_time
-from .grant import ACTIVE, Grant
+from .grant import Grant
+from .states import admitting, trouble
 from .store import Store, read_store
 
 
@@ -38,10 +39,11 @@ class Admission:
 
 def admission_of(store: Store, repo: str, now: datetime) -> Admission:
     grants = [grant for grant in store.grants if grant.repo == repo]
+    granted = frozenset(grant.device for grant in admitting(grants, now))
     return Admission(
         repo=repo,
-        granted=frozenset(grant.device for grant in grants if grant.state_at(now) == ACTIVE),
-        withheld={grant.device: _why_withheld(grant, now) for grant in grants if grant.state_at(now) != ACTIVE},
+        granted=granted,
+        withheld={grant.device: _why_withheld(grant, now) for grant in grants if grant.device not in granted},
         platform=store.platform,
     )
 
@@ -54,7 +56,5 @@ def read_admission(grants_path: Path, repo: str, now: datetime) -> Admission:
 
 
 def _why_withheld(grant: Grant, now: datetime) -> str:
-    subject = f"the grant of {grant.device} to repo {grant.repo}"
-    if grant.until and grant.has_ended(now):
-        return f"{subject} ended at {format_time(grant.until)}. Ask the operator for a later `until`."
-    return f"{subject} is {grant.state}: {grant.reason}"
+    ended = f"ended at {format_time(grant.until or now)}. Ask the operator for a later `until`."
+    return f"the grant of {grant.device} to repo {grant.repo} {trouble(grant, now) or ended}"

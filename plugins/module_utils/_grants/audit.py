@@ -1,19 +1,21 @@
-"""The audit log: one JSON line for each thing that happened to a grant. Lines are only ever added."""
+"""The audit log: one JSON line for each thing that happened to a grant or was done to a job. Lines are only added."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from .._common.errors import GpugateError
-from .grant import ACTIVE, EXPIRED, MISSING, SUSPENDED, Grant
+from .._common.times import format_time
+from .grant import ACTIVE, EXPIRED, Grant
+from .states import STATES
 
 AUDIT_FORMAT = 1
-_ENTERING = {ACTIVE: "resume", EXPIRED: "expire", MISSING: "vanish", SUSPENDED: "suspend"}
 _TAIL_BYTES = 256 * 1024
 
 
@@ -26,14 +28,25 @@ def events_between(before: Sequence[Grant], after: Sequence[Grant]) -> Iterator[
         if previous is None or (previous.state == EXPIRED and grant.state != EXPIRED):
             yield "grant", grant
             if grant.state != ACTIVE:
-                yield _ENTERING[grant.state], grant
+                yield STATES[grant.state].event, grant
             continue
         if (previous.exclusive, previous.until) != (grant.exclusive, grant.until):
             yield "change", grant
         if previous.cards != grant.cards:
             yield "move", grant
         if previous.state != grant.state:
-            yield _ENTERING[grant.state], grant
+            yield STATES[grant.state].event, grant
+
+
+def entry(event: str, subject: Mapping[str, Any], account: str, now: datetime) -> dict[str, Any]:
+    """The ledger adds the serial number."""
+    return {"format": AUDIT_FORMAT, "time": format_time(now), "account": account, "event": event, **subject}
+
+
+def stop_entry(container: Mapping[str, Any], reason: str, account: str, now: datetime) -> dict[str, Any]:
+    """It has a grant's fields too, since programs that read the log count on them in every line."""
+    blank = Grant(container["repo"], next(iter(container["devices"]), ""), state="", reason=reason)
+    return entry("stop", {**blank.to_record(), **container}, account, now)
 
 
 def last_serial(log: Path) -> int:

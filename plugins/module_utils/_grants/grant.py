@@ -1,8 +1,8 @@
-"""A grant: one repo, one exact name."""
+"""A grant: one repo, one exact name. `states` says what its states mean."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
@@ -62,4 +62,5 @@ class Grant:
         if record["state"] not in (ACTIVE, SUSPENDED, MISSING, EXPIRED):
             raise ValueError(f"unknown state {record['state']!r}")
         until = read_time(record["until"]) if record["until"] else None
-        return cls(**{**record, "until": until, "cards": frozenset(record["cards"])})
+        known = {field.name: record[field.name] for field in fields(cls)}
+        return cls(**{**known, "until": until, "cards": frozenset(record["cards"])})

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum
 from typing import Any
 
 from .._cdi.cards import Cards, beyond, overlap
-from .grant import Grant
+from .._common.times import format_time
+from .grant import MISSING, Grant
+from .states import cards_of, in_force
+
+# What an NVIDIA card is called while neither its driver nor a spec gives its UUID.
+_UNIDENTIFIED = re.compile(r"/dev/nvidia\d+.*")
 
 
 @dataclass(frozen=True)
@@ -16,28 +23,41 @@ class Holder:
     repo: str
     container: str
     id: str
-    devices: tuple[str, ...]
-    cards: Cards
+    # The names that it asked for. There are none where its engine's files cannot be read.
+    devices: tuple[str, ...] = ()
+    cards: Cards = frozenset()
+    # The nodes that it was started with, as systemd spells them: /dev/char/195:0.
+    numbers: frozenset[str] = frozenset()
+    # Its cgroup's number, which tells this start of the container from the next.
+    start: int = 0
 
     def __str__(self) -> str:
         return f"container {self.container} of repo {self.repo} ({', '.join(self.devices or sorted(self.cards))})"
 
     def to_record(self) -> dict[str, Any]:
-        return {**vars(self), "devices": list(self.devices), "cards": sorted(self.cards)}
+        names = {"repo": self.repo, "container": self.container, "id": self.id}
+        return {**names, "devices": list(self.devices), "cards": sorted(self.cards)}
+
+
+class Standing(Enum):
+    GRANTED = "its repo has each of its cards, under whatever name"
+    ASTRAY = "its repo lacks one of them, but by a change of hardware and not of grants"
+    REVOKED = "its repo has lost one of them"
+
+
+def standing(holder: Holder, grants: Sequence[Grant], now: datetime) -> Standing:
+    """The one rule for whether a job has lost its grant. It goes by card; a name can only excuse."""
+    own = [grant for grant in in_force(grants, now) if grant.repo == holder.repo]
+    lacking = beyond(holder.cards, cards_of(holder.repo, own))
+    if not lacking:
+        return Standing.GRANTED
+    renumbered = holder.devices and set(holder.devices) <= {grant.device for grant in own}
+    maybe_missing = all(map(_UNIDENTIFIED.fullmatch, lacking)) and any(grant.state == MISSING for grant in own)
+    return Standing.ASTRAY if renumbered or maybe_missing else Standing.REVOKED
 
 
 def revoked_holders(holders: Sequence[Holder], grants: Sequence[Grant], now: datetime) -> list[Holder]:
-    """Return those that lost both the name and the card.
-
-    So neither a change of hardware nor a grant of the same card under another name condemns a job.
-    """
-    revoked = []
-    for holder in holders:
-        own = [grant for grant in grants if grant.repo == holder.repo and not grant.has_ended(now)]
-        lost_name = set(holder.devices) - {grant.device for grant in own}
-        if lost_name and beyond(holder.cards, [card for grant in own for card in grant.cards]):
-            revoked.append(holder)
-    return revoked
+    return [holder for holder in holders if standing(holder, grants, now) is Standing.REVOKED]
 
 
 def in_the_way(holders: Sequence[Holder], reservations: Sequence[Grant]) -> list[tuple[Holder, Grant]]:
@@ -47,3 +67,15 @@ def in_the_way(holders: Sequence[Holder], reservations: Sequence[Grant]) -> list
         for holder in holders
         if holder.repo != grant.repo and overlap(holder.cards, grant.cards)
     ]
+
+
+def why_revoked(holder: Holder, grants: Sequence[Grant], now: datetime) -> str:
+    """`grants` are those that are in force or on their way to it."""
+    lost = beyond(holder.cards, cards_of(holder.repo, in_force(grants, now)))
+    loans = [g for g in grants if g.repo == holder.repo and g.has_ended(now) and overlap(g.cards, lost)]
+    reason = next(
+        (f"its repo's loan of {loan.device} ended at {format_time(loan.until)}" for loan in loans if loan.until),
+        f"its repo's grant of {', '.join(lost)} was revoked",
+    )
+    heirs = in_the_way([holder], [grant for grant in in_force(grants, now) if grant.exclusive])
+    return reason + "".join(f", and repo {grant.repo} reserves {grant.device}" for _holder, grant in heirs)

@@ -12,14 +12,13 @@ from .._cdi.names import nearest, why_not_on_platform
 from .._cdi.specs import SpecProblem
 from .._common.errors import GpugateError
 from .grant import Grant
-from .states import settle
+from .states import cards_of, in_force, settle
 
 
 @dataclass(frozen=True)
 class Plan:
     grants: tuple[Grant, ...]
-    # The state in which everything unwanted is revoked and nothing is given yet.
-    withdrawn: tuple[Grant, ...]
+    # Those that reserve a card which their repo had not reserved. Other repos have to be off it first.
     new_reservations: tuple[Grant, ...]
 
 
@@ -43,13 +42,11 @@ def plan_grants(
             claims.append(grant)
         grants.append(grant)
 
-    if conflicts := list(_conflicts([grant for grant in grants if not grant.has_ended(now)], claims)):
-        raise GpugateError(" ".join([*conflicts, "Remove one grant, or drop `exclusive`. Nothing was recorded."]))
-    return Plan(
-        grants=settle(grants, card_map, now),
-        withdrawn=settle([replace(grant, until=ends[grant.key]) for grant in kept], card_map, now),
-        new_reservations=tuple(grant for grant in claims if grant.exclusive),
-    )
+    if conflicts := list(_conflicts(in_force(grants, now), claims)):
+        raise GpugateError(" ".join([*conflicts, "Remove one grant, or drop `exclusive`."]))
+    reserved = [grant for grant in in_force(recorded, now) if grant.exclusive]
+    new_reservations = (g for g in claims if g.exclusive and beyond(g.cards, cards_of(g.repo, reserved)))
+    return Plan(settle(grants, card_map, now), tuple(new_reservations))
 
 
 def _conflicts(grants: Sequence[Grant], claims: Sequence[Grant]) -> Iterator[str]:
@@ -69,7 +66,7 @@ def undefined_names(
     recorded: Sequence[Grant], wanted: Sequence[Grant], card_map: CardMap, now: datetime
 ) -> list[Grant]:
     """Return the new grants that no spec defines. A standing grant outlives its device."""
-    standing = {grant.key for grant in recorded if not grant.has_ended(now)}
+    standing = {grant.key for grant in in_force(recorded, now)}
     return [g for g in wanted if g.device not in card_map.names and g.key not in standing and not g.has_ended(now)]
 
 

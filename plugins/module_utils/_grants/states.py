@@ -1,40 +1,119 @@
-"""What time and hardware changes do to recorded grants.
+"""The life of a recorded grant, in two tables: what each state means, and what leads to it.
 
-The invariant: no active grant reaches a card that another repo's exclusive grant remembers.
+A grant's state follows from what is found now, and not from its past. The one exception is EXPIRED, which is final:
+setting the clock back must not revive a loan whose card has moved on. The tables keep this true: no grant that admits
+reaches a card that another repo's reservation remembers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from enum import Enum
+from typing import NamedTuple
 
 from .._cdi.cards import CardMap, beyond, overlap
+from .._common.times import format_time
 from .grant import ACTIVE, EXPIRED, MISSING, SUSPENDED, Grant
+
+
+class Meaning(NamedTuple):
+    # The gate starts containers on the name, and the fence opens its nodes.
+    admits: bool
+    # The cards are still the repo's: its jobs on them go on, and a reservation keeps other repos off them.
+    keeps_cards: bool
+    # What the audit log calls entering the state.
+    event: str
+
+
+STATES = {
+    ACTIVE: Meaning(admits=True, keeps_cards=True, event="resume"),
+    SUSPENDED: Meaning(admits=False, keeps_cards=True, event="suspend"),
+    MISSING: Meaning(admits=False, keeps_cards=True, event="vanish"),
+    EXPIRED: Meaning(admits=False, keeps_cards=False, event="expire"),
+}
+
+
+class Finding(Enum):
+    ENDED = "its `until` has passed"
+    GONE = "its name reaches no card"
+    TAKEN = "its name reaches a card that another repo has reserved"
+    SAME = "its name reaches only cards that it was granted for"
+    MOVED = "its name reaches other cards, which nobody else has reserved"
+
+
+class NextState(NamedTuple):
+    shared: str
+    exclusive: str
+
+
+# The first finding that holds decides.
+TRANSITIONS = {
+    Finding.ENDED: NextState(shared=EXPIRED, exclusive=EXPIRED),
+    Finding.GONE: NextState(shared=MISSING, exclusive=MISSING),
+    Finding.TAKEN: NextState(shared=SUSPENDED, exclusive=SUSPENDED),
+    Finding.SAME: NextState(shared=ACTIVE, exclusive=ACTIVE),
+    Finding.MOVED: NextState(shared=ACTIVE, exclusive=SUSPENDED),
+}
 
 _CURE = "Grant the card by its UUID name, or run playbooks/grants.yml once with -e gpugate_accept_moved_cards=true."
 
 
+def admitting(grants: Iterable[Grant], now: datetime) -> list[Grant]:
+    return [grant for grant in grants if STATES[grant.state_at(now)].admits]
+
+
+def in_force(grants: Iterable[Grant], now: datetime) -> list[Grant]:
+    return [grant for grant in grants if STATES[grant.state_at(now)].keeps_cards]
+
+
+def cards_of(repo: str, grants: Iterable[Grant]) -> set[str]:
+    return {card for grant in grants if grant.repo == repo for card in grant.cards}
+
+
 def settle(grants: Sequence[Grant], card_map: CardMap, now: datetime) -> tuple[Grant, ...]:
+    """Return the grants in the states that the clock and the hardware give them."""
     named = [replace(grant, cards=frozenset(map(card_map.best_name, grant.cards))) for grant in grants]
-    reservations = [grant for grant in named if grant.exclusive and not grant.has_ended(now)]
+    reservations = [grant for grant in in_force(named, now) if grant.exclusive]
     return tuple(sorted((_settled(grant, reservations, card_map, now) for grant in named), key=lambda g: g.key))
 
 
+def trouble(grant: Grant, now: datetime) -> str | None:
+    """Say why a grant does not admit although the inventory says that it should, and what cures that."""
+    if grant.state == EXPIRED and grant.until and grant.until > now:
+        return (
+            f"is on record as ended, though it runs until {format_time(grant.until)}: the host's clock was ahead, or "
+            "is behind now. Check the clock. To restore the loan, move its `until` by a minute and run grants.yml."
+        )
+    meaning = STATES[grant.state_at(now)]
+    return f"is {grant.state}: {grant.reason}" if meaning.keeps_cards and not meaning.admits else None
+
+
+def troubles(grants: Iterable[Grant], now: datetime) -> list[str]:
+    return [f"The grant of {g.device} to repo {g.repo} {why}" for g in grants if (why := trouble(g, now))]
+
+
 def _settled(grant: Grant, reservations: Sequence[Grant], card_map: CardMap, now: datetime) -> Grant:
+    finding, reason = _examine(grant, reservations, card_map, now)
+    state = TRANSITIONS[finding].exclusive if grant.exclusive else TRANSITIONS[finding].shared
+    if state != ACTIVE:
+        return replace(grant, state=state, reason=reason)
+    cards = card_map.reached_now(grant.device) if finding is Finding.MOVED else grant.cards
+    return replace(grant, cards=cards, state=state, reason="")
+
+
+def _examine(grant: Grant, reservations: Sequence[Grant], card_map: CardMap, now: datetime) -> tuple[Finding, str]:
     if grant.has_ended(now):
-        return replace(grant, state=EXPIRED, reason="")
+        return Finding.ENDED, ""
     reached = card_map.reached_now(grant.device)
     if not reached:
         cause = "its device node does not exist" if grant.device in card_map.names else "no valid CDI spec defines it"
-        return replace(grant, state=MISSING, reason=f"{cause}. Bring the device back and run site.yml, or revoke it.")
+        return Finding.GONE, f"{cause}. Bring the device back and run site.yml, or revoke it."
     move = f"the name now reaches {', '.join(sorted(reached))}, but was granted for {', '.join(sorted(grant.cards))}"
     for reservation in reservations:
         if reservation.repo != grant.repo and (taken := overlap(reached, reservation.cards)):
-            reason = f"{move}, and {taken[0]} is reserved for repo {reservation.repo}. {_CURE}"
-            return replace(grant, state=SUSPENDED, reason=reason)
-    if not beyond(reached, grant.cards):
-        return replace(grant, state=ACTIVE, reason="")
-    if grant.exclusive:
-        return replace(grant, state=SUSPENDED, reason=f"{move}, and a reservation stays with its card. {_CURE}")
-    return replace(grant, cards=reached, state=ACTIVE, reason="")
+            return Finding.TAKEN, f"{move}, and {taken[0]} is reserved for repo {reservation.repo}. {_CURE}"
+    if beyond(reached, grant.cards):
+        return Finding.MOVED, f"{move}, and a reservation stays with its card. {_CURE}"
+    return Finding.SAME, ""

@@ -1,4 +1,8 @@
-"""The grant store: one JSON file, replaced whole."""
+"""The grant store: one JSON file, replaced whole.
+
+playbooks/grants.yml ships no programs, so the gate and the warden that read this file may be of release 1.0, which
+closes every fence at a key or a state that it does not know. So the format never grows: new state gets a new file.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from .._common.documents import read_document
-from .._common.errors import GpugateError
+from .._common.documents import DamagedError, read_document
 from .._common.files import to_json, write_atomically
 from .grant import Grant
 
@@ -39,7 +42,7 @@ def read_store(path: Path) -> Store:
             last_entries=tuple({**entry, "serial": int(entry["serial"])} for entry in document["last_entries"]),
         )
     except (KeyError, TypeError, ValueError) as error:
-        raise GpugateError(f"{path} is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
+        raise DamagedError(path, f"is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
 
 
 def write_store(path: Path, store: Store) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._cdi.spec_yaml import MissingYamlError
 from .._cdi.specs import Catalog, read_catalog
+from .._common import ownership
 from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._common.files import locked_unless, to_json, write_atomically
@@ -29,6 +30,7 @@ def record_inventory(machine: Machine, path: Path, timeout: float, changes: Chan
     """The time of the check is recorded at every run, and is no change."""
     inventory = take_inventory(machine, timeout, changes.check_mode)
     with locked_unless(changes.check_mode, machine.path(RUN_DIR / "inventory.lock")):
+        ownership.INVENTORY.require_room(path)
         before, after = _recorded(path), _timeless(inventory)
         if not changes.check_mode:
             write_atomically(path, to_json(inventory))

@@ -13,9 +13,11 @@ from .._common import paths
 from .._common.commands import find_program
 from .._common.errors import GpugateError
 from .._common.times import utc_now
+from .._enforcement.host import WARDEN_ACCOUNT, Host
 from .._enforcement.reconcile import reconcile
 from .._grants.admission import read_admission
 from .._repos.network.reconcile import align_link, align_network
+from .._repos.removal import GRACE_SECONDS, record_end_of_containers
 from .._repos.storage.reconcile import align_view
 from .._repos.storage.view import shared_directories, view_pid
 from .._system import unit_names
@@ -26,7 +28,6 @@ from .._system.host_config import read_host_config
 
 log = logging.getLogger(__name__)
 
-_TERM_SECONDS = 10
 _NO_CDI_DRIVER = 'device driver "cdi"'
 
 
@@ -37,8 +38,8 @@ def start(repo: str) -> NoReturn:
     if not (repo in config.repos and pid and dockerd and nsenter):
         raise GpugateError(f"Repo {repo} is not set up, or dockerd or nsenter is missing. Run site.yml.")
     try:
-        reconcile()
-    except GpugateError as error:
+        reconcile(Host(WARDEN_ACCOUNT))
+    except (GpugateError, OSError) as error:
         # Work that needs no GPU goes on.
         log.error("%s", error)
     align_network()
@@ -69,6 +70,10 @@ def revive(repo: str) -> None:
 
 def release(repo: str) -> None:
     """End the repo's containers, then their shims. They would otherwise run on while Docker reports them as exited."""
+    try:
+        record_end_of_containers(repo, f"{unit_names.view(repo)} was stopped", Host(WARDEN_ACCOUNT), lock_seconds=5)
+    except (GpugateError, OSError) as error:
+        log.error("Stopping the containers of repo %s, which the audit log will not show. %s", repo, error)
     for units, sent in (
         ("*.scope", signal.SIGTERM),
         ("*.scope", signal.SIGKILL),
@@ -77,6 +82,6 @@ def release(repo: str) -> None:
         for pid in processes(repo, units):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, sent)
-        deadline = time.monotonic() + _TERM_SECONDS
+        deadline = time.monotonic() + GRACE_SECONDS
         while processes(repo, units) and time.monotonic() < deadline:
             time.sleep(0.1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .._common import paths
+from .._common import ownership, paths
 from .._common.errors import GpugateError
 from .._common.files import locked, write_atomically
 from .._status.metrics import metrics
@@ -20,4 +20,5 @@ def write_metrics() -> None:
     if not destination:
         raise GpugateError("Metrics are turned off on this host. Set gpugate_metrics_file and run site.yml.")
     with locked(paths.RUN_DIR / "metrics.lock"):
+        ownership.METRICS.require_room(Path(destination))
         write_atomically(Path(destination), metrics(take_status(detect=True, timeout=_DRIVER_SECONDS)))

@@ -12,9 +12,10 @@ from .._common import paths
 from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._common.files import read_text, to_json
+from .._common.ownership import HEADER
 from .._declaration.repos import Repo
 from .._declaration.settings import Settings
-from .._system.host_config import HostConfig, RepoConfig, read_host_config
+from .._system.host_config import HostConfig, RepoConfig, read_host_config, repos_revision
 from .._system.reload_guard import guard_reload
 from . import removal
 from .config_files import daemon_config, gate_config
@@ -29,7 +30,8 @@ from .storage.reconcile import align_data_root, align_view
 from .units import host_units
 
 
-def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> Changes:
+def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tuple[Changes, str]:
+    """Return the changes, and the revision of the repos that they led to."""
     changes = Changes(check_mode)
     if not (check_mode or (paths.GATE_PROGRAM.exists() and paths.AGENT_PROGRAM.exists())):
         raise GpugateError(f"The programs are missing from {paths.PROGRAM_DIR}. Use the role gpugate.host.gate.")
@@ -46,7 +48,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> Cha
 
         leaving = sorted(removal.installed_repos(installed) - set(config.repos))
         for name in leaving:
-            removal.remove_repo(name, installed, changes)
+            removal.remove_repo(name, installed, "its repo was taken out of gpugate_repos", changes)
         if installed.metrics_file != config.metrics_file:
             removal.remove_metrics(installed, changes)
         for repo in repos:
@@ -60,10 +62,10 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> Cha
         rollout.carry_out(reload, settings.allow_reload, changes)
 
         for name in leaving:
-            changes.remove(paths.repo_config_dir(name))
+            removal.remove_config(name, changes)
         for name in settings.purge_repos:
             homes.purge(name, config, changes)
-    return changes
+        return changes, repos_revision()
 
 
 def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings) -> HostConfig:
@@ -90,11 +92,11 @@ def _unit_files(repos: Sequence[Repo], config: HostConfig) -> dict[str, str]:
     files = host_units.host_units(config, host_python())
     for repo in repos:
         files.update(host_units.repo_units(repo))
-    return {name: host_units.HEADER + text for name, text in files.items()}
+    return {name: HEADER + text for name, text in files.items()}
 
 
 def _command() -> str:
-    return f'#!/bin/sh\n{host_units.HEADER}exec {shlex.quote(host_python())} -I {paths.AGENT_PROGRAM} gpugate "$@"\n'
+    return f'#!/bin/sh\n{HEADER}exec {shlex.quote(host_python())} -I {paths.AGENT_PROGRAM} gpugate "$@"\n'
 
 
 def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Settings, changes: Changes) -> None:

@@ -9,6 +9,7 @@ import pwd
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .._common import ownership, paths
 from .._common.commands import find_program, run
 from .._common.files import read_text
 from .._declaration.findings import Findings
@@ -45,6 +46,9 @@ def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str
             f"gpugate_data_root: the repos live in {installed.data_root}. To move them, run playbooks/uninstall.yml, "
             f"move that folder to {settings.data_root}, and run site.yml."
         )
+    places = [(paths.COMMAND, ownership.COMMAND), (Path(settings.inventory_path), ownership.INVENTORY)]
+    places += [(Path(settings.metrics_file), ownership.METRICS)] if settings.metrics_file else []
+    yield from filter(None, (kind.obstacle(path) for path, kind in places))
     if installed.network == settings.network:
         return
     if any(map(view_pid, installed.repos)):

@@ -12,7 +12,7 @@ from pathlib import Path
 from .._common.commands import find_program, run
 from .._common.errors import GpugateError
 from .._system import systemd
-from .._system.docker.version import installed_engine_version
+from .._system.docker.version import ask_engine_version
 from .units.hidden_trees import is_hidden
 
 OLDEST_ENGINE = (26, 1)
@@ -87,7 +87,7 @@ def check_platform() -> None:
             "The device fence needs cgroup v2. Boot with systemd.unified_cgroup_hierarchy=1; "
             "on WSL, put kernelCommandLine = cgroup_no_v1=all in .wslconfig."
         )
-    engine = installed_engine_version()
+    engine = ask_engine_version()
     if engine and engine < OLDEST_ENGINE:
         raise GpugateError(f"This host has Docker Engine {_dotted(engine)}, and {_WHY_ENGINE} {_GET_ENGINE}")
 

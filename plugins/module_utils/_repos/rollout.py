@@ -19,7 +19,6 @@ from .._system.host_config import HostConfig
 from .._system.reload_guard import reload_systemd
 from .units.host_units import wanted_units
 
-APPLIED = paths.STATE_DIR / "in-service.json"
 BOOT_LINK = paths.UNIT_DIR / "multi-user.target.wants" / unit_names.TARGET
 _UNIT_FILES = "unit files"
 
@@ -31,7 +30,7 @@ def exclusively(check_mode: bool) -> AbstractContextManager[None]:
 class Rollout:
     def __init__(self, config: HostConfig, unit_files: Mapping[str, str], daemon_files: Mapping[str, str]) -> None:
         self._config = config
-        self._applied = (read_document(APPLIED, 1, "Remove it and run again.") or {}).get("digests", {})
+        self._applied = (read_document(paths.IN_SERVICE, 1, "Remove it and run again.") or {}).get("digests", {})
         gate = _file_digest(paths.GATE_PROGRAM)
         self._wanted = {
             _UNIT_FILES: _digest(to_json(unit_files)),
@@ -61,7 +60,7 @@ class Rollout:
         for verb, units in steps.items():
             if units:
                 changes.do(f"{verb} {' '.join(units)}", systemd.act, verb, units)
-        changes.write(APPLIED, to_json({"format": 1, "digests": self._wanted}), 0o600)
+        changes.write(paths.IN_SERVICE, to_json({"format": 1, "digests": self._wanted}), 0o600)
 
     def _is_stale(self, key: str) -> bool:
         return bool(self._applied.get(key) != self._wanted[key])

@@ -7,9 +7,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from .._cdi.cards import CardMap, beyond, overlap
+from .._cdi.cards import CardMap, overlap
 from .._grants.grant import Grant
-from .._grants.holders import Holder
+from .._grants.holders import Holder, Standing, standing
 
 Record = dict[str, Any]
 
@@ -23,11 +23,8 @@ def grant_record(grant: Grant, now: datetime) -> Record:
 
 
 def holder_record(holder: Holder, grants: Sequence[Grant] | None, now: datetime) -> Record:
-    """Judge by card alone, since only root can read the names that a container asked for."""
-    if grants is None:
-        return {**holder.to_record(), "granted": None}
-    own = [card for grant in grants if grant.repo == holder.repo and not grant.has_ended(now) for card in grant.cards]
-    return {**holder.to_record(), "granted": not beyond(holder.cards, own)}
+    granted = None if grants is None else standing(holder, grants, now) is Standing.GRANTED
+    return {**holder.to_record(), "granted": granted}
 
 
 def absent_cards(recorded: Sequence[Record], detected: Sequence[Record]) -> list[Record]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from .._grants.grant import MISSING, SUSPENDED
 from .._system import unit_names
 from .placement import ABSENT, Record
 
@@ -16,12 +15,6 @@ def of_cards(cards: Sequence[Record]) -> Iterator[str]:
                 f"The card {card['id']} ({card['name']}) is in the recorded inventory and not in the machine. "
                 "Check its power and seating, or run site.yml if it was taken out on purpose."
             )
-
-
-def of_grants(grants: Sequence[Record]) -> Iterator[str]:
-    for grant in grants:
-        if grant["state"] in (SUSPENDED, MISSING):
-            yield f"The grant of {grant['device']} to repo {grant['repo']} is {grant['state']}: {grant['reason']}"
 
 
 def of_holders(holders: Sequence[Record]) -> Iterator[str]:

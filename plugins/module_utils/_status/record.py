@@ -22,7 +22,7 @@ def read_record(path: Path) -> dict[str, Any]:
             return inventory
     except (KeyError, TypeError, ValueError):
         pass
-    raise GpugateError(f"{path} is unreadable (a field is missing or wrong). Run site.yml to record it again.")
+    raise GpugateError(f"{path} is unreadable (a field is missing or wrong). Remove it, and run site.yml.")
 
 
 def age_seconds(inventory: dict[str, Any], now: datetime) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 from pathlib import Path
 
 from . import unit_names
@@ -19,3 +20,21 @@ def processes(repo: str, units: str) -> list[int]:
             with contextlib.suppress(OSError):
                 pids += map(int, listing.read_text().split())
     return pids
+
+
+def container_start(repo: str, container_id: str) -> int | None:
+    """Return the number of a running container's cgroup, which is new at each start."""
+    cgroup = _SLICES / unit_names.slice_of(repo) / unit_names.scope(container_id)
+    try:
+        return cgroup.stat().st_ino if "populated 1" in (cgroup / "cgroup.events").read_text() else None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENODEV):
+            return None
+        raise
+
+
+def containers(repo: str) -> dict[str, int]:
+    """Return the `container_start` of each of the repo's running containers, by its id."""
+    scopes = (_SLICES / unit_names.slice_of(repo)).glob(unit_names.scope("*"))
+    ids = sorted(unit_names.container_of_scope(scope.name) for scope in scopes)
+    return {container_id: start for container_id in ids if (start := container_start(repo, container_id))}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import ipaddress
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -10,7 +11,7 @@ from pathlib import Path
 from .._common import paths
 from .._common.documents import read_document
 from .._common.errors import GpugateError
-from .._common.files import to_json
+from .._common.files import read_text, to_json
 
 HOST_FORMAT = 1
 _CURE = "Restore it, or remove it and run site.yml; repos that are running then need a reboot to regain their network."
@@ -84,3 +85,9 @@ def read_host_config(path: Path = paths.HOST_CONFIG) -> HostConfig:
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise GpugateError(f"{path} is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
+
+
+def repos_revision() -> str:
+    """Return a digest that changes whenever the repos are set up from another declaration."""
+    files = (paths.HOST_CONFIG, paths.IN_SERVICE, *sorted(paths.repo_config_dir("").glob("*/gate.json")))
+    return hashlib.sha256(to_json([read_text(file) for file in files]).encode()).hexdigest()[:16]

@@ -30,6 +30,14 @@ def gate(repo: str) -> str:
     return f"gpugate-gate@{repo}.service"
 
 
+def scope(container_id: str) -> str:
+    return f"docker-{container_id}.scope"
+
+
+def container_of_scope(unit: str) -> str:
+    return unit.removeprefix("docker-").removesuffix(".scope")
+
+
 def sockets(repo: str) -> tuple[str, str]:
     return f"gpugate-gate@{repo}.socket", f"gpugate-engine@{repo}.socket"
 

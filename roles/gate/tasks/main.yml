@@ -19,3 +19,4 @@
     metrics_file: "{{ gpugate_metrics_file | default(omit) }}"
     purge_repos: "{{ gpugate_purge_repos | default(omit) }}"
     allow_reload: "{{ gpugate_allow_reload | default(omit) }}"
+  register: gate_result

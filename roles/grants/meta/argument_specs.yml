@@ -3,8 +3,8 @@ argument_specs:
   main:
     short_description: Reconcile the host's GPU grants
     description: >-
-      Records the grants of every repo under one lock, all or nothing, and sets the kernel fences to match. What is
-      not listed is revoked. Nothing restarts.
+      Records the grants of every repo in one call, and sets the kernel fences to match. What is not listed is
+      revoked. Nothing restarts.
     author: gpugate contributors
     options:
       gpugate_repos:
@@ -25,6 +25,12 @@ argument_specs:
         description: >-
           Bind grants whose names have moved to the cards that they reach now. Pass it with C(-e) for one run.
         type: bool
+      grants_repos_revision:
+        description: >-
+          The C(gate_result.revision) that the role C(gpugate.host.gate) registered in this run. The role then fails
+          if another run has changed the repos since.
+        type: str
+        version_added: 1.1.0
     examples: |
       - name: Reconcile the host's GPU grants
         ansible.builtin.include_role:

@@ -6,4 +6,5 @@
     grace_seconds: "{{ gpugate_revoke_grace_seconds | default(30) }}"
     accept_moved_cards: "{{ gpugate_accept_moved_cards | default(omit) }}"
     specs_pending: "{{ cdi_specs_result.changed | default(false) }}"
+    repos_revision: "{{ grants_repos_revision | default(omit) }}"
   register: grants_result

@@ -19,6 +19,12 @@ argument_specs:
       gpugate_network:
         description: The network from which each repo's link gets eight addresses. By default V(10.210.0.0/16).
         type: str
+      gpugate_inventory_path:
+        description: Where the inventory is recorded. By default V(/etc/rediacc/gpu/inventory.json).
+        type: str
+      gpugate_metrics_file:
+        description: A file ending in C(.prom) for Prometheus metrics. By default none is written.
+        type: str
       gpugate_install_docker:
         description: Install the distribution's Docker where there is none and it is new enough. By default V(true).
         type: bool

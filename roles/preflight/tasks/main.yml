@@ -4,6 +4,8 @@
     repos: "{{ gpugate_repos }}"
     data_root: "{{ gpugate_data_root | default(omit) }}"
     network: "{{ gpugate_network | default(omit) }}"
+    inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+    metrics_file: "{{ gpugate_metrics_file | default(omit) }}"
     install_docker: "{{ gpugate_install_docker | default(omit) }}"
   register: preflight_result
 

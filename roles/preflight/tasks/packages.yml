@@ -23,6 +23,7 @@
         repos: []
         data_root: "{{ gpugate_data_root | default(omit) }}"
         network: "{{ gpugate_network | default(omit) }}"
+        inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
         check_offer: true
 
     - name: Install {{ preflight_result.packages | join(', ') }}

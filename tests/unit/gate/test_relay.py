@@ -1,5 +1,6 @@
 """What crosses the gate's two sockets."""
 
+import contextlib
 import json
 import os
 import random
@@ -284,6 +285,29 @@ def test_connections_over_the_limit_are_refused_and_the_rest_carry_on():
         assert "2 connections" in message
         held[0].sendall(LAST_PING)
         assert read_to_end(held[0]) == NO_CONTENT
+
+
+@pytest.mark.parametrize(
+    "request_bytes",
+    [
+        b"GET /containers/hung/json HTTP/1.1\r\nHost: docker\r\n\r\n",
+        b"POST /containers/hung/start HTTP/1.1\r\nHost: docker\r\n\r\n",
+        b"POST /images/load HTTP/1.1\r\nHost: docker\r\nContent-Length: 99999999\r\n\r\n" + bytes(1 << 23),
+    ],
+    ids=["inspect", "start", "upload"],
+)
+def test_a_client_that_gives_up_on_a_hung_daemon_frees_its_slot(request_bytes):
+    hung = socket.socket(socket.AF_UNIX)
+    with tempfile.TemporaryDirectory() as folder, Rig(folder, most_connections=1) as rig, hung:
+        hung.bind(f"{folder}/hung.sock")
+        hung.listen()
+        rig.configure(engine_socket=f"{folder}/hung.sock")
+        with rig.connect() as impatient, contextlib.suppress(socket.timeout):
+            impatient.settimeout(0.1)
+            impatient.sendall(request_bytes)
+        with hung.accept()[0]:
+            rig.configure()
+            assert rig.exchange(LAST_PING) == NO_CONTENT
 
 
 @pytest.mark.parametrize("path", ["/info", "/events", "/volumes"])

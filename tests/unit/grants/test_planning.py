@@ -41,7 +41,7 @@ def test_reservations_swap_in_one_run_in_any_order():
     for wanted in itertools.permutations([Grant("a", GPU1, True), Grant("b", GPU0, True)]):
         plan = plan_grants(recorded, wanted, TWO, NOW)
         assert [(grant.repo, *grant.cards) for grant in plan.grants] == [("a", "GPU-b"), ("b", "GPU-a")]
-        assert (plan.withdrawn, len(plan.new_reservations)) == ((), 2)
+        assert len(plan.new_reservations) == 2
 
 
 def test_one_repo_may_hold_its_reserved_card_under_several_names():
@@ -111,6 +111,12 @@ def test_wsl_says_why_one_card_has_no_name():
         ([Grant("a", GPU0)], "GPU-b", False),
     ],
 )
-def test_a_job_is_condemned_only_when_both_its_name_and_its_card_are_gone(wanted, card, revoked):
+def test_a_job_is_condemned_by_its_card_unless_the_hardware_moved(wanted, card, revoked):
     holder = Holder("a", "job", "1", (GPU0,), frozenset({card}))
     assert bool(revoked_holders([holder], planned(wanted), NOW)) == revoked
+
+
+def test_a_card_that_nothing_identifies_condemns_no_job_of_a_repo_whose_card_is_missing():
+    holder = Holder("a", "job", "1", (), frozenset({"/dev/nvidia0"}))
+    assert revoked_holders([holder], settle(planned([Grant("a", GPU0)]), machine(), NOW), NOW) == []
+    assert revoked_holders([holder], planned([Grant("a", GPU1)]), NOW) == [holder]

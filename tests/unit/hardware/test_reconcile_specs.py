@@ -222,7 +222,7 @@ def test_staleness(node, mount, reason):
 
 
 def test_an_inventory_changes_with_the_hardware_and_not_with_time(build, root, put):
-    machine, path = build(from_profile("amd")), put("/inventory.json", "{ damaged")
+    machine, path = build(from_profile("amd")), put("/inventory.json", '{\n  "cdi_devices": [\n    "cut sh')
 
     def record():
         changes = Changes(check_mode=False)

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from ..._common.errors import GpugateError
 from ..policy.calls import Header
 from .socket_copy import READ_SIZE
+from .streams import shut_down
 
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
 with contextlib.suppress(ImportError):
@@ -95,6 +96,7 @@ class Engine:
 
     def __init__(self) -> None:
         self.socket: socket.socket | None = None
+        self._is_abandoned = False
 
     def send(self, address: str, request: bytes) -> socket.socket:
         if self.socket is not None:
@@ -104,6 +106,8 @@ class Engine:
             except OSError:
                 # The daemon restarted while the connection was idle, so it has seen none of this request.
                 self.close()
+        if self._is_abandoned:
+            raise ConnectionAbortedError
         try:
             self.socket = socket.socket(socket.AF_UNIX)
             self.socket.connect(address)
@@ -126,6 +130,12 @@ class Engine:
         """Ask the engine a question of the gate's own. The document is None unless the answer is a 200."""
         reply = self.fetch(address, message_head(b"GET %b HTTP/1.1" % quote(path, safe="/:@").encode(), _HOST))
         return reply, json.loads(reply.body) if reply.head.status_code == 200 else None
+
+    def abandon(self) -> None:
+        """Wake the thread that waits for the daemon. Another thread calls this."""
+        self._is_abandoned = True
+        if connection := self.socket:
+            shut_down(connection, socket.SHUT_RDWR)
 
     def close(self) -> None:
         if self.socket is not None:

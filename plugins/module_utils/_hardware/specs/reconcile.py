@@ -15,8 +15,8 @@ from ..._cdi.specs import devices_of, spec_files
 from ..._common.changes import Changes
 from ..._common.commands import find_program
 from ..._common.errors import GpugateError
-from ..._common.files import locked_unless, read_text
-from ..._common.paths import CDI_DIR, RUN_DIR
+from ..._common.files import locked_unless, read_text, write_atomically
+from ..._common.paths import CDI_DIR, CONFIG_DIR, RUN_DIR
 from ..._system.docker.version import installed_engine_version
 from ..detect.machine import DRIVER_TIMEOUT, KFD_NODE, Machine
 from . import nvidia_spec, own_specs
@@ -75,11 +75,19 @@ def update_nvidia_spec(machine: Machine, changes: Changes, timeout: float = DRIV
         outcome = "is kept as it was" if path.exists() else "was not generated"
         changes.warnings.append(f"{path} {outcome}. {error} Mend the driver or the card, then run again.")
         return False
+    _keep_the_first(machine, path, text, changes)
     changes.write(path, text)
     if nvidia_spec.lacks_uvm_node(machine) and not changes.check_mode:
         changes.warnings.append("CUDA needs /dev/nvidia-uvm, which is missing. Run `modprobe nvidia-uvm` to see why.")
         return False
     return True
+
+
+def _keep_the_first(machine: Machine, path: Path, text: str, changes: Changes) -> None:
+    """The spec that a host had before gpugate came may hold somebody's edits. No engine reads the copy's name."""
+    before, copy = read_text(path), path.with_name(f"{path.name}.before-gpugate")
+    if before not in (None, text) and not (copy.exists() or machine.path(CONFIG_DIR).exists()):
+        changes.do(f"keep {path} as {copy}", write_atomically, copy, before)
 
 
 def _generate_valid(machine: Machine, changes: Changes, timeout: float) -> str:

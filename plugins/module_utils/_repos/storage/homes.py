@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import grp
 import os
+import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,21 +13,25 @@ from pathlib import Path
 from ..._common.changes import Changes
 from ..._common.commands import run
 from ..._common.errors import GpugateError
-from ..._common.files import make_directory, to_json, write_atomically
+from ..._common.files import make_directory, read_text, to_json, write_atomically
 from ..._declaration.repos import Repo
 from ..._system import unit_names
 from ..._system.host_config import HostConfig
+from ..._system.mounts import mount_points_below, read_mounts
 from ..groups import find_group, remove_group
 from .tree_copy import copy_tree
 
 # Marks a folder as ours to delete.
 _MARKER = "gpugate.json"
+_MARKER_TEXT = re.compile(r'\s*\{\s*"format": *\d+\s*\}\s*$')
 _FORK_IN_PROGRESS = ".workspace.new"
 _OUR_ENTRIES = {_MARKER, f".{_MARKER}.new", _FORK_IN_PROGRESS, "workspace", "docker", "lost+found"}
 
 
 def is_ours(home: Path) -> bool:
-    return not home.is_symlink() and (home / _MARKER).is_file()
+    """Another file may have the marker's name, so its content counts too."""
+    marker = home / _MARKER
+    return not home.is_symlink() and marker.is_file() and _MARKER_TEXT.match(read_text(marker) or "") is not None
 
 
 def is_foreign(home: Path) -> bool:
@@ -64,8 +70,13 @@ def ensure_workspaces(repos: Sequence[Repo], config: HostConfig, changes: Change
 def purge(repo: str, config: HostConfig, changes: Changes) -> None:
     home = config.home(repo)
     if is_ours(home):
+        # `rm` cannot tell a bind mount from a folder, and would empty the dataset behind it.
+        if mounted := mount_points_below(os.path.realpath(home), read_mounts()):
+            raise GpugateError(f"{home} was not purged: {mounted[0]} is a mount. Unmount it, and run again.")
         remove_group(repo, changes)
         changes.do(f"delete {home} and all its data", _delete_home, home)
+        if others := sorted(set(os.listdir(home) if home.exists() else ()) - _OUR_ENTRIES):
+            changes.warnings.append(f"{home} stays, since gpugate did not put {', '.join(others)} in it.")
     elif home.exists():
         changes.warnings.append(f"{home} was not purged: gpugate did not create it. Delete it by hand if you mean to.")
 
@@ -109,8 +120,10 @@ def _fork(source: Path, workspace: Path, repo: str) -> None:
 
 def _delete_home(home: Path) -> None:
     # The marker goes last, so that an interrupted purge can be finished.
-    _delete(*(entry for entry in home.iterdir() if entry.name != _MARKER))
-    _delete(home / _MARKER if home.is_mount() else home)
+    _delete(*(home / name for name in sorted(_OUR_ENTRIES - {_MARKER, "lost+found"})))
+    _delete(home / _MARKER)
+    with contextlib.suppress(OSError):
+        home.rmdir()
 
 
 def _delete(*trees: Path) -> None:

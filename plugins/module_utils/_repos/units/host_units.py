@@ -10,7 +10,6 @@ from ..._system.host_config import HostConfig
 from .gate_units import gate_units
 from .hidden_trees import HIDDEN_TREES, is_hidden
 
-HEADER = "# Written by gpugate.host. The next run undoes any edit.\n"
 METRICS_TIMER = "gpugate-metrics.timer"
 METRICS_SERVICE = "gpugate-metrics.service"
 
@@ -24,7 +23,7 @@ def host_units(config: HostConfig, python: str) -> dict[str, str]:
         unit_names.WARDEN: _warden(agent),
         # Applies to every gpugate-*.slice, so that a slice is closed even without a file of its own.
         "gpugate-.slice.d/10-fence.conf": _lines(
-            "[Slice]", "DevicePolicy=closed", *(f"DeviceAllow={r}" for r in CLOSED)
+            "[Slice]", "DevicePolicy=closed", *(f"DeviceAllow={r}" for r in sorted(CLOSED, reverse=True))
         ),
         "gpugate-view@.service": _view(config.data_root, agent),
         "gpugate-engine@.socket": _ENGINE_SOCKET,

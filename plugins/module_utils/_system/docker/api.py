@@ -11,6 +11,10 @@ from typing import Any
 from ..._common.errors import GpugateError
 
 
+class EngineTimeoutError(GpugateError):
+    """The engine may still act on the request."""
+
+
 def ask(engine: Path, method: str, target: str, timeout: float = 20) -> Any:
     connection = http.client.HTTPConnection("docker")
     connection.sock = socket.socket(socket.AF_UNIX)
@@ -24,6 +28,7 @@ def ask(engine: Path, method: str, target: str, timeout: float = 20) -> Any:
             raise GpugateError(f"The engine at {engine} refused {method} {target}: {body.strip()}")
         return json.loads(body) if body else None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise GpugateError(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
+        kind = EngineTimeoutError if isinstance(error, socket.timeout) else GpugateError
+        raise kind(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
     finally:
         connection.close()

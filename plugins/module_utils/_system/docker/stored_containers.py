@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,22 +16,34 @@ class StoredContainer:
     name: str
     cdi_names: tuple[str, ...]
     has_restart_policy: bool
+    pid: int
+    stop_signal: int
 
 
 def read_container(engine_data: Path, container_id: str) -> StoredContainer:
     folder = engine_data / "containers" / container_id
-    host_config = _load(folder / "hostconfig.json")
+    config, host_config = _load(folder / "config.v2.json"), _load(folder / "hostconfig.json")
     requests = host_config.get("DeviceRequests") or []
     return StoredContainer(
         id=container_id,
-        name=str(_load(folder / "config.v2.json").get("Name") or container_id[:12]).lstrip("/"),
+        name=str(config.get("Name") or container_id[:12]).lstrip("/"),
         cdi_names=tuple(name for request in requests for name in request.get("DeviceIDs") or []),
         has_restart_policy=(host_config.get("RestartPolicy") or {}).get("Name") not in (None, "", "no"),
+        pid=(config.get("State") or {}).get("Pid") or 0,
+        stop_signal=_signal_number((config.get("Config") or {}).get("StopSignal") or ""),
     )
 
 
 def read_containers(engine_data: Path) -> list[StoredContainer]:
     return [read_container(engine_data, folder.name) for folder in sorted(engine_data.glob("containers/*"))]
+
+
+def _signal_number(spelling: str) -> int:
+    """Read a signal as Docker takes it: 3, QUIT, SIGQUIT or SIGRTMIN+3. Anything else is SIGTERM."""
+    found = re.fullmatch(r"(?:(?:SIG)?([A-Z][A-Z0-9]*))?([+-]?[0-9]+)?", spelling.upper())
+    base = getattr(signal, f"SIG{found[1]}", 0) if found else 0
+    number = base + int(found[2] or 0) if found else 0
+    return number if 0 < number <= signal.SIGRTMAX else signal.SIGTERM
 
 
 def _load(path: Path) -> dict[str, Any]:

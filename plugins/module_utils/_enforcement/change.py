@@ -1,0 +1,156 @@
+"""Changing a host's grants: carrying out the rounds that `handover` decides on."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+from .._common.changes import Changes
+from .._common.errors import GpugateError
+from .._declaration.requests import Request
+from .._grants.holders import Holder, Standing, standing
+from .._grants.states import troubles
+from .._grants.stops import Stop
+from .._grants.store import Store
+from .handover import Round, describe_blocking, next_round
+from .host import Host
+from .rehearsal import Rehearsal
+from .situation import Situation
+
+# One closes the fences, one stops what slipped in meanwhile, and one hands over. The rest is for other writers.
+_MOST_ROUNDS = 5
+_RUN_AGAIN = "Run again once it has ended; a container on a lost card may need a reboot."
+
+
+def change_grants(request: Request, host: Host, changes: Changes) -> dict[str, Any]:
+    """Return `grants`, `holders` and `stopped`. Raise GpugateError only where nothing has changed."""
+    if changes.check_mode:
+        return _Change(replace(request, repos_revision=None), Rehearsal(host), changes).run()
+    return _Change(replace(request, specs_pending=False), host, changes).run()
+
+
+class _Change:
+    def __init__(self, request: Request, host: Host, changes: Changes) -> None:
+        self._request, self._host, self._changes = request, host, changes
+        self._before = self._after = Store()
+        self._tried: list[Holder] = []
+        self._stopped: list[Holder] = []
+        self._holders: list[Holder] = []
+
+    def run(self) -> dict[str, Any]:
+        done_before = len(self._changes.actions)
+        try:
+            self._conclude(*self._take_rounds())
+        except (GpugateError, OSError) as error:
+            if not (done := self._changes.actions[done_before:]):
+                raise GpugateError(f"{error} Nothing was recorded.") from error
+            self._changes.failure = f"{error} This run is incomplete. Done so far: {'; '.join(done)}."
+        self._changes.summary = {"before": _as_text(self._before), "after": _as_text(self._after)}
+        return {
+            "grants": [grant.to_record() for grant in self._after.grants],
+            "holders": [holder.to_record() for holder in self._holders],
+            "stopped": [holder.to_record() for holder in self._stopped],
+        }
+
+    def _take_rounds(self) -> tuple[Situation, Round]:
+        for number in range(_MOST_ROUNDS):
+            with self._host.lock():
+                self._require_same_repos()
+                situation = self._host.look()
+                if not number:
+                    self._before = self._after = situation.store
+                this = next_round(self._request, situation, self._tried if number else None)
+                self._require_no_later_declaration(situation.store, this.record)
+                stops = self._carry_out(situation, this)
+            self._stop(stops)
+            # Closing a fence may be all that a withheld reservation waits for.
+            if not (this.withheld and (stops or this.fences)):
+                break
+        return situation, this
+
+    def _require_same_repos(self) -> None:
+        if self._request.repos_revision not in (None, self._host.repos_revision()):
+            raise GpugateError(
+                "Another run has changed this host's repos since this run set them up, and these grants were declared "
+                "for other repos. Let that run finish, then run site.yml with the declaration that should stand."
+            )
+
+    def _require_no_later_declaration(self, found: Store, wanted: Store) -> None:
+        if self._request.scope is None and _terms(found) not in (_terms(self._after), _terms(wanted)):
+            raise GpugateError("Another run has changed the grants while this one waited, and its grants stand.")
+
+    def _carry_out(self, situation: Situation, this: Round) -> list[Stop]:
+        """The record comes first, so that nothing is done to a job on the strength of a write that failed."""
+        try:
+            self._host.record(situation.store, this.record)
+        except GpugateError:
+            # The store may have been replaced before its audit log failed, and then the fences have to follow.
+            with contextlib.suppress(GpugateError, OSError):
+                if replace(self._host.ledger.read(), last_entries=()) == replace(this.record, last_entries=()):
+                    self._follow(situation, this)
+            raise
+        self._follow(situation, this)
+        stops = self._host.note_stops(this.stops)
+        try:
+            self._host.log_stops()
+        except GpugateError as error:
+            self._changes.warnings.append(f"The warden will add the stops to the audit log once it can. {error}")
+        return stops
+
+    def _follow(self, situation: Situation, this: Round) -> None:
+        self._after = this.record
+        if this.record != situation.store:
+            self._changes.actions.append("record the revocations" if this.withheld else "record the grants")
+        for step in this.fences:
+            self._host.set_fence(step)
+            self._changes.actions.append(f"set the fence of {step.repo}")
+
+    def _stop(self, stops: list[Stop]) -> None:
+        self._tried += [stop.holder for stop in stops]
+        ended = self._host.stop(stops)
+        self._stopped += ended
+        self._changes.actions += [f"stop {holder}" for holder in ended]
+
+    def _conclude(self, situation: Situation, last: Round) -> None:
+        grants, warn = last.record.grants, self._changes.warnings.append
+        standings = {h: standing(h, grants, situation.now) for h in situation.holders if h not in self._stopped}
+        revoked = [holder for holder in standings if standings[holder] is Standing.REVOKED]
+        self._holders = list(dict.fromkeys([*(holder for holder, _grant in last.blocking), *revoked]))
+        if last.withheld:
+            names = ", ".join(f"{grant.device} for repo {grant.repo}" for grant in last.withheld)
+            cause = describe_blocking(last.blocking) or "Other runs keep opening the card to other repos."
+            self._changes.failure = (
+                f"The revocation is incomplete. {cause} All else is recorded, and only this reservation is withheld: "
+                f"{names}. Its repo keeps the cards that it had. {_RUN_AGAIN}"
+            )
+        elif revoked and last.record.on_revoke == "stop":
+            self._changes.failure = (
+                f"The revocation is incomplete: {'; '.join(map(str, revoked))} did not stop in time. "
+                f"The grants are recorded. {_RUN_AGAIN}"
+            )
+        for holder, verdict in standings.items():
+            if verdict is Standing.REVOKED and last.record.on_revoke == "report":
+                warn(f"The grant has ended, but {holder} still holds the device.")
+            elif verdict is Standing.ASTRAY:
+                warn(f"The cards have changed under {holder}, whose own is no longer granted. It is left running.")
+        self._changes.warnings += troubles(grants, situation.now)
+        for repo in sorted({grant.repo for grant in grants}):
+            if not self._host.is_set_up(repo):
+                warn(f"Repo {repo} has grants, but is not set up on this host. Check its name, or run site.yml.")
+        if last.unchecked:
+            self._after = replace(last.record, grants=(*grants, *last.unchecked))
+            self._changes.actions.append("record the grants of the new specs")
+            names = ", ".join(sorted({grant.device for grant in last.unchecked}))
+            warn(f"Not checked, because only a real run writes the CDI specs: {names}.")
+
+
+def _terms(store: Store) -> set[tuple[object, ...]]:
+    """What only a run can change, and the warden cannot."""
+    return {(grant.key, grant.exclusive, grant.until) for grant in store.grants}
+
+
+def _as_text(store: Store) -> str:
+    lines = [f"on_revoke: {store.on_revoke}, after {store.grace_seconds} s"]
+    lines += [f"{g.repo}: {g.describe()} on {', '.join(sorted(g.cards)) or 'no card'}" for g in store.grants]
+    return "".join(f"{line}\n" for line in lines)

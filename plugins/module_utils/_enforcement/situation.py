@@ -1,0 +1,35 @@
+"""All that a decision about grants rests on, as read under the grants' lock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from .._grants.grant import Grant
+from .._grants.holders import Holder, revoked_holders, why_revoked
+from .._grants.stops import Stop
+from .._grants.store import Store
+from .fence import Fences, SetFence, fence_steps, wanted_fences
+from .live_devices import LiveDevices
+
+
+@dataclass(frozen=True)
+class Situation:
+    store: Store
+    live: LiveDevices
+    holders: Sequence[Holder]
+    fences: Fences
+    now: datetime
+
+    def fence_steps(self, grants: Sequence[Grant]) -> list[SetFence]:
+        return fence_steps(self.fences, wanted_fences(grants, self.holders, self.fences, self.live, self.now))
+
+    def stops(self, store: Store) -> list[Stop]:
+        """Return the stops that the store calls for."""
+        if store.on_revoke != "stop":
+            return []
+        return [
+            Stop(holder, why_revoked(holder, store.grants, self.now), store.grace_seconds)
+            for holder in revoked_holders(self.holders, store.grants, self.now)
+        ]

@@ -1,0 +1,87 @@
+"""Taking all of gpugate off a host. Other people's files stay, even in gpugate's folders."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from .._common import ownership, paths
+from .._common.changes import Changes
+from .._common.errors import GpugateError
+from .._declaration.requests import Request
+from .._declaration.settings import Settings
+from .._enforcement.change import change_grants
+from .._enforcement.host import operators_host
+from .._grants.store import read_store
+from .._system import unit_names
+from .._system.host_config import HostConfig, read_host_config
+from .._system.reload_guard import guard_reload, reload_systemd
+from . import removal, rollout
+from .network.reconcile import align_network
+from .storage import homes
+from .storage.data_root import sealed_by_us, unseal
+from .units.host_units import host_units
+
+_CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
+_PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz")
+_RECORDS = (paths.GRANTS.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
+
+
+def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
+    changes = Changes(check_mode)
+    with rollout.exclusively(check_mode):
+        fallback = HostConfig(settings.data_root, settings.inventory_path)
+        config = read_host_config() if paths.HOST_CONFIG.exists() else fallback
+        repos = sorted(removal.installed_repos(config))
+        if repos or paths.HOST_CONFIG.exists() or (paths.UNIT_DIR / unit_names.TARGET).exists():
+            guard_reload(settings.allow_reload)
+            _remove_services(repos, config, settings, changes)
+            _revoke_everything(changes)
+        if purge:
+            for repo in homes.kept_repos(config):
+                homes.purge(repo, config, changes)
+                changes.remove_if_empty(Path(config.data_root))
+            changes.remove_folder(paths.STATE_DIR, _RECORDS)
+        else:
+            changes.remove(paths.IN_SERVICE)
+        changes.remove_own(Path(config.inventory_path), ownership.INVENTORY)
+        changes.remove_own(paths.COMMAND, ownership.COMMAND)
+        changes.remove_folder(paths.PROGRAM_DIR, _PROGRAMS)
+        for repo in repos:
+            removal.remove_config(repo, changes)
+        changes.remove_if_empty(paths.repo_config_dir(""))
+        changes.remove_folder(paths.CONFIG_DIR, _CONFIG_FILES)
+    # The lock that was just released lives here, so this is no change.
+    Changes(check_mode).remove_runtime_folder(paths.RUN_DIR)
+    return changes
+
+
+def _remove_services(repos: list[str], config: HostConfig, settings: Settings, changes: Changes) -> None:
+    changes.remove(rollout.BOOT_LINK)
+    changes.do("stop the warden", removal.stop_running, unit_names.WARDEN, unit_names.SEAL, unit_names.TARGET)
+    removal.remove_metrics(config, changes)
+    for repo in repos:
+        removal.remove_repo(repo, config, "gpugate was uninstalled", changes)
+    if sealed := sealed_by_us():
+        changes.do(f"remove our mount on {sealed}", unseal, sealed)
+    if align_network(replace(config, repos={}), changes.check_mode):
+        changes.actions.append("remove the firewall rules")
+    slices = ("gpugate.slice", "system-gpugate*.slice")
+    changes.do("stop the slices that systemd made for us", removal.stop_running, *slices)
+    for name in host_units(config, python=""):
+        removal.remove_unit_file(name, changes)
+    changes.do("reload systemd", reload_systemd, settings.allow_reload)
+
+
+def _revoke_everything(changes: Changes) -> None:
+    def revoke() -> None:
+        revocation = Changes(check_mode=False)
+        change_grants(Request(granted=()), operators_host(), revocation)
+        if revocation.failure:
+            raise GpugateError(revocation.failure)
+
+    try:
+        if read_store(paths.GRANTS).grants:
+            changes.do("revoke every grant", revoke)
+    except GpugateError as error:
+        changes.warnings.append(f"The repos are gone, but their grants may still be on record: {error}")

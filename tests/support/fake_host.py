@@ -1,0 +1,263 @@
+"""A host with real grant files, whose kernel, systemd, engines and clock are a few attributes."""
+
+import contextlib
+import json
+import os
+from dataclasses import dataclass, field
+from datetime import timedelta
+from unittest import mock
+
+from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap
+from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.requests import Request
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.change import change_grants
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.fence import CLOSED, open_numbers
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.host import Host
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.live_devices import LiveDevices
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.reconcile import enforce_revocations, reconcile
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.stopping import stop_container
+from ansible_collections.gpugate.host.plugins.module_utils._grants import audit, stops, store
+from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
+from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder
+from support.cards import NOW, catalog, nvidia_names
+
+CARDS = ("GPU-a", "GPU-b", "GPU-c")
+REPOS = ("a", "b", "c")
+_MINORS = {card: minor for minor, card in enumerate(CARDS)}
+_BEHIND = {node: card for card in CARDS for node in nvidia_names(CARDS, _MINORS)[f"nvidia.com/gpu={card}"]}
+_NUMBERS = {node: f"/dev/char/{n}:0" for n, node in enumerate([*_BEHIND, "/dev/nvidiactl", "/dev/nvidia-uvm"])}
+
+
+class Killed(BaseException):
+    """The process dies here, and none of its handlers runs."""
+
+
+def true_cards(numbers):
+    return {card for node, card in _BEHIND.items() if _NUMBERS[node] in numbers}
+
+
+@dataclass(eq=False)
+class Job:
+    """It `obeys` its stop signal, `ignores` it, or is `stuck` in the driver and outlives SIGKILL."""
+
+    host: "FakeHost"
+    repo: str
+    start: int
+    names: tuple
+    numbers: frozenset
+    temper: str = "obeys"
+    # Its engine `answers`, `hangs`, `refuses` the stop, or `stalls` once it has taken the request.
+    engine: str = "answers"
+    is_running: bool = True
+    signals: list = field(default_factory=list)
+
+    @property
+    def name(self):
+        return f"job{self.start}"
+
+    @property
+    def cards(self):
+        return true_cards(self.numbers)
+
+    @property
+    def reach(self):
+        return self.numbers & open_numbers(self.host.fence[self.repo])
+
+    def engine_answers(self):
+        return self.engine != "hangs"
+
+    def ask_engine_to_stop(self, grace_seconds, timeout):
+        if self.engine == "stalls":
+            self.ends_within(timeout)
+            raise TimeoutError
+        if self.engine == "answers":
+            self.send_stop_signal()
+            if not self.ends_within(grace_seconds):
+                self.kill()
+        return self.engine == "answers"
+
+    def send_stop_signal(self):
+        self._signal("TERM")
+
+    def kill(self):
+        self._signal("KILL")
+
+    def cancel_restart(self):
+        self.host.step("cancel a restart")
+
+    def ends_within(self, seconds):
+        if seconds and self.is_running:
+            self.host.wait()
+            if self.temper == "obeys" and self.signals:
+                self.is_running = False
+            elif self.is_running:
+                self.host.seconds += seconds
+        return not self.is_running
+
+    def _signal(self, name):
+        self.host.step(f"signal {self.name}")
+        if self.is_running:
+            self.host.before_signal(self, name)
+            self.signals.append(name)
+            self.is_running = name == "TERM" or self.temper == "stuck"
+
+
+class FakeHost(Host):
+    """Use it as a context manager. `fault(step)` may raise before any effect, and `watch()` runs between effects."""
+
+    def __init__(self, folder):
+        self._patches = contextlib.ExitStack()
+        self._patch(paths, "GRANTS", folder / "grants.json")
+        self._patch(paths, "RUN_DIR", folder / "run")
+        self._patch(os, "fsync", lambda _descriptor: None)
+        for module, name, step in (
+            (store, "write_atomically", "write the store"),
+            (stops, "write_atomically", "write the stops"),
+            (audit, "append_missing", "write the audit log"),
+        ):
+            self._patch(module, name, self._stepping(step, getattr(module, name)))
+        super().__init__("operator")
+        self.clock, self.seconds, self.revision = NOW, 0.0, "first"
+        self.spec = nvidia_names(CARDS, _MINORS)
+        self.fence = dict.fromkeys(REPOS, CLOSED)
+        self.jobs, self._is_stopping = [], False
+        self.fault = lambda _step: None
+        self.watch = self.during_wait = lambda: None
+        self.before_signal = lambda _job, _name: None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_error):
+        self._patches.close()
+
+    def _patch(self, owner, name, value):
+        self._patches.enter_context(mock.patch.object(owner, name, value))
+
+    def _stepping(self, step, write):
+        def stepping(*arguments):
+            self.step(step)
+            write(*arguments)
+
+        return stepping
+
+    def step(self, name):
+        self.watch()
+        self.fault(name)
+
+    def wait(self):
+        # This fails if the waiter holds the lock.
+        with self.ledger.lock(timeout=0):
+            self.step("wait")
+        self.during_wait()
+
+    # What the product asks of a host
+
+    def now(self):
+        return self.clock
+
+    def uptime(self):
+        return self.seconds
+
+    def repos_revision(self):
+        return self.revision
+
+    def is_set_up(self, repo):
+        return repo in REPOS
+
+    def remember_engine(self):
+        """There is no engine to ask."""
+
+    def live_devices(self):
+        self.step("read the devices")
+        specs = catalog(self.spec)
+        return LiveDevices(specs, CardMap(specs, _BEHIND, _NUMBERS), _NUMBERS)
+
+    def holders(self, live):
+        self.step("list the containers")
+        return [
+            Holder(job.repo, job.name, job.name, job.names, live.cards_behind(job.numbers), job.numbers, job.start)
+            for job in self.running()
+        ]
+
+    def container(self, holder):
+        return self.jobs[holder.start]
+
+    def stop(self, stops):
+        """One after the other, so that a seed decides all, but by the clock at once."""
+        start = finish = self.seconds
+        ended = []
+        for stop in stops:
+            # A warden that interrupts a run cannot wait for that run.
+            if not (stop.pending_seconds and self._is_stopping):
+                self.seconds = start
+                with mock.patch.object(self, "_is_stopping", True):
+                    ended += [stop.holder] if stop_container(self.container(stop.holder), stop) else []
+                finish = max(finish, self.seconds)
+        self.seconds = finish
+        return ended
+
+    def fences(self):
+        self.step("read the fences")
+        return dict(self.fence)
+
+    def set_fence(self, step):
+        self.step(f"set the fence of {step.repo}")
+        self.fence[step.repo] = step.rules
+
+    # What people do on it
+
+    def run(self, *grants, check_mode=False, **terms):
+        """Return what `cdi_grant` would, with its warnings and its failure."""
+        changes = Changes(check_mode)
+        returned = change_grants(Request(grants, **terms), self, changes)
+        self.watch()
+        return {**changes.to_result(), **returned, "warnings": changes.warnings, "failure": changes.failure}
+
+    def let_warden_act(self):
+        for duty in (reconcile, enforce_revocations):
+            with contextlib.suppress(GpugateError):
+                duty(self)
+        self.watch()
+
+    def start(self, repo, name, **traits):
+        """Start a job as the gate would allow, or return None."""
+        if read_admission(self.ledger.path, repo, self.clock).refusal(name) or name not in self.spec:
+            return None
+        numbers = frozenset(_NUMBERS[node] for node in (*self.spec[name], "/dev/nvidiactl", "/dev/nvidia-uvm"))
+        self.jobs.append(Job(self, repo, len(self.jobs), (name,), numbers, **traits))
+        return self.jobs[-1]
+
+    def renumber(self, *cards):
+        self.spec = nvidia_names(cards, _MINORS)
+
+    def pass_time(self, **span):
+        self.clock += timedelta(**span)
+        self.seconds += max(0, timedelta(**span).total_seconds())
+
+    # What can be seen on it
+
+    def running(self):
+        return [job for job in self.jobs if job.is_running]
+
+    def open_cards(self, repo):
+        return true_cards(open_numbers(self.fence[repo]))
+
+    def cards_named(self, name):
+        return {_BEHIND[node] for node in self.spec.get(name, ())}
+
+    def stored(self):
+        return {(grant.repo, grant.describe()) for grant in self.ledger.read().grants}
+
+    def logged(self, event):
+        lines = self.ledger.log.read_text().splitlines() if self.ledger.log.exists() else []
+        return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+
+    def fail(self, step, error=None):
+        def fault(name):
+            if name == step:
+                raise error or GpugateError(f"Cannot {step}.")
+
+        self.fault = fault

@@ -1,0 +1,192 @@
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from support.fake_host import Killed
+
+GPU0, GPU1, GPU2, ALL = (f"nvidia.com/gpu={name}" for name in (0, 1, 2, "all"))
+MOVED = Grant("b", GPU0, exclusive=True)
+
+
+@pytest.fixture
+def job(host):
+    """It runs on a card that its repo has reserved."""
+    host.run(Grant("a", GPU0, exclusive=True), on_revoke="stop")
+    return host.start("a", GPU0)
+
+
+def never_fenced(host, *jobs):
+    def watch():
+        assert [job.reach for job in jobs] == [job.numbers for job in jobs]
+        assert [job.signals for job in jobs] == [[]] * len(jobs)
+
+    host.watch = watch
+
+
+def test_a_handover_records_the_withdrawal_then_stops_then_hands_over(host, job):
+    seen = []
+    host.during_wait = lambda: seen.append((host.stored(), host.open_cards("a"), host.open_cards("b")))
+
+    result = host.run(MOVED)
+
+    assert seen == [(set(), set(), set())]
+    assert (host.stored(), host.open_cards("b"), job.signals) == ({("b", f"{GPU0} (exclusive)")}, {"GPU-a"}, ["TERM"])
+    assert ([each["container"] for each in result["stopped"]], result["failure"]) == ([job.name], None)
+    ((revoke,), (stop,), grant) = host.logged("revoke"), host.logged("stop"), host.logged("grant")[-1]
+    assert [entry["serial"] for entry in (revoke, stop, grant)] == [2, 3, 4]
+    assert (stop["container"], stop["repo"], stop["device"], stop["account"]) == (job.name, "a", GPU0, "operator")
+    assert stop["reason"] == f"its repo's grant of GPU-a was revoked, and repo b reserves {GPU0}"
+    assert set(stop) >= set(grant)
+
+
+def test_only_the_blocked_reservation_is_withheld(host):
+    host.run(Grant("a", GPU0, True), Grant("c", GPU2, True), on_revoke="stop")
+    stuck, bystander = host.start("a", GPU0, temper="stuck"), host.start("c", GPU2)
+    never_fenced(host, bystander)
+
+    result = host.run(MOVED, Grant("c", "nvidia.com/gpu=GPU-c", True), Grant("a", GPU1, True))
+    host.let_warden_act()
+
+    assert host.stored() == {("c", "nvidia.com/gpu=GPU-c (exclusive)"), ("a", f"{GPU1} (exclusive)")}
+    assert f"only this reservation is withheld: {GPU0} for repo b" in result["failure"]
+    assert [each["container"] for each in result["holders"]] == [stuck.name]
+    assert len(host.logged("stop")) == 1
+
+
+def test_a_store_that_cannot_be_written_stops_no_job(host, job):
+    never_fenced(host, job)
+    host.fail("write the store")
+    with pytest.raises(GpugateError, match="Nothing was recorded"):
+        host.run(MOVED)
+    assert host.stored() == {("a", f"{GPU0} (exclusive)")}
+
+
+def test_the_fences_follow_a_store_whose_audit_log_then_fails(host, job):
+    def fault(step):
+        if step == "write the audit log" and not host.stored():
+            raise GpugateError("The disk is full.")
+
+    host.fault = fault
+    result = host.run(MOVED)
+    assert "The disk is full. This run is incomplete. Done so far: record the revocations" in result["failure"]
+    assert (result["changed"], host.open_cards("a"), job.signals) == (True, set(), [])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "meanwhile"),
+    [
+        (Grant("a", GPU0), Grant("a", ALL, True), GPU0),
+        (Grant("a", GPU1), Grant("a", GPU1, True), GPU1),
+        (Grant("a", ALL), Grant("a", GPU1, True), GPU1),
+    ],
+)
+def test_a_repo_keeps_its_card_while_its_reservation_waits(host, before, after, meanwhile):
+    host.run(Grant("a", meanwhile), Grant("b", GPU1))
+    own, other = host.start("a", meanwhile), host.start("b", GPU1)
+    host.run(before, Grant("b", GPU1))
+    never_fenced(host, own)
+    seen = []
+    host.during_wait = lambda: seen.append(host.stored())
+
+    assert host.run(after, on_revoke="stop")["failure"] is None
+
+    assert (seen, other.is_running, host.stored()) == ([{("a", meanwhile)}], False, {("a", after.describe())})
+
+
+def test_a_job_keeps_its_nodes_when_its_card_gets_a_name_with_fewer(host, job):
+    never_fenced(host, job)
+    host.run(Grant("a", "rediacc.io/dri=renderD128", True))
+    host.watch, job.is_running = lambda: None, False
+    host.let_warden_act()
+    assert job.reach < job.numbers
+
+
+def test_under_report_a_holder_in_the_way_refuses_the_whole_run(host, job):
+    never_fenced(host, job)
+    with pytest.raises(GpugateError, match=r"or set gpugate_on_revoke: stop\. Nothing was recorded"):
+        host.run(MOVED, on_revoke="report")
+    assert host.ledger.read().on_revoke == "stop"
+
+
+def test_a_container_that_slips_in_before_the_fence_closes_is_stopped_too(host):
+    host.run(Grant("a", GPU0, True), on_revoke="stop")
+    host.fault = lambda step: step == "write the store" and not host.jobs and host.start("a", GPU0)
+    assert host.run(MOVED)["failure"] is None
+    assert [job.signals for job in host.jobs] == [["TERM"]]
+
+
+def test_a_run_that_dies_in_the_grace_period_leaves_store_and_fence_agreed_and_one_signal(host, job):
+    host.fail("wait", Killed())
+    with pytest.raises(Killed):
+        host.run(MOVED)
+    assert (host.stored(), host.open_cards("a"), host.open_cards("b")) == (set(), set(), set())
+
+    host.fail(None)
+    host.let_warden_act()
+    assert (job.signals, job.is_running, len(host.logged("stop"))) == (["TERM"], False, 1)
+
+
+def test_grants_that_were_declared_for_other_repos_are_refused(host, job):
+    host.revision = "another run's"
+    with pytest.raises(GpugateError, match="Another run has changed this host's repos"):
+        host.run(MOVED, repos_revision="first")
+    assert job.signals == []
+
+
+@pytest.mark.parametrize(("later", "is_overtaken"), [(Grant("c", GPU1), True), (MOVED, False)])
+def test_a_run_that_is_overtaken_while_it_waits_undoes_nothing(host, job, later, is_overtaken):
+    def overtake():
+        host.during_wait, job.is_running = lambda: None, False
+        host.run(later)
+
+    host.during_wait = overtake
+    failure = host.run(MOVED)["failure"] or ""
+    assert ("Another run has changed the grants" in failure, host.stored()) == (
+        is_overtaken,
+        {(later.repo, later.describe())},
+    )
+
+
+def test_check_mode_predicts_the_real_run_and_touches_nothing(host, job):
+    host.fault = lambda step: step.startswith(("read", "list")) or pytest.fail(f"Check mode would {step}.")
+    predicted = host.run(MOVED, check_mode=True)
+    host.fail(None)
+    assert host.run(MOVED) == predicted
+
+
+def test_check_mode_previews_a_card_whose_spec_is_not_written_yet(host, job):
+    wanted = (Grant("a", GPU0, True), Grant("a", "nvidia.com/gpu=3"))
+    result = host.run(*wanted, check_mode=True, specs_pending=True)
+    assert (result["changed"], "a: nvidia.com/gpu=3 on no card" in result["diff"]["after"]) == (True, True)
+    assert result["warnings"] == ["Not checked, because only a real run writes the CDI specs: nvidia.com/gpu=3."]
+    with pytest.raises(GpugateError, match="no valid spec"):
+        host.run(*wanted, specs_pending=True)
+
+
+def test_a_job_whose_names_cannot_be_read_is_judged_by_its_card(host, job):
+    job.names = ()
+    assert host.run(on_revoke="report")["warnings"] == [
+        f"The grant has ended, but container {job.name} of repo a (GPU-a) still holds the device."
+    ]
+    host.run(on_revoke="stop")
+    assert not job.is_running
+
+
+def test_a_job_that_outlives_its_revocation_fails_the_run(host, job):
+    job.temper = "stuck"
+    assert f"container {job.name} of repo a ({GPU0}) did not stop in time" in host.run()["failure"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "temper", "signals", "seconds"),
+    [
+        ("hangs", "obeys", ["TERM"], 0),
+        ("hangs", "ignores", ["TERM", "KILL"], 30),
+        ("refuses", "ignores", ["TERM", "KILL"], 30),
+        ("stalls", "ignores", ["KILL"], 42),
+    ],
+)
+def test_an_engine_cannot_put_off_a_stop(host, job, engine, temper, signals, seconds):
+    job.engine, job.temper = engine, temper
+    assert host.run(MOVED)["failure"] is None
+    assert (job.signals, host.seconds) == (signals, seconds)

@@ -1,0 +1,177 @@
+"""Runs, the warden, jobs, time and hardware in any order, where any step of a run can fail or be its last."""
+
+import contextlib
+import itertools
+import json
+import random
+from datetime import timedelta
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from support.fake_host import CARDS, REPOS, FakeHost, Killed
+
+# Names whose cards overlap with neither holding the other's, as somebody's own spec may define them.
+PAIRS = {"lab.test/pair=ab": ["/dev/nvidia0", "/dev/nvidia1"], "lab.test/pair=bc": ["/dev/nvidia1", "/dev/nvidia2"]}
+# As release 1.0 reads them. One key more, and its warden closes every fence.
+STORE_KEYS = {"format", "grants", "on_revoke", "grace_seconds", "platform", "last_entries"}
+GRANT_KEYS = {"repo", "device", "exclusive", "until", "cards", "state", "reason"}
+
+
+class Machine:
+    def __init__(self, host, seed):
+        self.host, self.random = host, random.Random(seed)
+        host.spec |= PAIRS
+        host.watch, host.before_signal = self.check_fences, self.check_signal
+        # The jobs that must come to no harm, with what each can open.
+        self.protected = {}
+        self.terms, self.stored_text, self.stored_grants = {}, None, ()
+        self.seen = set()
+
+    def in_force(self):
+        path = self.host.ledger.path
+        if path.exists() and (text := path.read_text()) != self.stored_text:
+            self.stored_text, self.stored_grants, document = text, self.host.ledger.read().grants, json.loads(text)
+            assert set(document) == STORE_KEYS
+            assert all(set(grant) == GRANT_KEYS for grant in document["grants"])
+        return [grant for grant in self.stored_grants if not grant.has_ended(self.host.clock)]
+
+    def protect(self, *declarations):
+        """Protect each job whose repo has its cards in all of these."""
+        self.protected = {
+            job: job.reach
+            for job in self.host.running()
+            if all(job.cards <= {c for repo, cards in each if repo == job.repo for c in cards} for each in declarations)
+        }
+
+    def check_fences(self):
+        for job, reach in self.protected.items():
+            assert job.reach >= reach, f"{job.name} was fenced off its card"
+        for grant in self.in_force():
+            for repo in set(REPOS) - {grant.repo} if grant.exclusive else ():
+                assert not grant.cards & self.host.open_cards(repo), f"{grant} is open to {repo}"
+                assert not [job for job in self.host.running() if job.repo == repo and job.cards & grant.cards]
+
+    def check_signal(self, job, name):
+        assert job not in self.protected, f"{job.name} was stopped"
+        notes = json.loads(self.host.stop_record.path.read_text())["stops"]
+        on_record = [*self.host.logged("stop"), *(note["entry"] for note in notes if note["entry"])]
+        assert any(entry["container"] == job.name and entry["reason"] for entry in on_record)
+        if name == "TERM":
+            # With a second signal, the job would not have its grace period to save.
+            assert self.host.seconds >= self.terms.get(job, 0)
+            self.terms[job] = self.host.seconds + self.host.ledger.read().grace_seconds
+        self.seen.add("a stop")
+
+    def declaration(self):
+        """Mostly an edit of what stands, since a random one nearly always conflicts."""
+        pick, host = self.random, self.host
+        grants = [Grant(g.repo, g.device, g.exclusive, g.until) for g in self.in_force() if pick.random() < 0.8]
+        for _edit in range(pick.randint(1, 2) if host.spec else 0):
+            until = host.clock + timedelta(hours=1) if pick.random() < 0.2 else None
+            new = Grant(pick.choice(REPOS), pick.choice(sorted(host.spec)), pick.random() < 0.6, until)
+            rivals = [g for g in grants if host.cards_named(g.device) & host.cards_named(new.device)]
+            gone = [g for g in rivals if (pick.random() < 0.7 if g.repo == new.repo else g.exclusive or new.exclusive)]
+            grants = [*(g for g in grants if g not in gone and g.key != new.key), new]
+        return grants
+
+    @contextlib.contextmanager
+    def failing(self):
+        """One step fails, or all from one on, or the process dies there."""
+        steps, error = itertools.count(), self.random.choice([None, None, GpugateError("Failed."), Killed()])
+        first, is_lasting = self.random.randrange(25), self.random.random() < 0.5
+
+        def fault(_step):
+            number = next(steps)
+            if error and (number == first or (number > first and is_lasting)):
+                self.seen.add(type(error).__name__)
+                raise error
+
+        self.host.fault = fault
+        with contextlib.suppress(Killed):
+            yield
+        self.host.fault = lambda _step: None
+
+    def warden_interrupts(self):
+        """It takes a turn of its own while the run waits for a container."""
+        during_wait, self.host.during_wait = self.host.during_wait, lambda: None
+        if self.host.seconds == self.started and self.random.random() < 0.5:
+            self.host.let_warden_act()
+        self.host.during_wait = during_wait
+
+    def run(self):
+        host, wanted, standing = self.host, self.declaration(), {grant.key: grant for grant in self.in_force()}
+        terms = {"on_revoke": self.random.choice(["stop", "stop", "report"])}
+        before = [(grant.repo, grant.cards) for grant in standing.values()]
+        after = [(grant.repo, self.cards_after(grant, standing.get(grant.key))) for grant in wanted]
+        self.protect(before, after)
+        host.during_wait, result, self.started = self.warden_interrupts, None, host.seconds
+        with self.failing(), contextlib.suppress(GpugateError):
+            result = host.run(*wanted, **terms)
+        host.during_wait = lambda: None
+        host.let_warden_act()
+        if result and not result["failure"]:
+            assert {(g.key, g.exclusive) for g in self.in_force()} == {(g.key, g.exclusive) for g in wanted}
+            assert not host.run(*wanted, **terms)["changed"]
+            self.seen.add("a handover" if "record the revocations" in result["actions"] else "a run")
+        elif result and "withheld" in result["failure"]:
+            self.seen.add("a withheld reservation")
+
+    def cards_after(self, wish, old):
+        """A shared grant follows its name to other cards, and a reservation stays with its own."""
+        named = self.host.cards_named(wish.device)
+        return old.cards if old and (named <= old.cards or (old.exclusive and wish.exclusive)) else named
+
+    def start_job(self):
+        if grants := self.in_force():
+            grant, pick = self.random.choice(grants), self.random.choice
+            temper, engine = pick(["obeys"] * 4 + ["ignores"] * 2 + ["stuck"]), pick(["answers", "hangs", "refuses"])
+            job = self.host.start(grant.repo, grant.device, temper=temper, engine=engine)
+            if job and self.random.random() < 0.2:
+                job.names = ()
+
+    def end_job(self):
+        if jobs := self.host.running():
+            self.random.choice(jobs).is_running = False
+
+    def pass_time(self):
+        self.host.pass_time(minutes=40)
+        self.protect([(grant.repo, grant.cards) for grant in self.in_force()])
+        with self.failing():
+            self.host.let_warden_act()
+
+    def change_specs(self):
+        """Indexes move, or the spec is gone for a while. A job whose names are unreadable cannot be excused."""
+        self.protect([(grant.repo, grant.cards) for grant in self.in_force()])
+        self.protected = {job: reach for job, reach in self.protected.items() if self.has_names(job)}
+        self.host.renumber(*self.random.sample(CARDS, self.random.choice([0, 2, 3, 3])))
+        self.host.spec |= PAIRS
+        self.host.let_warden_act()
+
+    def has_names(self, job):
+        return job.names and (job.repo, *job.names) in {grant.key for grant in self.in_force()}
+
+    def play(self, moves):
+        rules = [self.run] * 5 + [self.start_job] * 5 + [self.end_job, self.pass_time, self.change_specs]
+        for _move in range(moves):
+            self.random.choice(rules)()
+            self.protected = {}
+        self.host.let_warden_act()
+        logged = {entry["container"] for entry in self.host.logged("stop")}
+        assert {job.name for job in self.host.jobs if job.signals} <= logged
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_no_job_is_harmed_no_card_is_shared_and_every_stop_is_on_record(batch, tmp_path):
+    seen = set()
+    for seed in range(12 * batch, 12 * batch + 12):
+        folder = tmp_path / f"seed-{seed}"
+        folder.mkdir()
+        (folder / "grants.json.bak").write_text("somebody's copy")
+        with FakeHost(folder) as host:
+            machine = Machine(host, seed)
+            machine.play(moves=30)
+        seen |= machine.seen
+        assert (folder / "grants.json.bak").read_text() == "somebody's copy"
+    assert seen == {"a run", "a handover", "a withheld reservation", "a stop", "GpugateError", "Killed"}

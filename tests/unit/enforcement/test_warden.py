@@ -1,0 +1,127 @@
+import errno
+import json
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.fence import CLOSED
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.reconcile import enforce_revocations
+from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
+from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.grants import GrantKeeper
+from support.cards import NOW
+
+GPU0, GPU1 = "nvidia.com/gpu=0", "nvidia.com/gpu=1"
+LOAN = Grant("a", GPU0, exclusive=True, until=NOW + timedelta(seconds=30))
+
+
+@pytest.fixture
+def job(host):
+    host.run(LOAN, Grant("b", GPU1), on_revoke="stop")
+    return host.start("a", GPU0)
+
+
+def test_the_warden_rests_until_a_loan_ends_and_then_stops_its_job(host, job):
+    keeper = GrantKeeper(host)
+    while keeper.take_turn():
+        assert host.open_cards("a") == {"GPU-a"}
+    host.pass_time(seconds=29.5)
+    assert (keeper.take_turn(), keeper.seconds_to_sleep()) == (False, 0.5)
+
+    host.pass_time(seconds=0.5)
+    assert (keeper.take_turn(), enforce_revocations(host)) == (True, [])
+
+    assert (host.open_cards("a"), job.is_running, len(host.logged("expire"))) == (set(), False, 1)
+    assert host.logged("stop")[0]["reason"] == f"its repo's loan of {GPU0} ended at 2027-01-01T00:00:30Z"
+
+
+def test_a_full_disk_puts_off_no_stop_and_loses_no_record(host, job):
+    host.fail("write the store")
+    host.pass_time(minutes=1)
+    host.let_warden_act()
+    assert (host.open_cards("a"), job.is_running, host.logged("stop")) == (set(), False, [])
+
+    host.fail(None)
+    host.let_warden_act()
+    host.let_warden_act()
+    assert [entry["container"] for entry in host.logged("stop")] == [job.name]
+
+
+@pytest.mark.parametrize("step", ["read the devices", "list the containers", "read the fences"])
+def test_a_look_that_fails_closes_no_fence_and_is_tried_again(host, job, step):
+    keeper, fences = GrantKeeper(host), dict(host.fence)
+    host.fail(step)
+    assert (keeper.take_turn(), keeper.take_turn(), host.fence) == (True, False, fences)
+    host.pass_time(seconds=5)
+    assert keeper.take_turn()
+
+
+def test_a_shortage_of_memory_is_no_damage_to_the_store(host, job, monkeypatch):
+    def fail(*_arguments, **_options):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(Path, "read_text", fail)
+    host.let_warden_act()
+    assert job.reach == job.numbers
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")])
+def test_a_store_that_is_damaged_or_gone_closes_every_fence_and_stops_no_job(host, job, damage):
+    damage(host.ledger.path)
+    host.let_warden_act()
+    assert (set(host.fence.values()), job.signals) == ({CLOSED}, [])
+
+
+def test_a_key_from_a_later_release_closes_no_fence(host, job):
+    document = json.loads(host.ledger.path.read_text())
+    host.ledger.path.write_text(json.dumps({**document, "new": 1, "grants": [{**document["grants"][0], "new": 1}]}))
+    host.let_warden_act()
+    assert job.reach == job.numbers
+
+
+@pytest.mark.parametrize("cards", [(), ("GPU-c", "GPU-a", "GPU-b"), ("GPU-b", "GPU-a")])
+def test_a_change_of_specs_takes_no_card_from_a_running_job(host, job, cards):
+    shared = host.start("b", GPU1)
+    host.renumber(*cards)
+    host.let_warden_act()
+    assert [(each.reach, each.signals) for each in (job, shared)] == [(job.numbers, []), (shared.numbers, [])]
+    assert host.start("a", GPU0) is None
+
+
+def test_a_job_whose_shared_grant_moved_away_is_named_and_left_running(host, job):
+    shared = host.start("b", GPU1)
+    host.renumber("GPU-a", "GPU-c")
+    (warning,) = host.run(LOAN, Grant("b", GPU1))["warnings"]
+    assert (f"The cards have changed under container {shared.name}" in warning, shared.signals) == (True, [])
+
+
+def test_a_fence_that_somebody_lifted_comes_back_in_one_step(host, job):
+    fence, host.fence["a"] = host.fence["a"], frozenset()
+    seen = set()
+    host.watch = lambda: seen.add(host.fence["a"])
+    host.let_warden_act()
+    assert seen == {frozenset(), fence}
+
+
+def test_a_loan_that_a_wrong_clock_ended_says_so_everywhere_and_can_be_restored(host, job, caplog):
+    host.pass_time(days=3000)
+    host.let_warden_act()
+    host.pass_time(days=-3000)
+
+    GrantKeeper(host).take_turn()
+    refusal = read_admission(host.ledger.path, "a", host.clock).refusal(GPU0)
+    for message in (host.run(LOAN)["warnings"][0], refusal, caplog.messages[-1]):
+        assert "the host's clock was ahead" in message
+        assert "move its `until` by a minute" in message
+
+    assert host.run(Grant("a", GPU0, True, LOAN.until + timedelta(minutes=1)))["warnings"] == []
+    assert host.open_cards("a") == {"GPU-a"}
+
+
+def test_serial_numbers_go_on_in_a_rotated_audit_log(host, job):
+    host.run(Grant("b", GPU1))
+    (stop,) = host.logged("stop")
+    host.ledger.log.rename(host.ledger.log.with_name("audit.log.1"))
+    host.run()
+    assert host.logged("revoke")[-1]["serial"] == stop["serial"] + 1
