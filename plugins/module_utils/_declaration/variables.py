@@ -23,7 +23,6 @@ def on_revoke(value: object, where: str = "gpugate_on_revoke") -> str:
 
 
 def grace_seconds(value: object, where: str = "gpugate_revoke_grace_seconds") -> int:
-    # A handover holds the grants' lock while it waits, and other writers give up after three minutes.
     return values.whole_number(value, where, 0, 120)
 
 

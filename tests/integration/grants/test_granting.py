@@ -1,10 +1,24 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
 from lab import playbook
 from lab.process import PROJECT, eventually, execute
-from support.repos import ALL, GPU0, GPU1, STORE, audit, exclusive, grant, kernel_verdict, main_pids, stored, use
+from support.repos import (
+    ALL,
+    GPU0,
+    GPU1,
+    STORE,
+    audit,
+    exclusive,
+    grant,
+    kernel_verdict,
+    main_pids,
+    set_up,
+    stored,
+    use,
+)
 
 
 def one_repo(host, check=True, **arguments):
@@ -137,3 +151,24 @@ def test_the_audit_log_names_the_account_behind_sudo(host):
         ("grant", "g-x", GPU1, "carol"),
     ]
     assert entries[-1]["time"] >= earlier[-1]["time"]
+
+
+def test_a_run_whose_repos_another_run_has_replaced_grants_nothing(host, tmp_path):
+    """site.yml itself, with a pause before its last task."""
+    site = yaml.safe_load((PROJECT / "playbooks/site.yml").read_text())
+    pause = "touch /tmp/paused; until rm /tmp/resume; do sleep 0.2; done"
+    site[0]["tasks"].insert(-1, {"ansible.builtin.raw": pause})
+    (tmp_path / "paused.yml").write_text(yaml.safe_dump(site))
+    repos = [{"name": "g"}, {"name": "g-x"}]
+    late = {"gpugate_repos": [*repos, {"name": "gone", "grants": [exclusive(GPU0)]}]}
+
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(playbook.play, {host: late}, str(tmp_path / "paused.yml"), check=False)
+        eventually(lambda: run.done() or not host.run("rm /tmp/paused", check=False).code, "the pause", 120)
+        try:
+            set_up(host, repos)
+        finally:
+            host.run("touch /tmp/resume")
+
+    assert run.result().says("Another run has changed this host's repos since this run set them up")
+    assert ("gone", GPU0) not in stored(host)

@@ -4,7 +4,7 @@ import contextlib
 
 from lab.playbook import converge
 from lab.process import eventually
-from support.repos import GPU0, GPU1, SLEEPER, audit, exclusive, grant, kernel_verdict, pid_of, stored, use
+from support.repos import GPU0, GPU1, SLEEPER, audit, exclusive, grant, kernel_verdict, pid_of, stored, use, verdict
 
 REGENERATE = "nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 
@@ -39,6 +39,7 @@ def test_a_grant_that_moves_onto_a_reserved_card_is_suspended(host):
         rerun = grant(host, grants, on_revoke="stop")
         assert (rerun.changed, rerun.says(why)) == (0, True)
         assert pid_of(host, "g", "job")
+        assert verdict(host.docker("g", "exec job cat /dev/nvidia0", check=False)) == "open"
 
     await_state(host, "g-x", GPU1, "active")
     assert use(host, "g", GPU0, "/dev/nvidia0") == "open"

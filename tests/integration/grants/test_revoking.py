@@ -1,4 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
+
+import pytest
 
 from lab.process import eventually
 from support.repos import (
@@ -6,6 +9,7 @@ from support.repos import (
     GPU0,
     GPU1,
     SLEEPER,
+    STORE,
     audit,
     exclusive,
     grant,
@@ -16,9 +20,15 @@ from support.repos import (
     verdict,
 )
 
+POLITE = "sh -c 'trap \"echo saved; exit\" USR1; while :; do sleep 0.1; done'"
+NEXT_YEAR = (datetime.now(timezone.utc) + timedelta(days=365)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
-def in_seconds(seconds):
-    return (datetime.now(timezone.utc) + timedelta(seconds=seconds)).strftime("%Y-%m-%d %H:%M:%S")
+
+def bring_the_end_forward(host, seconds):
+    """Return the loan's new end. No run is at work by then, so whatever follows is the warden's doing."""
+    end = host.run(f"date -u -d '+{seconds} seconds' +%FT%TZ").stdout.strip()
+    host.run(f"flock /var/lib/gpugate/grants.lock sed -i s/{NEXT_YEAR}/{end}/ {STORE}")
+    return end
 
 
 def test_report_names_the_holder_and_hands_nothing_over(host):
@@ -42,8 +52,7 @@ def test_report_names_the_holder_and_hands_nothing_over(host):
 
 def test_stop_moves_a_reservation_in_one_run_and_spares_other_jobs(host):
     grant(host, {"g": [exclusive(GPU0), GPU1]})
-    polite = "sh -c 'trap \"echo saved; exit\" TERM; while :; do sleep 0.1; done'"
-    host.docker("g", f"run -d --name polite --restart always --device {GPU0} busybox {polite}")
+    host.docker("g", f"run -d --name polite --restart always --device {GPU0} busybox {POLITE.replace('USR1', 'TERM')}")
     host.docker("g", f"run -d --name stubborn --device {GPU0} busybox sleep 999")
     host.docker("g", f"run -d --name bystander --device {GPU1} {SLEEPER}")
     renamed = "nvidia.com/gpu=" + stored(host)["g", GPU1]["cards"][0]
@@ -55,28 +64,62 @@ def test_stop_moves_a_reservation_in_one_run_and_spares_other_jobs(host):
 
     assert host.docker("g", "ps --format '{{.Names}}'").stdout == "bystander\n"
     assert host.docker("g", "logs polite").stdout == "saved\n"
+    stops = [entry for entry in audit(host)[-6:] if entry["event"] == "stop"]
+    assert [(entry["container"], entry["account"]) for entry in stops] == [("polite", "root"), ("stubborn", "root")]
+    assert stops[0]["reason"].endswith(f"was revoked, and repo g-x reserves {GPU0}")
     assert use(host, "g-x", GPU0, "/dev/nvidia0") == "open"
     assert kernel_verdict(host, "g", "/dev/nvidia0") == "fenced"
 
 
-def test_an_engine_that_never_answers_leaves_the_revocation_incomplete(host):
-    grant(host, {"g": [exclusive(GPU0)], "g-x": [GPU1]})
-    host.docker("g", f"run -d --name wedged --device {GPU0} {SLEEPER}")
-    moved = {"g-x": [GPU1, exclusive(GPU0)]}
-    host.run("systemctl kill --kill-whom=main -s STOP gpugate-engine@g")
+@pytest.mark.parametrize(
+    ("block", "unblock"),
+    [
+        ("systemctl kill --kill-whom=main -s STOP gpugate-engine@g", "systemctl kill -s CONT gpugate-engine@g"),
+        (
+            "tar -cf /tmp/x.tar /usr/bin/busybox; systemd-run --unit upload -E DOCKER_HOST=unix:///run/gpugate/g.sock "
+            "sh -c '(head -c 1M /tmp/x.tar; sleep 999) | docker cp - job:/tmp';"
+            "while timeout 1 docker -H unix:///run/gpugate/engine/g.sock inspect job; do sleep 0.1; done",
+            "systemctl stop upload",
+        ),
+    ],
+    ids=["a frozen engine", "a tenant's slow upload"],
+)
+def test_an_engine_that_does_not_answer_puts_off_no_stop(host, block, unblock):
+    grant(host, {"g": [exclusive(GPU0)]})
+    host.docker("g", f"run -d --name job --restart always --stop-signal USR1 --device {GPU0} busybox {POLITE}")
+    pid = pid_of(host, "g", "job")
+    host.run(block)
     try:
-        run = grant(host, moved, on_revoke="stop", revoke_grace_seconds=0, check=False)
-        assert run.code
-        assert run.says("The revocation is incomplete")
-        assert run.says("container wedged of repo g")
-        assert set(stored(host)) == {("g-x", GPU1)}
-        assert use(host, "g-x", GPU1, "/dev/nvidia1") == "open"
-        assert kernel_verdict(host, "g-x", "/dev/nvidia0") == "fenced"
+        grant(host, {"g-x": [exclusive(GPU0)]}, on_revoke="stop", revoke_grace_seconds=5)
+        assert host.run(f"test -e /proc/{pid}", check=False).code
+        assert use(host, "g-x", GPU0, "/dev/nvidia0") == "open"
     finally:
-        host.run("systemctl kill --kill-whom=main -s CONT gpugate-engine@g")
+        host.run(unblock)
 
-    grant(host, moved, on_revoke="stop", revoke_grace_seconds=0)
-    assert use(host, "g-x", GPU0, "/dev/nvidia0") == "open"
+    eventually(lambda: host.docker("g", "inspect -f {{.State.Status}} job").stdout == "exited\n", "no restart")
+    assert host.docker("g", "logs job").stdout.startswith("saved\n")
+
+
+def test_a_handover_holds_no_lock_and_no_bystanders_card_while_it_waits_and_may_die_then(host):
+    grant(host, {"g": [GPU0], "g-x": [GPU1]})
+    host.docker("g", f"run -d --name bystander --device {GPU0} {SLEEPER}")
+    counting = "sh -c 'trap \"echo signal\" TERM; while [ ! -e /tmp/end ]; do sleep 0.1; done'"
+    host.docker("g-x", f"run -d --name slow --device {GPU1} busybox {counting}")
+    wanted = {"g": [exclusive(ALL)]}
+
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(grant, host, wanted, on_revoke="stop", revoke_grace_seconds=60, check=False)
+        eventually(lambda: host.docker("g-x", "logs slow").stdout, "the stop signal")
+        host.run("flock --timeout 10 /var/lib/gpugate/grants.lock pkill -9 -f 'cdi_gran[t]|^/usr/bin/python3$'")
+        assert run.result().code
+
+    assert set(stored(host)) == {("g", GPU0)}
+    assert verdict(host.docker("g", "exec bystander cat /dev/nvidia0", check=False)) == "open"
+    assert kernel_verdict(host, "g-x", "/dev/nvidia1") == "fenced"
+    host.docker("g-x", "exec slow touch /tmp/end", check=False)
+    grant(host, wanted, on_revoke="stop")
+    assert host.docker("g-x", "logs slow").stdout == "signal\n"
+    assert pid_of(host, "g", "bystander")
 
 
 def test_a_restart_policy_brings_back_only_what_is_still_granted(host):
@@ -100,31 +143,34 @@ def test_a_restart_policy_brings_back_only_what_is_still_granted(host):
 
 
 def test_a_loan_ends_by_itself_across_a_reboot_and_is_not_renewed(host):
-    grant(host, {"g": [GPU0]})
+    grant(host, {"g": [exclusive(GPU0, until=NEXT_YEAR)]}, on_revoke="stop", revoke_grace_seconds=1)
     host.docker("g", f"run -d --name borrower --restart unless-stopped --device {GPU0} {SLEEPER}")
-    loan = {"g": [exclusive(GPU0, until=in_seconds(3600))]}
-    grant(host, loan)
     assert verdict(host.docker("g", "exec borrower cat /dev/nvidia0", check=False)) == "open"
 
-    loan = {"g": [exclusive(GPU0, until=in_seconds(15))]}
-    grant(host, loan, on_revoke="stop", revoke_grace_seconds=1)
+    # Only the warden of the next boot can end it.
+    host.run("systemctl stop gpugate-warden")
+    loan = {"g": [exclusive(GPU0, until=bring_the_end_forward(host, 3))]}
+    assert stored(host)["g", GPU0]["state"] == "active"
     host.reboot()
 
     eventually(lambda: stored(host)["g", GPU0]["state"] == "expired", "the loan to end")
     eventually(lambda: not pid_of(host, "g", "borrower"), "the borrower to stop")
     assert f"the grant of {GPU0} to repo g ended at" in use(host, "g", GPU0, "/dev/nvidia0")
     assert kernel_verdict(host, "g", "/dev/nvidia0") == "fenced"
-    assert (audit(host)[-1]["event"], audit(host)[-1]["account"]) == ("expire", "gpugate-warden")
+    last = [entry for entry in audit(host) if entry["event"] != "stop"][-1]
+    assert (last["event"], last["account"]) == ("expire", "gpugate-warden")
     assert grant(host, loan, on_revoke="stop", revoke_grace_seconds=1).changed == 0
     grant(host, {**loan, "g-x": [exclusive(GPU0)]})
     assert use(host, "g-x", GPU0, "/dev/nvidia0") == "open"
 
 
 def test_the_end_of_a_loan_stops_a_running_job(host):
-    grant(host, {"g": [GPU0]})
+    grant(host, {"g": [{"device": GPU0, "until": NEXT_YEAR}]}, on_revoke="stop")
     host.docker("g", f"run -d --name borrower --restart always --device {GPU0} {SLEEPER}")
 
-    grant(host, {"g": [{"device": GPU0, "until": in_seconds(6)}]}, on_revoke="stop")
+    end = bring_the_end_forward(host, 3)
 
     eventually(lambda: not pid_of(host, "g", "borrower"), "the borrower to stop")
-    assert stored(host)["g", GPU0]["state"] == "expired"
+    expiry, stop = audit(host)[-2:]
+    assert (expiry["event"], expiry["account"], expiry["time"] >= end) == ("expire", "gpugate-warden", True)
+    assert (stop["container"], stop["reason"]) == ("borrower", f"its repo's loan of {GPU0} ended at {end}")
