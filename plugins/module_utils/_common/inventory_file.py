@@ -8,7 +8,8 @@ from typing import Any
 from .documents import read_document
 
 INVENTORY_FORMAT = 1
+INVENTORY_CURE = "Run site.yml to record it again, once you have moved it away."
 
 
 def read_inventory(path: Path) -> dict[str, Any] | None:
-    return read_document(path, INVENTORY_FORMAT, "Remove it, and run site.yml to record it again.")
+    return read_document(path, INVENTORY_FORMAT, INVENTORY_CURE)

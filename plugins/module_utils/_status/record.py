@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._common.errors import GpugateError
-from .._common.inventory_file import read_inventory
+from .._common.inventory_file import INVENTORY_CURE, read_inventory
 from .._common.times import read_time
 
 _OPTIONAL_TEXTS = ("uuid", "pci_address", "driver_version", "cuda_version")
@@ -22,7 +22,7 @@ def read_record(path: Path) -> dict[str, Any]:
             return inventory
     except (KeyError, TypeError, ValueError):
         pass
-    raise GpugateError(f"{path} is unreadable (a field is missing or wrong). Remove it, and run site.yml.")
+    raise GpugateError(f"{path} is unreadable (a field is missing or wrong). {INVENTORY_CURE}")
 
 
 def age_seconds(inventory: dict[str, Any], now: datetime) -> int:
