@@ -100,6 +100,9 @@ inventory:
           description: The CUDA compute capability.
           type: str
           sample: "8.0"
+        mig_enabled:
+          description: Whether MIG is on. It can be on with no instance.
+          type: bool
         mig_instances:
           description:
             - Each has C(index), C(uuid), C(profile), C(memory_mib), C(gpu_instance_id) and C(compute_instance_id).

@@ -9,12 +9,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from .control_nodes import repeated_nodes
 from .specs import Catalog
 
 Cards = frozenset[str]
 
 _NVIDIA_CARD = re.compile(r"/dev/nvidia\d+")
 _MIG_CAPABILITY = re.compile(r"/dev/nvidia-caps/.+")
+_OF_A_CARD = re.compile(r"/dev/(nvidia\d+|nvidia-caps/.+|dri/.+)")
 # Every card of the vendor needs these, so they stand for no card.
 _SHARED = re.compile(r"/dev/(kfd|nvidiactl|nvidia-(uvm|modeset|nvswitch|nvlink|fs|caps-imex).*|gdrdrv)")
 
@@ -40,6 +42,9 @@ class CardMap:
         self._nodes = {name: frozenset(node.path for node in device.nodes) for name, device in catalog.devices.items()}
         self._top_level = {name: {node.path for node in dev.shared_nodes} for name, dev in catalog.devices.items()}
         self._common = set().union(*self._top_level.values()).difference(kernel, *self._nodes.values())
+        repeated = repeated_nodes(self._nodes).difference(kernel)
+        self.control_nodes = frozenset(node for node in repeated if not _OF_A_CARD.fullmatch(node))
+        self._common |= self.control_nodes
         self._owners = dict(kernel)
         self._instances: dict[frozenset[str], tuple[str, str]] = {}
         # Names that carry a UUID go first, since the first answer stands.
@@ -77,6 +82,12 @@ class CardMap:
         divided = {self.best_name(parent) for parent, _name in instances.values()}
         whole = {self.best_name(node) for node in own.difference(*instances)} - divided
         return frozenset(whole | {f"{self.best_name(parent)} {name}" for parent, name in instances.values()})
+
+    def sharing_memory(self, cards: Cards) -> Cards:
+        """Add the MIG instances that lie in one GPU instance with any of `cards`, and so repeat its capability."""
+        named = {held: f"{self.best_name(parent)} {name}" for held, (parent, name) in self._instances.items()}
+        capabilities = {node for held, card in named.items() if card in cards for node in held}
+        return cards | {card for held, card in named.items() if held & capabilities}
 
     def of_name(self, name: str) -> Cards:
         """A device with no node of its own stands for itself."""

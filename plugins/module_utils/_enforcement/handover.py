@@ -50,7 +50,11 @@ def next_round(request: Request, situation: Situation, tried: Collection[Holder]
         platform=live.platform,
     )
     stops = situation.stops(goal)
-    blocking = in_the_way(situation.holders, plan.new_reservations)
+    blocking = [
+        (holder, grant)
+        for grant in plan.new_reservations
+        for holder, _wider in in_the_way(situation.holders, [_with_its_memory(grant, situation)])
+    ]
     doomed = [stop.holder for stop in stops]
     if tried is None and (staying := [(holder, grant) for holder, grant in blocking if holder not in doomed]):
         cure = "Stop it first" + ("" if goal.on_revoke == "stop" else ", or set gpugate_on_revoke: stop")
@@ -85,10 +89,14 @@ def _defined_grants(request: Request, situation: Situation) -> tuple[list[Grant]
     return [grant for grant in wanted if grant not in undefined], undefined
 
 
+def _with_its_memory(reservation: Grant, situation: Situation) -> Grant:
+    return replace(reservation, cards=situation.live.card_map.sharing_memory(reservation.cards))
+
+
 def _is_open_to_others(reservation: Grant, situation: Situation) -> bool:
     """While it is, a container can start on the card at any moment, unseen."""
     return any(
-        overlap(situation.live.cards_behind(open_numbers(rules)), reservation.cards)
+        overlap(situation.live.cards_behind(open_numbers(rules)), _with_its_memory(reservation, situation).cards)
         for repo, rules in situation.fences.items()
         if repo != reservation.repo
     )

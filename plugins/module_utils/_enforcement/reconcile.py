@@ -9,6 +9,7 @@ from dataclasses import replace
 from .._common.documents import DamagedError
 from .._common.errors import GpugateError
 from .._grants.holders import Holder, revoked_holders
+from .._grants.planning import without_control_nodes
 from .._grants.states import settle
 from .._grants.stops import Stop
 from .fence import CLOSED, fence_steps
@@ -66,5 +67,7 @@ def put_on_record(host: Host, stops: Sequence[Stop]) -> list[Stop]:
 
 
 def _settled(found: Situation) -> Situation:
-    grants = settle(found.store.grants, found.live.card_map, found.now)
+    # Not in a run of grants.yml, after which an older warden would take the shorter record for a moved card.
+    recorded = [without_control_nodes(grant, found.live.card_map) for grant in found.store.grants]
+    grants = settle(recorded, found.live.card_map, found.now)
     return replace(found, store=replace(found.store, grants=grants))

@@ -39,27 +39,57 @@ def plan_grants(
         if (old is None or moved) and grant.device in card_map.names:
             grant = replace(grant, cards=card_map.of_name(grant.device))
         if not grant.has_ended(now) and (old is None or moved or grant.exclusive > old.exclusive):
+            grant = without_control_nodes(grant, card_map)
             claims.append(grant)
         grants.append(grant)
 
-    if conflicts := list(_conflicts(in_force(grants, now), claims)):
+    if conflicts := list(_conflicts(in_force(grants, now), claims, card_map)):
         raise GpugateError(" ".join([*conflicts, "Remove one grant, or drop `exclusive`."]))
     reserved = [grant for grant in in_force(recorded, now) if grant.exclusive]
     new_reservations = (g for g in claims if g.exclusive and beyond(g.cards, cards_of(g.repo, reserved)))
     return Plan(settle(grants, card_map, now), tuple(new_reservations))
 
 
-def _conflicts(grants: Sequence[Grant], claims: Sequence[Grant]) -> Iterator[str]:
+def without_control_nodes(grant: Grant, card_map: CardMap) -> Grant:
+    """A record from release 1.0, or from when a kind had one device, counts its control nodes among the cards."""
+    return replace(grant, cards=grant.cards - card_map.control_nodes or grant.cards)
+
+
+def shared_reservations(grants: Sequence[Grant], card_map: CardMap, now: datetime) -> list[str]:
+    """Name the reservations that stand, though another repo has their memory. Release 1.0 allowed that."""
+    return [
+        f"{conflict} Remove one grant, or drop `exclusive`."
+        for first, second in _rivals(in_force(grants, now))
+        if (conflict := _memory_conflict(first, second, card_map))
+    ]
+
+
+def _conflicts(grants: Sequence[Grant], claims: Sequence[Grant], card_map: CardMap) -> Iterator[str]:
     """Only a new claim can conflict: hardware that moves under standing grants must not stop a run."""
     claimed = {grant.key for grant in claims}
-    for first, second in itertools.combinations(sorted(grants, key=lambda g: (not g.exclusive, g.key)), 2):
-        if not first.exclusive or first.repo == second.repo or claimed.isdisjoint((first.key, second.key)):
+    for first, second in _rivals(grants):
+        if claimed.isdisjoint((first.key, second.key)):
             continue
         if shared := overlap(first.cards, second.cards):
-            yield (
-                f"Repo {first.repo}'s exclusive grant of {first.device} and repo {second.repo}'s grant of "
-                f"{second.device} both reach card {', '.join(shared)}."
-            )
+            yield f"{_both(first, second)} both reach card {', '.join(shared)}."
+        elif conflict := _memory_conflict(first, second, card_map):
+            yield conflict
+
+
+def _rivals(grants: Sequence[Grant]) -> Iterator[tuple[Grant, Grant]]:
+    """Pair each reservation with each grant of another repo."""
+    pairs = itertools.combinations(sorted(grants, key=lambda g: (not g.exclusive, g.key)), 2)
+    return ((first, second) for first, second in pairs if first.exclusive and first.repo != second.repo)
+
+
+def _memory_conflict(first: Grant, second: Grant, card_map: CardMap) -> str | None:
+    if second.cards & (card_map.sharing_memory(first.cards) - first.cards):
+        return f"{_both(first, second)} reach compute instances of one GPU instance, which share its memory."
+    return None
+
+
+def _both(first: Grant, second: Grant) -> str:
+    return f"Repo {first.repo}'s exclusive grant of {first.device} and repo {second.repo}'s grant of {second.device}"
 
 
 def undefined_names(

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from .._cdi.names import NVIDIA_KIND
 from .._cdi.spec_yaml import MissingYamlError
 from .._cdi.specs import Catalog, read_catalog
 from .._common import ownership
@@ -57,7 +58,11 @@ def take_inventory(machine: Machine, timeout: float, check_mode: bool) -> dict[s
         "platform": "wsl" if machine.is_wsl else "native",
         "gpus": [json.loads(to_json(asdict(_with_names(gpu, catalog)))) for gpu in findings.gpus],
         "cdi_devices": list(catalog.devices),
-        "problems": [*findings.problems, *_spec_problems(catalog, findings.gpus)],
+        "problems": [
+            *findings.problems,
+            *_spec_problems(catalog, findings.gpus),
+            *_unnamed(machine, catalog, nvidia.gpus),
+        ],
     }
 
 
@@ -78,6 +83,18 @@ def _spec_problems(catalog: Catalog, gpus: list[Gpu]) -> list[str]:
         for file, reason in stale_specs(catalog.devices.values(), gpus).items()
     ]
     return rejected + stale
+
+
+def _unnamed(machine: Machine, catalog: Catalog, nvidia_gpus: list[Gpu]) -> list[str]:
+    """`auto` goes by the PCI bus, so it passes over a Jetson, whose toolkit comes with its system."""
+    if machine.has_nvidia_gpu or any(name.startswith(f"{NVIDIA_KIND}=") for name in catalog.devices):
+        return []
+    return [
+        f"{gpu.name} is on no PCI bus, and no spec names it, so it cannot be granted. "
+        "Set gpugate_install_nvidia_toolkit: true to have its spec generated."
+        for gpu in nvidia_gpus
+        if not gpu.pci_address
+    ]
 
 
 def _recorded(path: Path) -> str:

@@ -13,6 +13,7 @@ from .._common.times import format_time, utc_now
 from .._enforcement.containers import find_holders
 from .._enforcement.live_devices import read_live_devices
 from .._gate.counters import COUNTERS, read_counters
+from .._grants.planning import shared_reservations
 from .._grants.states import troubles
 from .._grants.store import read_store
 from .._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
@@ -92,6 +93,7 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         *hardware.get("problems", ()),
         *problems.of_cards(cards),
         *troubles(store.grants if store else (), now),
+        *(shared_reservations(store.grants, live.card_map, now) if store and live else ()),
         *problems.of_holders(holders),
         *(() if running is None else problems.of_units(layout.repos, running)),
     ]

@@ -32,6 +32,7 @@ class Gpu:
     cuda_version: str | None = None
     brand: str | None = None
     compute_capability: str | None = None
+    mig_enabled: bool | None = None
     mig_instances: tuple[MigInstance, ...] = ()
     device_nodes: tuple[str, ...] = ()
     cdi_names: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,12 +58,18 @@ def kernel_cards() -> dict[str, str]:
     for entry in _DRM_NODES.glob("*"):
         if addresses := _PCI_ADDRESS.findall(os.path.realpath(entry / "device")):
             cards[f"/dev/dri/{entry.name}"] = f"pci-{addresses[-1]}"
-    for file in NVIDIA_CARDS.glob("*/information"):
-        try:
-            # A hung driver blocks the reader for good, and the caller may hold the grants' lock.
-            card = read_information(run("cat", str(file), timeout=_DRIVER_SECONDS, check=False).stdout)
-        except CommandTimeoutError:
-            continue
-        if card.uuid and card.node:
-            cards[card.node] = cards[f"pci-{file.parent.name.lower()}"] = card.uuid
+    files = list(NVIDIA_CARDS.glob("*/information"))
+    # All at once, so that a hung driver costs one time limit and not one for each card.
+    with ThreadPoolExecutor(max(1, len(files))) as pool:
+        for file, card in zip(files, pool.map(_ask_driver, files)):
+            if card.uuid and card.node:
+                cards[card.node] = cards[f"pci-{file.parent.name.lower()}"] = card.uuid
     return cards
+
+
+def _ask_driver(file: Path) -> NvidiaInformation:
+    try:
+        # A hung driver blocks the reader for good, and the caller may hold the grants' lock.
+        return read_information(run("cat", str(file), timeout=_DRIVER_SECONDS, check=False).stdout)
+    except CommandTimeoutError:
+        return read_information("")

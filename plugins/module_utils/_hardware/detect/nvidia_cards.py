@@ -15,6 +15,8 @@ from .machine import WSL_NODE, Machine, PciCard, attribute
 # Runs nvidia-smi with these arguments and returns all that it printed. Its exit code can be 0 with a card lost.
 Ask = Callable[..., str]
 
+# The GPU of a Jetson is on no bus, and nvidia-smi gives it no minor number.
+_BUILT_IN_NODE = "/dev/nvidia0"
 _BROKEN = "The NVIDIA driver is broken"
 _CURES = {
     "version mismatch": "The driver was upgraded while the old one was loaded. Reboot the host.",
@@ -43,10 +45,10 @@ def find_nvidia_cards(machine: Machine, timeout: float) -> Findings:
 
 
 def interrogate(machine: Machine, ask: Ask) -> Findings:
-    answer = ask("-q", "-x")
-    unreachable = smi_output.unreachable_cards(answer)
-    working = smi_output.read_report(answer)
-    if not (working or unreachable):
+    answer = smi_output.without_processes(ask("-q", "-x"))
+    unreachable = smi_output.unreachable_cards(answer or "")
+    working = smi_output.read_report(answer or "")
+    if answer is not None and not (working or unreachable):
         return _all_broken(machine, _diagnose(answer, machine.is_wsl))
     if working:
         working = _complete(working, ask)
@@ -69,7 +71,7 @@ def _ask_one_by_one(machine: Machine, ask: Ask, unreachable: Mapping[str, str]) 
     working, reasons = [], dict(unreachable)
     for card in machine.cards_of("nvidia"):
         if card.address not in unreachable:
-            answer = ask("-q", "-x", f"--id={card.address}")
+            answer = smi_output.without_processes(ask("-q", "-x", f"--id={card.address}"), is_one_card=True) or ""
             reasons.update(smi_output.unreachable_cards(answer))
             working += _complete(smi_output.read_report(answer) or [], ask, f"--id={card.address}")
     return working, reasons
@@ -104,6 +106,8 @@ def _with_instance_names(gpu: Gpu, listing: str) -> Gpu:
 def _with_nodes(machine: Machine, gpu: Gpu) -> Gpu:
     if machine.is_wsl:
         return replace(gpu, device_nodes=(WSL_NODE,))
+    if not (gpu.pci_address or gpu.device_nodes) and machine.path(_BUILT_IN_NODE).exists():
+        return replace(gpu, device_nodes=(_BUILT_IN_NODE,))
     drm_nodes = (node for card in machine.cards if card.address == gpu.pci_address for node in card.drm_nodes)
     return replace(gpu, device_nodes=(*gpu.device_nodes, *drm_nodes))
 

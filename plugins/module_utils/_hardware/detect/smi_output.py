@@ -8,11 +8,25 @@ from xml.etree import ElementTree
 from .gpu import Gpu, MigInstance
 
 _REPORT = re.compile(r"<nvidia_smi_log>.*</nvidia_smi_log>", re.DOTALL)
+_CARD = "<gpu id="
+_PROCESSES = re.compile(r"<\w*processes>.*(?=</gpu>)", re.DOTALL)
 _ADDRESS = r"([0-9A-Fa-f]{4,8}):([0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])"
 _UNREACHABLE = re.compile(rf"Unable to determine the device handle for (?:GPU ?)?(?:\d+: )?{_ADDRESS}: *(.*)", re.I)
 _VERSION = re.compile(r"\d+(\.\d+)+")
 _LISTED_GPU = re.compile(r"GPU \d+: .*\(UUID: (\S+)\)")
 _LISTED_INSTANCE = re.compile(r"\s+MIG (\S+)\s+Device\s+(\d+): \(UUID: (\S+)\)")
+
+
+def without_processes(text: str, is_one_card: bool = False) -> str | None:
+    """Cut each card's report off where its processes begin: a tenant chooses their names, which may hold any byte.
+
+    Return None where a name imitates the start of a card, so that only a report on one card can be cut safely.
+    """
+    attached = re.search(r"<attached_gpus>(\d+)", text)
+    parts = [text] if is_one_card else text.split(_CARD)
+    if attached and len(parts) - 1 > int(attached[1]):
+        return None
+    return _CARD.join(_PROCESSES.sub("", part) for part in parts)
 
 
 def read_report(text: str) -> list[Gpu] | None:
@@ -74,6 +88,7 @@ def _gpu(element: ElementTree.Element, log: ElementTree.Element) -> Gpu:
         memory_mib=_number(element, "fb_memory_usage/total"),
         cuda_version=version(log.findtext("cuda_version")),
         brand=_text(element, "product_brand"),
+        mig_enabled={"Enabled": True, "Disabled": False}.get(element.findtext("mig_mode/current_mig", "")),
         mig_instances=tuple(map(_instance, element.findall("mig_devices/mig_device"))),
         device_nodes=() if minor is None else (f"/dev/nvidia{minor}",),
     )

@@ -14,19 +14,24 @@ from ..detect.machine import WSL_LIBRARY_DIR, Machine
 from .refresh_env import ENV_FILE, read_variables
 
 NVIDIA_FILE = "nvidia.yaml"
+UVM_NODE = "/dev/nvidia-uvm"
+CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-modeset", UVM_NODE, "/dev/nvidia-uvm-tools")
 
 _LOGGED_ERROR = re.compile(r'level=(?:error|fatal) msg="(.*)"')
 
 
-def lacks_uvm_node(machine: Machine) -> bool:
-    """CUDA needs a node that the driver makes only on demand. The generator leaves it out without a word."""
-    return not machine.is_wsl and not machine.path("/dev/nvidia-uvm").exists()
+def missing_control_nodes(machine: Machine) -> list[str]:
+    """The driver makes these only on demand, and the generator leaves a missing one out without a word."""
+    # WSL and a Jetson, which show no card on the PCI bus, have other drivers and other nodes.
+    return [node for node in CONTROL_NODES if machine.cards_of("nvidia") and not machine.path(node).exists()]
 
 
 def create_control_nodes(machine: Machine, timeout: float) -> None:
     # Where this fails, the generator has more to say about why.
-    arguments = ("system", "create-device-nodes", "--control-devices", "--load-kernel-modules")
-    run(*_nvidia_ctk(machine), *arguments, timeout=timeout, check=False)
+    create = (*_nvidia_ctk(machine), "system", "create-device-nodes", "--control-devices")
+    # A driver for compute alone has no modeset module, and the first form gives up where any module is missing.
+    if run(*create, "--load-kernel-modules", timeout=timeout, check=False).code:
+        run(*create, timeout=timeout, check=False)
 
 
 def generate(machine: Machine, timeout: float) -> str:

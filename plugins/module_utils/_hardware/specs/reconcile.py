@@ -77,7 +77,7 @@ def update_nvidia_spec(machine: Machine, changes: Changes, timeout: float = DRIV
         return False
     _keep_the_first(machine, path, text, changes)
     changes.write(path, text)
-    if nvidia_spec.lacks_uvm_node(machine) and not changes.check_mode:
+    if nvidia_spec.UVM_NODE in nvidia_spec.missing_control_nodes(machine) and not changes.check_mode:
         changes.warnings.append("CUDA needs /dev/nvidia-uvm, which is missing. Run `modprobe nvidia-uvm` to see why.")
         return False
     return True
@@ -92,12 +92,12 @@ def _keep_the_first(machine: Machine, path: Path, text: str, changes: Changes) -
 
 def _generate_valid(machine: Machine, changes: Changes, timeout: float) -> str:
     text = nvidia_spec.generate(machine, timeout)
-    if nvidia_spec.lacks_uvm_node(machine):
-        if changes.check_mode:
-            changes.actions.append("create /dev/nvidia-uvm, and add it to the spec")
-        else:
-            nvidia_spec.create_control_nodes(machine, timeout)
-            text = nvidia_spec.generate(machine, timeout)
+    made = nvidia_spec.missing_control_nodes(machine)
+    if made and not changes.check_mode:
+        nvidia_spec.create_control_nodes(machine, timeout)
+        made = [node for node in made if machine.path(node).exists()]
+        text = nvidia_spec.generate(machine, timeout) if made else text
+    changes.actions += [f"create {node}, and add it to the spec" for node in made]
     try:
         with _sparing_pyyaml(changes.check_mode):
             devices_of(parse(text), NVIDIA_FILE, installed_engine_version())

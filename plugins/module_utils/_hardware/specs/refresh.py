@@ -39,6 +39,8 @@ _UNIT_TEXT = """\
 [Unit]
 Description=Fit the CDI specs to the GPUs that this boot found
 After=systemd-modules-load.service nvidia-persistenced.service nvidia-fabricmanager.service
+# MIG instances are made anew at each boot.
+After=nvidia-mig-manager.service
 
 [Service]
 Type=exec
