@@ -9,11 +9,17 @@ TOOLS := .venv/installed
 ONLINE_SANITY := ansible-doc changelog import pep8 pylint runtime-metadata validate-modules yamllint
 # Stops the lab's private engine afterwards, whatever the outcome.
 IN_LAB := trap '$(PYTHON) -m lab clean' EXIT;
+SIDE_BY_SIDE := --no-print-directory --jobs=2 --output-sync
+SCENARIOS := $(patsubst molecule/%/molecule.yml,molecule-%,$(wildcard molecule/*/molecule.yml))
 
 .PHONY: test lint sanity sanity-full unit coverage unit-oldest integration molecule demo bench fuzz system
-.NOTPARALLEL:
+.PHONY: $(SCENARIOS)
 
-test: lint sanity coverage unit-oldest molecule integration
+# One step after another, so that the lab never has more than two hosts.
+test: $(TOOLS)
+	$(MAKE) $(SIDE_BY_SIDE) lint coverage unit-oldest sanity
+	$(MAKE) molecule
+	$(MAKE) integration
 
 lint: $(TOOLS)
 	$(PYTHON) -m ruff check
@@ -47,11 +53,14 @@ unit-oldest: $(TOOLS)
 	.cache/venv39/bin/python -m pytest -q tests/unit --ignore tests/unit/controller
 
 molecule: $(TOOLS)
-	$(IN_LAB) .venv/bin/molecule test --all
+	$(IN_LAB) $(MAKE) $(SIDE_BY_SIDE) $(SCENARIOS)
+
+$(SCENARIOS): molecule-%: $(TOOLS)
+	.venv/bin/molecule test --scenario-name $*
 
 integration: $(TOOLS)
 	.ci/system-packages registry
-	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 --numprocesses=2 --dist=loadfile tests/integration
+	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 --numprocesses=2 --dist=loadfile --no-loadscope-reorder tests/integration
 
 demo: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m lab.demo

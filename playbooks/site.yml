@@ -11,7 +11,8 @@
 
   roles:
     - gpugate.host.preflight
-    - gpugate.host.nvidia_toolkit
+    - role: gpugate.host.nvidia_toolkit
+      when: not preflight_result.nvidia_toolkit_settled
 
   tasks:
     - name: Ship the program that refreshes the specs at boot

@@ -37,6 +37,22 @@ options:
     description: Where Docker is missing, fail unless the distribution's is new enough. Refresh apt's lists first.
     type: bool
     default: false
+  nvidia_toolkit:
+    description: The wishes for NVIDIA's toolkit, as M(gpugate.host.nvidia_toolkit_source) takes them.
+    type: dict
+    version_added: 1.1.0
+    suboptions:
+      install:
+        description: One of V(auto), V(true) and V(false).
+        type: raw
+        default: auto
+      version:
+        description: The exact version.
+        type: raw
+      mirror:
+        description: The repository's address.
+        type: raw
+        default: https://nvidia.github.io/libnvidia-container
 """
 
 EXAMPLES = r"""
@@ -58,11 +74,19 @@ package_manager:
   description: V(apt), V(dnf) or V(zypper), or V(null) when nothing is missing.
   returned: success
   type: str
+nvidia_toolkit_settled:
+  description: Whether the host meets O(nvidia_toolkit), which leaves nothing to install or to mend.
+  returned: success
+  type: bool
+  version_added: 1.1.0
 """
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._declaration.hardware import DEFAULT_MIRROR
 from ..module_utils._declaration.settings import read_declaration
+from ..module_utils._hardware.detect.machine import read_machine
+from ..module_utils._hardware.toolkit.source import is_settled
 from ..module_utils._module import failing_clearly
 from ..module_utils._repos import requirements
 from ..module_utils._repos.preflight import check_host_fits
@@ -76,6 +100,14 @@ ARGUMENT_SPEC = {
     "metrics_file": {"type": "str"},
     "install_docker": {"type": "bool", "default": True},
     "check_offer": {"type": "bool", "default": False},
+    "nvidia_toolkit": {
+        "type": "dict",
+        "options": {
+            "install": {"type": "raw", "default": "auto"},
+            "version": {"type": "raw"},
+            "mirror": {"type": "raw", "default": DEFAULT_MIRROR},
+        },
+    },
 }
 
 
@@ -87,7 +119,11 @@ def main() -> None:
         manager, packages = requirements.missing_packages(module.params["install_docker"])
         if manager and module.params["check_offer"] and manager.packages["dockerd"] in packages:
             requirements.check_offered_engine(manager)
-    module.exit_json(changed=False, packages=packages, package_manager=manager and manager.name)
+        toolkit = module.params["nvidia_toolkit"]
+        settled = toolkit is not None and is_settled(read_machine(), toolkit)
+    module.exit_json(
+        changed=False, packages=packages, package_manager=manager and manager.name, nvidia_toolkit_settled=settled
+    )
 
 
 if __name__ == "__main__":

@@ -12,37 +12,27 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 
 _FILE_MODE, _FOLDER_MODE = 0o644, 0o755
+# Exit codes of the probe. Any other leaves both decisions to `file` and `copy`.
+_ALL_IN_PLACE, _FOLDER_IN_PLACE = 0, 42
 
 
 class ShippingAction(ActionBase):  # type: ignore[misc,unused-ignore]
     def ship(self, path: Path, content: bytes, task_vars: dict[str, Any] | None) -> dict[str, Any]:
         """Make `path` and its folder root's, and readable by all. The result is that of `copy`."""
-        if self._is_in_place(path, content):
+        answer = self._low_level_execute_command(_probe(path, content))["rc"]
+        if answer == _ALL_IN_PLACE:
             return _unchanged(path, content)
-        folder = self._execute_module(
-            "ansible.legacy.file",
-            {"path": str(path.parent), "state": "directory", **_roots(_FOLDER_MODE)},
-            task_vars=task_vars,
-        )
+        folder = {"changed": False} if answer == _FOLDER_IN_PLACE else self._make_folder(path.parent, task_vars)
         if folder.get("failed"):
-            return dict(folder)
+            return folder
         copied = self._copy(path, content, task_vars)
         # `copy` heads the new content with the name of its source, which is a temporary file.
         diffs = [{**diff, "after_header": str(path)} for diff in _diffs(copied)]
         return {**copied, "changed": folder["changed"] or copied.get("changed", False), "diff": _diffs(folder) + diffs}
 
-    def _is_in_place(self, path: Path, content: bytes) -> bool:
-        """Ask the host's shell, since `file` and `copy` take three module calls to find nothing to do.
-
-        Any answer but yes leaves the decision to them.
-        """
-        digest = f"{hashlib.sha256(content).hexdigest()}  {path}"
-        checks = (
-            _is_roots(path.parent, stat.S_IFDIR | _FOLDER_MODE),
-            _is_roots(path, stat.S_IFREG | _FILE_MODE),
-            f"echo {shlex.quote(digest)} | sha256sum --check --status",
-        )
-        return bool(self._low_level_execute_command(" && ".join(checks))["rc"] == 0)
+    def _make_folder(self, path: Path, task_vars: dict[str, Any] | None) -> dict[str, Any]:
+        arguments = {"path": str(path), "state": "directory", **_roots(_FOLDER_MODE)}
+        return dict(self._execute_module("ansible.legacy.file", arguments, task_vars=task_vars))
 
     def _copy(self, path: Path, content: bytes, task_vars: dict[str, Any] | None) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
@@ -69,6 +59,13 @@ def _diffs(result: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _roots(mode: int) -> dict[str, str]:
     return {"owner": "root", "group": "root", "mode": f"{mode:04o}"}
+
+
+def _probe(path: Path, content: bytes) -> str:
+    """One shell command, where `file` and `copy` take three module calls to find nothing to do."""
+    folder, file = _is_roots(path.parent, stat.S_IFDIR | _FOLDER_MODE), _is_roots(path, stat.S_IFREG | _FILE_MODE)
+    digest = shlex.quote(f"{hashlib.sha256(content).hexdigest()}  {path}")
+    return f"{folder} && {{ {file} && echo {digest} | sha256sum --check --status || exit {_FOLDER_IN_PLACE}; }}"
 
 
 def _is_roots(path: Path, type_and_mode: int) -> str:

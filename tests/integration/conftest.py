@@ -2,6 +2,14 @@ import pytest
 
 from lab import Host, caches
 
+# The two workers take the files in order. They end together if the short files come last, and the gate's files share
+# a host if they come one after another.
+LAST_FOLDERS = {"gate": 1, "status": 2, "images": 3}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: LAST_FOLDERS.get(item.path.parent.name, 0))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def lab_caches(tmp_path_factory):

@@ -31,6 +31,15 @@ argument_specs:
       gpugate_allow_reload:
         description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
         type: bool
+      gpugate_install_nvidia_toolkit:
+        description: With the next two, decides C(preflight_result.nvidia_toolkit_settled). See the role nvidia_toolkit.
+        type: raw
+      gpugate_nvidia_toolkit_version:
+        description: The toolkit's exact version.
+        type: raw
+      gpugate_nvidia_toolkit_mirror:
+        description: The address of the toolkit's repository.
+        type: raw
     examples: |
       - name: Check the declaration and the host, and install what is missing
         ansible.builtin.include_role:

@@ -7,6 +7,10 @@
     inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
     metrics_file: "{{ gpugate_metrics_file | default(omit) }}"
     install_docker: "{{ gpugate_install_docker | default(omit) }}"
+    nvidia_toolkit:
+      install: "{{ gpugate_install_nvidia_toolkit | default(omit) }}"
+      version: "{{ gpugate_nvidia_toolkit_version | default(omit, true) }}"
+      mirror: "{{ gpugate_nvidia_toolkit_mirror | default(omit) }}"
   register: preflight_result
 
 - name: Install what the host lacks

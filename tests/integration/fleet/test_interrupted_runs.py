@@ -35,7 +35,7 @@ def test_a_run_killed_after_each_change_in_turn_is_completed(boot, tmp_path):
     assert interruptions > 3
     host.load_busybox("team")
     assert use(host, "team", GPU0, "/dev/nvidia0") == "open"
-    assert playbook.converge(host, VARIABLES, "-vvv").module_calls <= 20
+    assert playbook.converge(host, VARIABLES, "-vvv").module_calls <= 8
 
     # Inside the one task that does the most: each of these programs kills the module at its first call.
     repos = [{"name": "next", "users": ["bob"], "ports": 8100}]

@@ -184,6 +184,16 @@ def test_rpm_systems_refuse_a_forged_index_and_install_from_a_signed_one(host, i
     assert host.run(f"rpm --query {PACKAGE}").stdout.startswith(f"{PACKAGE}-1.17.8-1")
 
 
+def test_site_yml_installs_follows_a_pin_and_then_skips_the_role(host, install):
+    install("site.yml", repos=[])
+    assert deb_version(host) == "1.20.0-1"
+    assert "nvidia.com/gpu=0" in recorded(host)["cdi_devices"]
+    install("site.yml", repos=[], nvidia_toolkit_version="1.17.8")
+    assert deb_version(host) == "1.17.8-1"
+    again = install("site.yml", "-vvv", repos=[], nvidia_toolkit_version="1.17.8")
+    assert (again.changed, "nvidia_toolkit_source.py" in again.stdout) == (0, False)
+
+
 def test_a_card_with_no_driver_gets_the_toolkit_and_says_what_it_lacks(boot):
     host = boot("toolkit", "nvidia-no-driver")
     fingerprint = host.run("lab-repository deb").stdout.strip()

@@ -12,7 +12,11 @@ from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.apt
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.request import read_request
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.rpm import enabled_repositories
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.signing_key import checked_key
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.source import package_manager, prepare
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.source import (
+    is_settled,
+    package_manager,
+    prepare,
+)
 
 GOOD = {"install": "auto", "version": None, "mirror": "http://mirror.test/toolkit/", "key_fingerprint": "ab12 " * 10}
 BODY = b"\x04" + bytes(299)
@@ -118,3 +122,15 @@ def test_another_distribution_must_bring_its_own_toolkit(root, put, program):
         prepare(*arguments)
     program("nvidia-ctk", "true")
     assert prepare(*arguments) is None
+
+
+def test_the_toolkit_is_settled_only_where_its_role_would_neither_act_nor_fail(root, put, program):
+    def settled(**wishes):
+        return is_settled(read_machine(root), {**GOOD, "install": True, **wishes})
+
+    put("/etc/os-release", "ID=debian")
+    program("dpkg", "echo amd64")
+    program("dpkg-query", "exit 1")
+    assert [settled(), settled(install=False), settled(install="perhaps")] == [False, True, False]
+    program("dpkg-query", "printf 'installed 1.20.0-1'")
+    assert [settled(), settled(version="1.20.0"), settled(version="1.17.8")] == [True, True, False]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from ..detect.machine import Machine, table
 from ..specs.settings import wants_toolkit
 from .apt import Apt
 from .manager import Manager, Source
-from .request import PACKAGE, Request
+from .request import DEFAULT_FINGERPRINT, PACKAGE, Request, read_request
 from .rpm import Dnf, Zypper
 from .signing_key import checked_key
 
@@ -60,6 +60,17 @@ def prepare(machine: Machine, request: Request, fetch: Callable[[str], str], cha
         elif not changes.check_mode:
             _try_other_sources(manager, others)
     return Installation(manager.name, manager.package_argument(request.version))
+
+
+def is_settled(machine: Machine, given: Mapping[str, object]) -> bool:
+    """Whether `prepare` would find nothing to do. Where it would fail, it is left to say why."""
+    rehearsal = Changes(check_mode=True)
+    try:
+        request = read_request({**given, "key_fingerprint": DEFAULT_FINGERPRINT})
+        # Check mode fetches no key.
+        return not (prepare(machine, request, str, rehearsal) or rehearsal.actions or rehearsal.warnings)
+    except (GpugateError, OSError):
+        return False
 
 
 def package_manager(machine: Machine) -> Manager | None:
