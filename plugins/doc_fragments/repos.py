@@ -23,4 +23,9 @@ options:
   network:
     description: The IPv4 network from which each repo's link gets eight addresses. When not given, V(10.210.0.0/16).
     type: str
+  allow_untested:
+    description: Set up a new host although SELinux is enforcing, or the data root's filesystem is unfit for Docker.
+    type: bool
+    default: false
+    version_added: 1.1.0
 """

@@ -11,6 +11,8 @@ version_added: 1.0.0
 description:
   - Fails, before anything has changed, on an engine older than 26.1, a host without systemd or cgroup v2, an unknown
     user, or a file, folder, group, port or network that belongs to something else.
+  - On a host that is new to gpugate, also fails on a kernel that lacks a needed feature, and on what O(allow_untested)
+    names.
   - Returns the packages that the host lacks.
 author:
   - gpugate contributors (!UNKNOWN)
@@ -84,13 +86,15 @@ nvidia_toolkit_settled:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._declaration.hardware import DEFAULT_MIRROR
+from ..module_utils._common.errors import GpugateError
 from ..module_utils._declaration.settings import read_declaration
 from ..module_utils._hardware.detect.machine import read_machine
 from ..module_utils._hardware.toolkit.source import is_settled
 from ..module_utils._module import failing_clearly
 from ..module_utils._repos import requirements
+from ..module_utils._repos.platform import kernel_gaps
 from ..module_utils._repos.preflight import check_host_fits
-from ..module_utils._system.host_config import read_host_config
+from ..module_utils._repos.recovery import installed_config
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw", "required": True},
@@ -98,6 +102,7 @@ ARGUMENT_SPEC = {
     "network": {"type": "str"},
     "inventory_path": {"type": "str"},
     "metrics_file": {"type": "str"},
+    "allow_untested": {"type": "bool", "default": False},
     "install_docker": {"type": "bool", "default": True},
     "check_offer": {"type": "bool", "default": False},
     "nvidia_toolkit": {
@@ -115,7 +120,11 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     with failing_clearly(module):
         requirements.check_platform()
-        check_host_fits(*read_declaration(module.params), read_host_config())
+        repos, settings = read_declaration(module.params)
+        installed = installed_config(settings)
+        check_host_fits(repos, settings, installed)
+        if not installed.network and (gaps := list(kernel_gaps())):
+            raise GpugateError("\n".join(gaps))
         manager, packages = requirements.missing_packages(module.params["install_docker"])
         if manager and module.params["check_offer"] and manager.packages["dockerd"] in packages:
             requirements.check_offered_engine(manager)

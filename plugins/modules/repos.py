@@ -134,6 +134,7 @@ ARGUMENT_SPEC = {
     "metrics_file": {"type": "str"},
     "purge_repos": {"type": "raw"},
     "purge": {"type": "bool", "default": False},
+    "allow_untested": {"type": "bool", "default": False},
     "allow_reload": {"type": "bool", "default": False},
 }
 

@@ -72,6 +72,7 @@ class FolderHost:
         for name, attribute in {"read_live_devices": "live", "find_holders": "holders", "_detect": "detected"}.items():
             monkeypatch.setattr(snapshot, name, self._answering(attribute))
         monkeypatch.setattr(snapshot.systemd, "running_units", self._answering("units"))
+        monkeypatch.setattr(snapshot, "find_damage", lambda _config: [])
         monkeypatch.setattr(snapshot, "utc_now", lambda: NOW)
 
         repos = {"alpha": RepoConfig(0), "beta": RepoConfig(1)}

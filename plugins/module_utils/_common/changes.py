@@ -7,11 +7,12 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .errors import GpugateError
 from .files import aside_of, read_text, write_atomically
 from .ownership import FileKind
 
@@ -33,6 +34,16 @@ class Changes:
         self.actions.append(description)
         if not self.check_mode:
             action(*arguments)
+
+    @contextlib.contextmanager
+    def warning_of(self, trouble: str) -> Iterator[None]:
+        """Go on after a failure that concerns one repo or one folder alone. What failed is no change."""
+        done = len(self.actions)
+        try:
+            yield
+        except (GpugateError, OSError) as error:
+            del self.actions[max(done, len(self.actions) - 1) :]
+            self.warnings.append(f"{trouble} {error}")
 
     def write(self, path: Path, text: str, mode: int = 0o644) -> None:
         before = read_text(path)

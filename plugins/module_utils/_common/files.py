@@ -87,9 +87,9 @@ def locked(path: Path, timeout: float = 180) -> Iterator[None]:
         os.close(descriptor)
 
 
-def locked_unless(check_mode: bool, path: Path) -> AbstractContextManager[None]:
+def locked_unless(check_mode: bool, path: Path, timeout: float = 180) -> AbstractContextManager[None]:
     """Check mode changes nothing, so it does not even create the lock file."""
-    return contextlib.nullcontext() if check_mode else locked(path)
+    return contextlib.nullcontext() if check_mode else locked(path, timeout)
 
 
 def _try_lock(descriptor: int) -> bool:

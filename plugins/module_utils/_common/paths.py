@@ -19,6 +19,7 @@ IN_SERVICE = STATE_DIR / "in-service.json"
 RUN_DIR = Path("/run/gpugate")
 # Guards the firewall, the links and the mounts. Programs of every release must agree on its name.
 PLUMBING_LOCK = RUN_DIR / "plumbing.lock"
+REPOS_LOCK = RUN_DIR / "repos.lock"
 UNIT_DIR = Path("/etc/systemd/system")
 
 PROGRAM_DIR = Path("/usr/local/lib/gpugate")
@@ -31,6 +32,10 @@ def repo_config_dir(repo: str) -> Path:
     return CONFIG_DIR / "repos" / repo
 
 
+def resolv_conf(repo: str) -> Path:
+    return repo_config_dir(repo) / "resolv.conf"
+
+
 def gate_socket(repo: str) -> Path:
     return RUN_DIR / f"{repo}.sock"
 
@@ -39,5 +44,14 @@ def engine_socket(repo: str) -> Path:
     return RUN_DIR / "engine" / f"{repo}.sock"
 
 
+def mounts_lock(repo: str) -> Path:
+    return RUN_DIR / "mounts" / f"{repo}.lock"
+
+
 def gate_counters(repo: str) -> Path:
     return RUN_DIR / "counters" / repo / "counters.json"
+
+
+def bind_roots(repo: str) -> Path:
+    """It is beside the counters, since a gate's sandbox shows it that folder of /run alone."""
+    return gate_counters(repo).with_name("bind-roots.json")

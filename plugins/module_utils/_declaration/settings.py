@@ -33,6 +33,7 @@ class Settings:
     metrics_file: str | None = None
     purge_repos: tuple[str, ...] = ()
     allow_reload: bool = False
+    allow_untested: bool = False
 
 
 def read_settings(typed: Mapping[str, object]) -> Settings:
@@ -149,6 +150,7 @@ _VALUE_READERS: Mapping[str, Callable[[object, str], object]] = {
     "proxy": _proxy,
     "metrics_file": _metrics_file,
     "allow_reload": values.boolean,
+    "allow_untested": values.boolean,
 }
 # The settings that are lists, each with the reader of one entry.
 _ENTRY_READERS: Mapping[str, Callable[[object, str], object]] = {

@@ -21,15 +21,17 @@ log = logging.getLogger(__name__)
 
 def reconcile(host: Host) -> Situation:
     """Settle the grants and set the fences. A look that fails changes nothing, unless the store itself is damaged."""
+    if not host.ledger.path.parent.exists():
+        # Taking the lock would make the folder, and `cp -a` would then put the copy that is being restored inside it.
+        _close_every_fence(host)
+        raise GpugateError(f"{host.ledger.path.parent} is missing, so no repo has a GPU. Restore it, or run site.yml.")
     with host.lock():
         host.remember_engine()
         try:
             found = host.look()
         except DamagedError as error:
             if error.path == host.ledger.path:
-                fences = host.fences()
-                for step in fence_steps(fences, dict.fromkeys(fences, CLOSED)):
-                    host.set_fence(step)
+                _close_every_fence(host)
             raise
         settled = _settled(found)
         # The kernel first: a loan ends on a full disk too.
@@ -42,11 +44,11 @@ def reconcile(host: Host) -> Situation:
 
 def enforce_revocations(host: Host) -> list[Holder]:
     """Stop the containers that have lost their cards, if the store says so. Return those that still run."""
+    # A store that has gone is an accident, and no reason to stop anyone's job. In its place, `on_revoke` is `report`.
+    if not host.ledger.path.exists():
+        return []
     # Without the lock, a container that starts on a brand-new grant could be judged by the old store.
     with host.lock():
-        # A store that has gone is an accident, and no reason to stop anyone's job.
-        if not host.ledger.path.exists():
-            return []
         situation = _settled(host.look())
         stops = put_on_record(host, situation.stops(situation.store))
     ended = host.stop(stops)
@@ -64,6 +66,12 @@ def put_on_record(host: Host, stops: Sequence[Stop]) -> list[Stop]:
     except GpugateError as error:
         log.error("%s", error)
     return noted
+
+
+def _close_every_fence(host: Host) -> None:
+    fences = host.fences()
+    for step in fence_steps(fences, dict.fromkeys(fences, CLOSED)):
+        host.set_fence(step)
 
 
 def _settled(found: Situation) -> Situation:

@@ -18,7 +18,7 @@ from .policy.routes import Step
 from .policy.settings import Settings
 from .policy.views import container_as_requested, with_warning, without_reserved_volumes
 from .relay.engine import Engine, Reply
-from .workspace import provide_source, read_link
+from .workspace import provide_source, read_link, read_root_facts
 
 
 class Clearance(NamedTuple):
@@ -54,7 +54,9 @@ class Checks:
         return Clearance(call, encode(document) if call.route.body else b"")
 
     def _clear_creation(self, call: Call, body: bytes, settings: Settings) -> Clearance:
-        creation = judge_creation(call, body, settings, partial(_admission, settings), read_link)
+        creation = judge_creation(
+            call, body, settings, partial(_admission, settings), read_link, partial(read_root_facts, settings)
+        )
         warning = cuda_warning(creation, settings, self._engine)
         for bind in creation.binds:
             if bind.root == settings.workspace:

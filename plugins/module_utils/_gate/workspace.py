@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import stat
 
+from .._common import paths
+from .policy.bind_roots import RootFacts, parse_facts
 from .policy.mounts import Bind
 from .policy.refusal import Refusal, quoted
+from .policy.settings import Settings
 
 _SHARED_FOLDER = stat.S_ISGID | 0o775
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -18,6 +22,14 @@ def read_link(path: str) -> str | None:
         return os.readlink(path)
     except OSError:
         return None
+
+
+def read_root_facts(settings: Settings) -> dict[str, RootFacts]:
+    """They only complete a bind, so without them it is made as it was asked for."""
+    try:
+        return parse_facts(json.loads(settings.counters_path.with_name(paths.bind_roots("").name).read_bytes()))
+    except (OSError, ValueError):
+        return {}
 
 
 def provide_source(bind: Bind, uid: int) -> None:

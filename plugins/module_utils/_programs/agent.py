@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
+from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._repos.storage.reconcile import align_data_root
 from .._system.host_config import read_host_config
@@ -24,7 +25,7 @@ def main(argv: Sequence[str]) -> int:
         elif verb == "warden":
             watch()
         elif verb == "seal":
-            align_data_root(read_host_config())
+            align_data_root(read_host_config(), Changes(check_mode=False))
         elif verb == "metrics":
             metrics_file.write_metrics()
         else:

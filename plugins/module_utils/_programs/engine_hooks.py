@@ -10,21 +10,25 @@ import time
 from typing import NoReturn
 
 from .._common import paths
+from .._common.changes import Changes
 from .._common.commands import find_program
 from .._common.errors import GpugateError
+from .._common.patience import within
 from .._common.times import utc_now
 from .._enforcement.host import WARDEN_ACCOUNT, Host
 from .._enforcement.reconcile import reconcile
 from .._grants.admission import read_admission
-from .._repos.network.reconcile import align_link, align_network
+from .._repos.network.reconcile import align_network
 from .._repos.removal import GRACE_SECONDS, record_end_of_containers
-from .._repos.storage.reconcile import align_view
-from .._repos.storage.view import shared_directories, view_pid
+from .._repos.storage.reconcile import FOLDER_SECONDS, align_mounts
+from .._repos.storage.view import shared_directories, show_folders, view_pid
+from .._repos.without_bus import daemon_environment
 from .._system import unit_names
 from .._system.cgroups import processes
 from .._system.docker.api import ask
 from .._system.docker.stored_containers import read_containers
 from .._system.host_config import read_host_config
+from .._system.namespace import Namespace
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +46,17 @@ def start(repo: str) -> NoReturn:
     except (GpugateError, OSError) as error:
         # Work that needs no GPU goes on.
         log.error("%s", error)
-    align_network()
-    align_link(config, repo, pid)
-    align_view(repo, [*config.repos[repo].read_only_paths, *shared_directories()])
+    changes = Changes(check_mode=False)
+    align_network(changes)
+    show_folders(Namespace(unit_names.view(repo), pid), shared_directories(), changes)
+    with changes.warning_of("The daemon starts without some of its folders."):
+        within(FOLDER_SECONDS, "One of the read_only_paths", lambda: align_mounts(repo, config, changes))
+    for warning in changes.warnings:
+        log.error("%s", warning)
     namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
     daemon_file = paths.repo_config_dir(repo) / "daemon.json"
-    os.execv(nsenter, [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"])
+    command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
+    os.execve(nsenter, command, daemon_environment(pid, os.environ))
 
 
 def revive(repo: str) -> None:

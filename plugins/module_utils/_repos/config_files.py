@@ -32,7 +32,9 @@ def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str
     }
 
 
-def gate_config(repo: str, config: HostConfig, settings: Settings, uids: Iterable[int]) -> dict[str, Any]:
+def gate_config(
+    repo: str, config: HostConfig, settings: Settings, uids: Iterable[int], former_workspaces: Iterable[str]
+) -> dict[str, Any]:
     return GateSettings(
         repo=repo,
         engine_socket=str(paths.engine_socket(repo)),
@@ -45,4 +47,5 @@ def gate_config(repo: str, config: HostConfig, settings: Settings, uids: Iterabl
         grants_path=paths.GRANTS,
         inventory_path=Path(config.inventory_path),
         counters_path=paths.gate_counters(repo),
+        former_workspaces=tuple(former_workspaces),
     ).to_document()

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import itertools
-import os
-import pwd
 import shlex
 from collections.abc import Sequence
+from functools import partial
 
 from .._common import paths
 from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._common.files import read_text, to_json
 from .._common.ownership import HEADER
+from .._common.patience import within
 from .._declaration.repos import Repo
 from .._declaration.settings import Settings
-from .._system.host_config import HostConfig, RepoConfig, read_host_config, repos_revision
+from .._system.host_config import HostConfig, RepoConfig, repos_revision
 from .._system.reload_guard import guard_reload
-from . import removal
+from . import needrestart, removal
 from .config_files import daemon_config, gate_config
 from .groups import ensure_group
+from .health import failing_services
+from .members import find_members, members_file
 from .network.reconcile import align_network
 from .preflight import check_host_fits
+from .recovery import installed_config
 from .requirements import host_python
 from .rollout import Rollout, exclusively
+from .sockets import align_sockets
 from .storage import homes
 from .storage.data_root import lacks_seal
-from .storage.reconcile import align_data_root, align_view
+from .storage.moved_workspace import follow_workspace
+from .storage.reconcile import FOLDER_SECONDS, align_data_root, align_mounts
 from .units import host_units
 
 
@@ -36,8 +41,8 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
     if not (check_mode or (paths.GATE_PROGRAM.exists() and paths.AGENT_PROGRAM.exists())):
         raise GpugateError(f"The programs are missing from {paths.PROGRAM_DIR}. Use the role gpugate.host.gate.")
     with exclusively(check_mode):
-        installed = read_host_config()
-        check_host_fits(repos, settings, installed)
+        installed = installed_config(settings)
+        changes.warnings += check_host_fits(repos, settings, installed)
         config = next_config(installed, repos, settings)
         unit_files = _unit_files(repos, config)
         daemon_files = {repo: to_json(daemon_config(repo, config, settings)) for repo in config.repos}
@@ -56,10 +61,13 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         homes.ensure_workspaces(repos, config, changes)
         for name, text in unit_files.items():
             changes.write(paths.UNIT_DIR / name, text)
+        changes.write(needrestart.FILE, needrestart.TEXT)
         changes.write(paths.COMMAND, _command(), 0o755)
         changes.write(paths.HOST_CONFIG, config.to_text())
         _align_network_and_storage(config, changes)
         rollout.carry_out(reload, settings.allow_reload, changes)
+        align_sockets(config.repos, changes)
+        changes.warnings += failing_services()
 
         for name in leaving:
             removal.remove_config(name, changes)
@@ -101,29 +109,23 @@ def _command() -> str:
 
 def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Settings, changes: Changes) -> None:
     folder = paths.repo_config_dir(repo.name)
-    uids = {pwd.getpwnam(user).pw_uid for user in repo.users}
+    members, former = find_members(repo), follow_workspace(repo.name, config, changes)
     # A proxy's URL may hold a password.
     changes.write(folder / "daemon.json", daemon_file, 0o600)
-    changes.write(folder / "gate.json", to_json(gate_config(repo.name, config, settings, uids)))
+    changes.write(folder / "gate.json", to_json(gate_config(repo.name, config, settings, members.uids, former)))
+    changes.write(members_file(repo.name), members.to_text())
     homes.claim_home(repo.name, config, changes)
-    ensure_group(repo, changes)
+    ensure_group(repo.name, repo.users, members.absent, config.home(repo.name), changes)
 
 
 def _align_network_and_storage(config: HostConfig, changes: Changes) -> None:
-    if align_network(config, changes.check_mode):
-        changes.actions.append("update the firewall and the repos' resolv.conf")
-    if align_data_root(config, changes.check_mode):
-        changes.actions.append(f"mount {config.data_root} nosuid,nodev")
-    for name, repo in config.repos.items():
+    align_network(changes, config)
+    align_data_root(config, changes)
+    for name in config.repos:
         if lacks_seal(str(config.workspace(name))) and not lacks_seal(config.data_root):
             changes.warnings.append(
                 f"{config.workspace(name)} is on a mount of its own, through which a member with a shell could "
                 "become root. Mount it nosuid,nodev."
             )
-        for folder in align_view(name, repo.read_only_paths, changes.check_mode):
-            changes.actions.append(f"show {folder} to {name}")
-        changes.warnings += [
-            f"{path}, in the read_only_paths of {name}, does not exist. Create or mount it, then run site.yml again."
-            for path in repo.read_only_paths
-            if not os.path.exists(path)
-        ]
+        with changes.warning_of(f"Repo {name} may not see its folders as they are."):
+            within(FOLDER_SECONDS, "One of its read_only_paths", partial(align_mounts, name, config, changes))

@@ -5,37 +5,83 @@ from __future__ import annotations
 import ipaddress
 import json
 import os
-import pwd
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._common import ownership, paths
 from .._common.commands import find_program, run
 from .._common.files import read_text
+from .._common.patience import NoAnswerError, within
 from .._declaration.findings import Findings
 from .._declaration.repos import Repo, place
 from .._declaration.settings import Settings
 from .._declaration.shared_paths import check_shareable
 from .._system.host_config import HostConfig
+from .._system.mounts import Mounts, mounts_below, read_mounts
+from . import platform
 from .groups import find_group
+from .members import find_members
 from .network.firewall import ROUTE_PROTOCOL
 from .storage.homes import is_foreign, is_ours
 from .storage.view import view_pid
 
+_FOLDER_SECONDS = 5
 _LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 
 
-def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> None:
+def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> list[str]:
+    """Return warnings of what concerns one repo alone, and must not keep the rest of the host from converging."""
     findings = Findings(list(_setting_problems(settings, installed)))
-    listening = _listening_ports()
+    listening, mounts = _listening_ports(), read_mounts()
+    # A host that has gpugate already goes on as it did.
+    is_new = not (installed.network or settings.allow_untested)
+    for doubt in platform.doubts(settings.data_root, mounts):
+        if is_new:
+            findings.mistakes.append(f"{doubt} To try all the same, set gpugate_allow_untested: true.")
+        elif not settings.allow_untested:
+            findings.warnings.append(f"{doubt} To silence this, set gpugate_allow_untested: true.")
     for index, repo in enumerate(repos):
         where = place(index, repo.name)
+        _check_members(repo, where, findings)
         findings.mistakes += [where + problem for problem in _repo_problems(repo, repos, settings)]
         for path in repo.read_only_paths:
-            check_shareable(os.path.realpath(path), settings.data_root, f"{where}.read_only_paths ({path})", findings)
+            _check_folder(path, settings.data_root, mounts, f"{where}.read_only_paths", findings)
         for port in _newly_taken(repo, installed, listening):
             findings.refuse(f"{where}.ports", f"a service on the host listens on port {port}. Choose another range.")
     findings.raise_mistakes()
+    return findings.warnings
+
+
+def _check_members(repo: Repo, where: str, findings: Findings) -> None:
+    members = find_members(repo)
+    for user in members.unknown:
+        findings.refuse(
+            f"{where}.users", f"unknown user {user!r}. Create the account on the host, or correct the name."
+        )
+    for user in members.absent:
+        findings.warn(
+            f"{where}.users",
+            f"the host does not find the account {user!r} at present, and it stays a member. "
+            "Check the directory service, or take it out of `users` if it has been deleted.",
+        )
+
+
+def _check_folder(path: str, data_root: str, mounts: Mounts, where: str, findings: Findings) -> None:
+    try:
+        real, exists = within(_FOLDER_SECONDS, path, lambda: (os.path.realpath(path), os.path.exists(path)))
+    except NoAnswerError as error:
+        findings.warn(where, str(error))
+        return
+    # Its warnings are about the path as it was typed, and validation has given them.
+    check_shareable(real, data_root, f"{where} ({path})", Findings(findings.mistakes))
+    if not exists:
+        findings.warn(where, f"{path} does not exist. Containers can bind it once you create or mount it.")
+    if any(mount.filesystem == "autofs" for mount in (*mounts_below(real, mounts).values(), mounts.get(real)) if mount):
+        findings.warn(
+            where,
+            f"{path} holds automounted shares, and a container cannot mount one. Have each bound by its own path, "
+            "as in `-v /data/share:/share`, or list the shares themselves here.",
+        )
 
 
 def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str]:
@@ -60,11 +106,6 @@ def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str
 
 
 def _repo_problems(repo: Repo, repos: Sequence[Repo], settings: Settings) -> Iterator[str]:
-    for user in repo.users:
-        try:
-            pwd.getpwnam(user)
-        except KeyError:
-            yield f".users: unknown user {user!r}. Create the account on the host, or correct the name."
     home = Path(settings.data_root, repo.name)
     if is_foreign(home):
         yield f": {home} holds something that gpugate did not create. Move it away, or rename the repo."

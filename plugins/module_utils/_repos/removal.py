@@ -25,7 +25,7 @@ from .units import host_units
 GRACE_SECONDS = 10
 
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
-_CONFIG_FILES = ("daemon.json", "gate.json", "resolv.conf")
+_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf")
 
 
 def installed_repos(config: HostConfig) -> set[str]:
@@ -36,11 +36,12 @@ def installed_repos(config: HostConfig) -> set[str]:
 def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) -> None:
     """Remove everything but the repo's data and its config folder."""
     changes.do(f"stop the containers, daemon and gate of {repo}", _stop, repo, config, reason)
-    empty_group(repo, changes)
+    empty_group(repo, config.home(repo), changes)
     for name in host_units.repo_unit_paths(repo):
         remove_unit_file(name, changes)
     changes.remove_runtime_folder(_RUNTIME_PROPERTIES / f"{unit_names.slice_of(repo)}.d")
     changes.remove_runtime_folder(paths.gate_counters(repo).parent)
+    changes.remove(paths.mounts_lock(repo))
 
 
 def remove_config(repo: str, changes: Changes) -> None:

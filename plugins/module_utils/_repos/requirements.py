@@ -13,6 +13,7 @@ from .._common.commands import find_program, run
 from .._common.errors import GpugateError
 from .._system import systemd
 from .._system.docker.version import ask_engine_version
+from .._system.python import SYSTEM_PYTHON, lasting_python, minor_version
 from .units.hidden_trees import is_hidden
 
 OLDEST_ENGINE = (26, 1)
@@ -29,6 +30,7 @@ class PackageManager:
     packages: dict[str, str]
     query: tuple[str, ...]
     offered_version: str
+    added_python_yaml: str
 
 
 _COMMON = {"nft": "nftables", "iptables": "iptables", "nsenter": "util-linux"}
@@ -39,6 +41,7 @@ _MANAGERS = (
         {**_COMMON, "dockerd": "docker.io", "ip": "iproute2", "yaml": "python3-yaml"},
         ("apt-cache", "policy"),
         r"Candidate: (?:\d+:)?(\d+)\.(\d+)",
+        "python3-yaml",
     ),
     PackageManager(
         "dnf",
@@ -46,6 +49,7 @@ _MANAGERS = (
         {**_COMMON, "dockerd": "moby-engine", "ip": "iproute", "yaml": "python3-pyyaml"},
         ("dnf", "--quiet", "info"),
         r"Version\s*: (\d+)\.(\d+)",
+        "python3.{}-pyyaml",
     ),
     PackageManager(
         "zypper",
@@ -53,20 +57,22 @@ _MANAGERS = (
         {**_COMMON, "dockerd": "docker", "ip": "iproute2", "yaml": "python3-PyYAML"},
         ("zypper", "--non-interactive", "info"),
         r"Version\s*: (\d+)\.(\d+)",
+        "python3{}-PyYAML",
     ),
 )
 
 
 def host_python() -> str:
-    """Return the interpreter that the gate and the warden will run on: the one that Ansible uses."""
-    real = os.path.realpath(sys.executable)
+    """Return the interpreter that the gate and the warden will run on."""
+    python = lasting_python(sys.executable)
+    real = os.path.realpath(python)
     hidden = is_hidden(real) or real.startswith(("/tmp/", "/var/"))
-    if hidden or not re.fullmatch(r"/(usr|opt|bin)/[A-Za-z0-9_./+-]+", sys.executable):
+    if hidden or not re.fullmatch(r"/(usr|opt|bin)/[A-Za-z0-9_./+-]+", python):
         raise GpugateError(
-            f"The gate's sandbox cannot see {sys.executable}. "
+            f"The gate's sandbox cannot see {python}. "
             "Set ansible_python_interpreter to a Python under /usr or /opt, like /usr/bin/python3."
         )
-    return sys.executable
+    return python
 
 
 def check_platform() -> None:
@@ -94,7 +100,8 @@ def check_platform() -> None:
 
 def missing_packages(install_docker: bool) -> tuple[PackageManager | None, list[str]]:
     missing = [program for program in ("dockerd", *_COMMON, "ip") if not find_program(program)]
-    missing += [] if importlib.util.find_spec("yaml") else ["yaml"]
+    without_yaml = _pythons_without_yaml()
+    missing += ["yaml"] if without_yaml else []
     if not missing:
         return None, []
     if "dockerd" in missing and not install_docker:
@@ -104,7 +111,24 @@ def missing_packages(install_docker: bool) -> tuple[PackageManager | None, list[
         raise GpugateError(
             f"This host lacks {', '.join(missing)}, and has no apt, dnf or zypper. Install them by hand."
         )
-    return manager, [manager.packages[need] for need in missing]
+    packages = [manager.packages[need] for need in missing if need != "yaml"]
+    return manager, list(dict.fromkeys([*packages, *(yaml_package(manager, python) for python in without_yaml)]))
+
+
+def yaml_package(manager: PackageManager, python: str) -> str:
+    """On RHEL and SLES, each Python that was added beside the system's has packages of its own."""
+    real = os.path.realpath(python)
+    minor = None if real == os.path.realpath(SYSTEM_PYTHON) else minor_version(real)
+    return manager.added_python_yaml.format(minor) if minor else manager.packages["yaml"]
+
+
+def _pythons_without_yaml() -> list[str]:
+    """Ansible's modules and the host's programs both read specs."""
+    lacking = [] if importlib.util.find_spec("yaml") else [sys.executable]
+    is_another = os.path.realpath(host_python()) != os.path.realpath(sys.executable)
+    if is_another and run(host_python(), "-I", "-c", "import yaml", check=False).code:
+        lacking.append(host_python())
+    return lacking
 
 
 def check_offered_engine(manager: PackageManager) -> None:

@@ -24,7 +24,7 @@ _UNIT_FILES = "unit files"
 
 
 def exclusively(check_mode: bool) -> AbstractContextManager[None]:
-    return locked_unless(check_mode, paths.RUN_DIR / "repos.lock")
+    return locked_unless(check_mode, paths.REPOS_LOCK)
 
 
 class Rollout:

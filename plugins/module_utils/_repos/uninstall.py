@@ -14,10 +14,11 @@ from .._enforcement.change import change_grants
 from .._enforcement.host import operators_host
 from .._grants.store import read_store
 from .._system import unit_names
-from .._system.host_config import HostConfig, read_host_config
+from .._system.host_config import HostConfig
 from .._system.reload_guard import guard_reload, reload_systemd
-from . import removal, rollout
+from . import needrestart, removal, rollout
 from .network.reconcile import align_network
+from .recovery import installed_config
 from .storage import homes
 from .storage.data_root import sealed_by_us, unseal
 from .units.host_units import host_units
@@ -30,8 +31,7 @@ _RECORDS = (paths.GRANTS.name, "grants.lock", "audit.log", paths.IN_SERVICE.name
 def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
     changes = Changes(check_mode)
     with rollout.exclusively(check_mode):
-        fallback = HostConfig(settings.data_root, settings.inventory_path)
-        config = read_host_config() if paths.HOST_CONFIG.exists() else fallback
+        config = installed_config(settings)
         repos = sorted(removal.installed_repos(config))
         if repos or paths.HOST_CONFIG.exists() or (paths.UNIT_DIR / unit_names.TARGET).exists():
             guard_reload(settings.allow_reload)
@@ -64,8 +64,10 @@ def _remove_services(repos: list[str], config: HostConfig, settings: Settings, c
         removal.remove_repo(repo, config, "gpugate was uninstalled", changes)
     if sealed := sealed_by_us():
         changes.do(f"remove our mount on {sealed}", unseal, sealed)
-    if align_network(replace(config, repos={}), changes.check_mode):
-        changes.actions.append("remove the firewall rules")
+    align_network(changes, replace(config, repos={}))
+    changes.remove(needrestart.FILE)
+    for folder in list(needrestart.FILE.parents)[:2]:
+        changes.remove_if_empty(folder)
     slices = ("gpugate.slice", "system-gpugate*.slice")
     changes.do("stop the slices that systemd made for us", removal.stop_running, *slices)
     for name in host_units(config, python=""):

@@ -18,6 +18,7 @@ from .._grants.states import troubles
 from .._grants.store import read_store
 from .._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
 from .._hardware.inventory import take_inventory
+from .._repos.health import find_damage
 from .._system import systemd
 from .._system.host_config import HostConfig, read_host_config
 from . import problems
@@ -96,6 +97,7 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         *(shared_reservations(store.grants, live.card_map, now) if store and live else ()),
         *problems.of_holders(holders),
         *(() if running is None else problems.of_units(layout.repos, running)),
+        *(reader.attempt(find_damage, layout) or ()),
     ]
     sources = {"cards": hardware or None, "cdi_devices": live, "grants": store, "holders": found, "repos": config}
     return Status(

@@ -9,6 +9,7 @@ from pathlib import Path
 from . import unit_names
 
 _SLICES = Path("/sys/fs/cgroup/gpugate.slice")
+_GATES = Path(r"/sys/fs/cgroup/system.slice/system-gpugate\x2dgate.slice")
 
 
 def processes(repo: str, units: str) -> list[int]:
@@ -19,6 +20,15 @@ def processes(repo: str, units: str) -> list[int]:
         for listing in (_SLICES / unit_names.slice_of(repo)).glob(f"{units}/**/cgroup.procs"):
             with contextlib.suppress(OSError):
                 pids += map(int, listing.read_text().split())
+    return pids
+
+
+def gate_processes(repo: str) -> list[int]:
+    """Return those that are inside the gate's sandbox. One that is still setting it up has systemd's name."""
+    pids = []
+    with contextlib.suppress(OSError):
+        for pid in (_GATES / unit_names.gate(repo) / "cgroup.procs").read_text().split():
+            pids += [int(pid)] if b"gate.pyz" in Path(f"/proc/{pid}/cmdline").read_bytes() else []
     return pids
 
 

@@ -14,7 +14,7 @@ from .._common.errors import GpugateError
 from .._common.files import read_text, to_json
 
 HOST_FORMAT = 1
-_CURE = "Restore it, or remove it and run site.yml; repos that are running then need a reboot to regain their network."
+_CURE = "Restore it, or remove it and run site.yml."
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,9 @@ class HostConfig:
         return to_json({"format": HOST_FORMAT, **asdict(self)})
 
 
-def read_host_config(path: Path = paths.HOST_CONFIG) -> HostConfig:
+def read_host_config(path: Path | None = None) -> HostConfig:
     """A host that has not been set up has no repos."""
+    path = path or paths.HOST_CONFIG
     document = read_document(path, HOST_FORMAT, _CURE)
     if document is None:
         return HostConfig()

@@ -47,6 +47,10 @@ argument_specs:
       gpugate_purge_repos:
         description: A list of removed repos whose data is to be deleted.
         type: raw
+      gpugate_allow_untested:
+        description: Set up a new host although SELinux is enforcing or the data root's filesystem is unfit.
+        type: bool
+        version_added: 1.1.0
       gpugate_allow_reload:
         description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
         type: bool

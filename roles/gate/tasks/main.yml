@@ -18,5 +18,6 @@
     proxy: "{{ gpugate_proxy | default(omit) }}"
     metrics_file: "{{ gpugate_metrics_file | default(omit) }}"
     purge_repos: "{{ gpugate_purge_repos | default(omit) }}"
+    allow_untested: "{{ gpugate_allow_untested | default(omit) }}"
     allow_reload: "{{ gpugate_allow_reload | default(omit) }}"
   register: gate_result

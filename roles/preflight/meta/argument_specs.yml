@@ -28,6 +28,10 @@ argument_specs:
       gpugate_install_docker:
         description: Install the distribution's Docker where there is none and it is new enough. By default V(true).
         type: bool
+      gpugate_allow_untested:
+        description: Set up a new host although SELinux is enforcing or the data root's filesystem is unfit.
+        type: bool
+        version_added: 1.1.0
       gpugate_allow_reload:
         description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
         type: bool

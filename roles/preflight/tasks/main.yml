@@ -6,6 +6,7 @@
     network: "{{ gpugate_network | default(omit) }}"
     inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
     metrics_file: "{{ gpugate_metrics_file | default(omit) }}"
+    allow_untested: "{{ gpugate_allow_untested | default(omit) }}"
     install_docker: "{{ gpugate_install_docker | default(omit) }}"
     nvidia_toolkit:
       install: "{{ gpugate_install_nvidia_toolkit | default(omit) }}"

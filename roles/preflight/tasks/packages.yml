@@ -24,6 +24,7 @@
         data_root: "{{ gpugate_data_root | default(omit) }}"
         network: "{{ gpugate_network | default(omit) }}"
         inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+        allow_untested: "{{ gpugate_allow_untested | default(omit) }}"
         check_offer: true
 
     - name: Install {{ preflight_result.packages | join(', ') }}
@@ -38,3 +39,20 @@
         argv: "{{ ['zypper', '--non-interactive', 'install', '--'] + preflight_result.packages }}"
       changed_when: true
       when: preflight_result.package_manager == 'zypper'
+
+    - name: Check the host again, now that it has the programs to probe its kernel with
+      gpugate.host.preflight:
+        repos: []
+        data_root: "{{ gpugate_data_root | default(omit) }}"
+        network: "{{ gpugate_network | default(omit) }}"
+        inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+        allow_untested: "{{ gpugate_allow_untested | default(omit) }}"
+      register: preflight_again
+
+    - name: Make sure that the packages gave what was missing
+      ansible.builtin.assert:
+        that: preflight_again.packages | length == 0
+        fail_msg: >-
+          Installing {{ preflight_again.packages | join(', ') }} did not give this host what it lacks. For PyYAML,
+          set ansible_python_interpreter to /usr/bin/python3, or install it for the Python that Ansible uses.
+        quiet: true

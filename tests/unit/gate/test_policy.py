@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.bind_roots import reserved_volume
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.calls import judge_body, judge_head
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.containers import judge_creation
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.document import decode, encode
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_JSON_DEPTH
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts import reserved_volume
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.routes import ROUTES
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings

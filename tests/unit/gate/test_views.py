@@ -11,7 +11,7 @@ from support.gate import gate_json
 
 
 def test_settings_read_back_as_they_were_written():
-    document = gate_json(uids=[1000, 1001])
+    document = gate_json(uids=[1000, 1001], former_workspaces=["/old/alpha/workspace"])
     assert json.loads(json.dumps(parse_settings(document).to_document())) == document
 
 

@@ -8,7 +8,7 @@ from typing import Any, Callable
 from ..._grants.admission import Admission
 from .calls import Call, judge_body
 from .devices import cdi_request, cdi_spelling, requested_devices, require_grants
-from .mounts import Bind, ReadLink, plan_mounts
+from .mounts import Bind, ReadFacts, ReadLink, plan_mounts
 from .ports import confine_ports
 from .refusal import HardwareRefusal, Refusal
 from .settings import Settings
@@ -26,14 +26,19 @@ class Creation:
 
 
 def judge_creation(
-    call: Call, body: bytes, settings: Settings, admission: Callable[[], Admission], read_link: ReadLink
+    call: Call,
+    body: bytes,
+    settings: Settings,
+    admission: Callable[[], Admission],
+    read_link: ReadLink,
+    read_facts: ReadFacts = dict,
 ) -> Creation:
     """`admission` is called only if the container asks for hardware."""
     try:
         document = judge_body(call.route, body)
         requested = document.get("HostConfig", {})
         devices = requested_devices(requested)
-        plan = plan_mounts(requested, settings, read_link)
+        plan = plan_mounts(requested, settings, read_link, read_facts)
     except HardwareRefusal as refusal:
         raise Refusal(f"{refusal} {cdi_spelling(admission())}") from None
 

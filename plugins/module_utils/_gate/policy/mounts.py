@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Callable, Optional
 
+from .bind_roots import RESERVED_PREFIX, RootFacts, is_reserved, reserved_volume, root_of
 from .refusal import HardwareRefusal, Refusal, quoted
 from .settings import Settings
 
 # Gives the target of a symlink, or None for anything else.
 ReadLink = Callable[[str], Optional[str]]
-
-RESERVED_PREFIX = "gpugate-bind"
+# Gives what is known of each root. It is called only for a container that has binds.
+ReadFacts = Callable[[], Mapping[str, RootFacts]]
 
 _MOST_LINKS = 40
 _LONGEST_PATH = 4095
@@ -49,7 +51,9 @@ class MountPlan:
     binds: list[Bind]
 
 
-def plan_mounts(host_config: dict[str, Any], settings: Settings, read_link: ReadLink) -> MountPlan:
+def plan_mounts(
+    host_config: dict[str, Any], settings: Settings, read_link: ReadLink, read_facts: ReadFacts = dict
+) -> MountPlan:
     volume_specs, mounts, binds = [], [], []
 
     def add_bind(source: str, target: str, read_only: bool, create_source: bool) -> None:
@@ -77,7 +81,23 @@ def plan_mounts(host_config: dict[str, Any], settings: Settings, read_link: Read
             require_own_volume(mount.get("Source", ""))
         mounts.append(mount)
 
-    return MountPlan(volume_specs, mounts + [_as_volume_mount(bind, settings) for bind in binds], binds)
+    facts = read_facts() if binds else {}
+    others = [*(mount.get("Target", "") for mount in mounts), *host_config.get("Tmpfs", ())]
+    others += [spec.split(":")[1 if ":" in spec else 0] for spec in volume_specs]
+    targets = [clean_path(target) for target in (*others, *(bind.target for bind in binds))]
+    forwarded = [*binds, *(inner for bind in binds for inner in _mounts_inside(bind, facts, targets))]
+    return MountPlan(volume_specs, mounts + [_as_volume_mount(bind, settings, facts) for bind in forwarded], binds)
+
+
+def _mounts_inside(bind: Bind, facts: Mapping[str, RootFacts], targets: list[str]) -> list[Bind]:
+    """The engine binds a whole volume with the mounts below it, and a sub-path without them."""
+    target, inner = clean_path(bind.target), []
+    for point in facts.get(bind.root, RootFacts()).mounts if bind.subpath else ():
+        if point.startswith(f"{bind.subpath}/"):
+            place = posixpath.join(target, point[len(bind.subpath) + 1 :])
+            if not any(other != target and _is_within(other, target) and _is_within(place, other) for other in targets):
+                inner.append(replace(bind, subpath=point, target=place))
+    return inner
 
 
 def require_own_volume(name: str) -> None:
@@ -96,23 +116,14 @@ def require_own_volume(name: str) -> None:
 
 def require_current_roots(mount_points: list[dict[str, Any]], settings: Settings) -> None:
     """Check a stored container's mounts, inherited ones too, against today's settings."""
-    current = {reserved_volume(root) for root in _roots(settings)}
-    for mount in mount_points:
-        if is_reserved(mount.get("Name", "")) and mount["Name"] not in current:
+    for mount in (mount for mount in mount_points if is_reserved(mount.get("Name", ""))):
+        root = root_of(mount["Name"])
+        is_readable = not mount.get("RW") and any(_is_within(root, path) for path in settings.read_only_paths)
+        if not (is_readable or root in (*_roots(settings), *settings.former_workspaces)):
             raise Refusal(
                 f"this container's bind at {quoted(mount.get('Destination', ''))} is refused: repo {settings.repo} may "
                 "no longer bind its source. Create the container again without it."
             )
-
-
-def is_reserved(volume: str) -> bool:
-    return volume.startswith(RESERVED_PREFIX)
-
-
-def reserved_volume(root: str) -> str:
-    """Distinct roots get distinct names, because the engine keeps the options that a volume was first given."""
-    escaped = re.sub(rb"[^a-zA-Z0-9/-]", lambda match: b"_%02x" % match[0][0], root.encode())
-    return RESERVED_PREFIX + escaped.decode().replace("/", ".")
 
 
 def clean_path(path: str) -> str:
@@ -185,12 +196,12 @@ def _outside(source: str, resolved: str, settings: Settings) -> Refusal:
     )
 
 
-def _as_volume_mount(bind: Bind, settings: Settings) -> dict[str, Any]:
-    # rbind brings the mounts below the root along; rprivate keeps their unmounting from spreading back.
-    options = "rbind,rprivate" if bind.root == settings.workspace else "rbind,rprivate,ro"
+def _as_volume_mount(bind: Bind, settings: Settings, facts: Mapping[str, RootFacts]) -> dict[str, Any]:
+    # rbind brings the mounts below the root along. rslave brings later ones, and lets no unmounting spread back.
+    options = "rbind,rslave" if bind.root == settings.workspace else "rbind,rslave,ro"
     return {
         "Type": "volume",
-        "Source": reserved_volume(bind.root),
+        "Source": reserved_volume(bind.root, facts.get(bind.root, RootFacts()).edition),
         "Target": bind.target,
         "ReadOnly": bind.read_only,
         "VolumeOptions": {

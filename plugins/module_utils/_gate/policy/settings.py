@@ -23,6 +23,8 @@ class Settings:
     grants_path: Path
     inventory_path: Path
     counters_path: Path
+    # Where the workspace was when some of the containers were made. Their volumes lead to the present one.
+    former_workspaces: tuple[str, ...] = ()
 
     def to_document(self) -> dict[str, Any]:
         plain = {key: str(value) if isinstance(value, Path) else value for key, value in vars(self).items()}
@@ -48,6 +50,7 @@ def parse_settings(document: Any) -> Settings:
             grants_path=Path(_absolute(document["grants_path"])),
             inventory_path=Path(_absolute(document["inventory_path"])),
             counters_path=Path(_absolute(document["counters_path"])),
+            former_workspaces=tuple(map(_absolute, _typed(document.get("former_workspaces", []), list))),
         )
     except KeyError as error:
         raise ValueError(f"it lacks {error}") from None

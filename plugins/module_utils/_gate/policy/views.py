@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .mounts import clean_path, is_reserved, join_source
+from .bind_roots import is_reserved
+from .mounts import clean_path, join_source
 from .ports import HOST_LOOPBACK
 from .settings import Settings
 
@@ -16,7 +17,9 @@ def container_as_requested(container: dict[str, Any], settings: Settings) -> dic
     for mount in host_config.get("Mounts") or ():
         if mount["Type"] == "volume" and is_reserved(mount.get("Source", "")):
             options = mount.pop("VolumeOptions")
-            source = join_source(options["DriverConfig"]["Options"]["device"], options.get("Subpath", ""))
+            root = options["DriverConfig"]["Options"]["device"]
+            root = settings.workspace if root in settings.former_workspaces else root
+            source = join_source(root, options.get("Subpath", ""))
             mount.update(Type="bind", Source=source)
             sources[clean_path(mount["Target"])] = source
     for point in container.get("Mounts") or ():

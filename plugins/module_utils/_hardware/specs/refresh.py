@@ -16,6 +16,7 @@ from ..._common.errors import GpugateError
 from ..._common.files import make_directory, read_text, to_json
 from ..._common.paths import CDI_DIR, CONFIG_DIR, PROGRAM_DIR, UNIT_DIR
 from ..._system import systemd
+from ..._system.python import lasting_python
 from ..detect.machine import Machine
 from .nvidia_spec import NVIDIA_FILE
 from .reconcile import holding_specs, rival_nvidia_spec, update_nvidia_spec
@@ -60,7 +61,8 @@ def set_up_refresh(machine: Machine, settings: SpecSettings, python: str, change
         if wants_toolkit(settings.nvidia, machine) and _has_nvidia_unit(machine):
             _redirect_nvidia_unit(machine, changes)
         changes.write(machine.path(SETTINGS_FILE), to_json({"format": SETTINGS_FORMAT, **asdict(settings)}))
-        changes.write(machine.path(_UNIT), _UNIT_TEXT.format(python=shlex.quote(python), program=_PROGRAM))
+        unit = _UNIT_TEXT.format(python=shlex.quote(lasting_python(python)), program=_PROGRAM)
+        changes.write(machine.path(_UNIT), unit)
         if not machine.path(_UNIT_LINK).is_symlink():
             changes.do(f"enable {_UNIT.name}", _enable, machine.path(_UNIT_LINK))
 

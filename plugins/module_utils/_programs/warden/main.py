@@ -11,9 +11,9 @@ from typing import NoReturn
 from ..._enforcement.host import WARDEN_ACCOUNT, Host
 from .duty import attempt
 from .grants import keep_grants
-from .network import keep_network
+from .mounts import keep_folders_shared, keep_mounts
+from .network import keep_network, keep_sockets
 from .revocations import act_on_revocations
-from .shared_folders import keep_folders_shared
 from .wake import wake_repos
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,14 @@ log = logging.getLogger(__name__)
 def watch() -> NoReturn:
     attempt(wake_repos)
     host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
-    for duty in (keep_network, keep_folders_shared, lambda: act_on_revocations(host, grants_changed)):
+    duties = (
+        keep_network,
+        keep_sockets,
+        keep_mounts,
+        keep_folders_shared,
+        lambda: act_on_revocations(host, grants_changed),
+    )
+    for duty in duties:
         threading.Thread(target=_or_die, args=(duty,), daemon=True).start()
     keep_grants(host, grants_changed)
 

@@ -1,16 +1,37 @@
-"""Keeping the firewall and the resolvers: other tools flush every table, and DHCP changes the host's resolvers."""
+"""Keeping the repos within reach. Other tools flush every table, DHCP changes resolvers, and people tidy up /run."""
 
 from __future__ import annotations
 
 import time
 
+from ..._common import paths
+from ..._common.changes import Changes
+from ..._common.files import locked
 from ..._repos.network.reconcile import align_network
-from .duty import attempt
+from ..._repos.sockets import align_sockets
+from ..._system.host_config import read_host_config
+from .duty import Mender
 
 _PAUSE_SECONDS = 5.0
 
 
 def keep_network() -> None:
+    mender = Mender()
     while True:
-        attempt(align_network)
+        mender.mend(align_network)
         time.sleep(_PAUSE_SECONDS)
+
+
+def keep_sockets() -> None:
+    def mend(changes: Changes) -> None:
+        preview = Changes(check_mode=True)
+        align_sockets(read_host_config().repos, preview)
+        if preview.actions:
+            # A run that is removing a repo has the say.
+            with locked(paths.REPOS_LOCK):
+                align_sockets(read_host_config().repos, changes)
+
+    mender = Mender()
+    while True:
+        time.sleep(_PAUSE_SECONDS)
+        mender.mend(mend)

@@ -1,21 +1,24 @@
-"""The text of our nftables table. Only numbers and parsed addresses go into it."""
+"""The text of our nftables tables. Only numbers and parsed addresses go into it.
+
+Ubuntu 22.04's nftables takes many more words for keywords, `version` among them, and no chain may be named by one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from ..._system.host_config import HostConfig
 
-TABLE = "inet gpugate"
+# Address translation has a table of the family `ip`, since WSL's older kernels cannot use `fib` in the other.
+FILTER_TABLE, NAT_TABLE = TABLES = ("inet gpugate", "ip gpugate")
+REMOVAL = "".join(f"add table {table}\ndelete table {table}\n" for table in TABLES)
 _LINKS = '"gpugate*"'
 _TRANSPORT = "meta l4proto { tcp, udp } th dport"
 
 
-def chains(config: HostConfig, loopback_resolver: str | None) -> dict[str, list[str]]:
+def _chains(config: HostConfig, loopback_resolver: str | None) -> dict[str, list[str]]:
     """A repo reaches the outside, the host's DNS and `host_ports`. It is reached only through its `ports`."""
     links = {repo: config.link(repo) for repo in sorted(config.repos)}
     published = [(links[name], _ports(ports)) for name in links if (ports := config.repos[name].ports)]
-    public = [f"{ports} dnat ip to {link.repo_address}" for link, ports in published]
+    public = [f"{ports} dnat to {link.repo_address}" for link, ports in published]
     relay = [loopback_resolver] if loopback_resolver else []
     return {
         # The links route loopback addresses, so nothing may arrive on them with one.
@@ -28,18 +31,18 @@ def chains(config: HostConfig, loopback_resolver: str | None) -> dict[str, list[
         ],
         "publish": [
             "type nat hook prerouting priority dstnat - 1; policy accept;",
-            *(f"iifname {_LINKS} ip daddr {config.network} {_TRANSPORT} 53 dnat ip to {server}" for server in relay),
+            *(f"iifname {_LINKS} ip daddr {config.network} {_TRANSPORT} 53 dnat to {server}" for server in relay),
             *(f"iifname != {_LINKS} ip daddr != 127.0.0.0/8 fib daddr type local {rule}" for rule in public),
         ],
         "publish_locally": [
             "type nat hook output priority -101; policy accept;",
-            *(f"ip daddr 127.0.0.1 {ports} dnat ip to {link.loopback_address}" for link, ports in published),
+            *(f"ip daddr 127.0.0.1 {ports} dnat to {link.loopback_address}" for link, ports in published),
             *(f"ip daddr != 127.0.0.0/8 fib daddr type local {rule}" for rule in public),
         ],
         # Loopback resolvers often answer loopback clients only.
         "relay_dns": [
             "type nat hook input priority 100; policy accept;",
-            *(f"iifname {_LINKS} ip daddr {server} {_TRANSPORT} 53 snat ip to 127.0.0.1" for server in relay),
+            *(f"iifname {_LINKS} ip daddr {server} {_TRANSPORT} 53 snat to 127.0.0.1" for server in relay),
         ],
         "translate": [
             "type nat hook postrouting priority srcnat; policy accept;",
@@ -65,12 +68,13 @@ def chains(config: HostConfig, loopback_resolver: str | None) -> dict[str, list[
     }
 
 
-def script(rules: Mapping[str, list[str]]) -> str:
-    """Return one transaction that replaces the table and touches no other."""
-    body = "".join(
-        f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in chain) + "  }\n" for name, chain in rules.items()
-    )
-    return f"add table {TABLE}\ndelete table {TABLE}\ntable {TABLE} {{\n{body}}}\n"
+def script(config: HostConfig, loopback_resolver: str | None) -> str:
+    """Return one transaction that replaces our tables and touches no other."""
+    bodies = dict.fromkeys(TABLES, "")
+    for name, rules in _chains(config, loopback_resolver).items():
+        table = NAT_TABLE if rules[0].startswith("type nat") else FILTER_TABLE
+        bodies[table] += f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in rules) + "  }\n"
+    return REMOVAL + "".join(f"table {table} {{\n{body}}}\n" for table, body in bodies.items())
 
 
 def _ports(ports: tuple[int, int]) -> str:

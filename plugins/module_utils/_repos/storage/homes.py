@@ -17,7 +17,7 @@ from ..._common.files import make_directory, read_text, to_json, write_atomicall
 from ..._declaration.repos import Repo
 from ..._system import unit_names
 from ..._system.host_config import HostConfig
-from ..._system.mounts import mount_points_below, read_mounts
+from ..._system.mounts import mounts_below, read_mounts
 from ..groups import find_group, remove_group
 from .tree_copy import copy_tree
 
@@ -71,7 +71,7 @@ def purge(repo: str, config: HostConfig, changes: Changes) -> None:
     home = config.home(repo)
     if is_ours(home):
         # `rm` cannot tell a bind mount from a folder, and would empty the dataset behind it.
-        if mounted := mount_points_below(os.path.realpath(home), read_mounts()):
+        if mounted := list(mounts_below(os.path.realpath(home), read_mounts())):
             raise GpugateError(f"{home} was not purged: {mounted[0]} is a mount. Unmount it, and run again.")
         remove_group(repo, changes)
         changes.do(f"delete {home} and all its data", _delete_home, home)

@@ -1,16 +1,17 @@
-"""Showing host folders inside a repo's mount namespace while its containers run."""
+"""Showing the host's folders to a repo's daemon as they are now, while its containers run."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..._common import paths
-from ..._common.commands import run
+from ..._common.changes import Changes
 from ..._common.files import read_text
-from ..._system import systemd, unit_names
+from ..._system import unit_names
 from ..._system.cgroups import processes
+from ..._system.mounts import Mounts, mounts_below
+from ..._system.namespace import Namespace
 
 
 def view_pid(repo: str) -> int | None:
@@ -23,24 +24,32 @@ def view_pid(repo: str) -> int | None:
         return None
 
 
+def view_of(repo: str) -> Namespace | None:
+    pid = view_pid(repo)
+    return Namespace(unit_names.view(repo), pid) if pid else None
+
+
 def shared_directories() -> list[str]:
     """Return the folders that every repo's daemon sees, such as those with NVIDIA's sockets."""
     return [line for line in (read_text(paths.SHARED_DIRECTORIES) or "").splitlines() if line.startswith("/")]
 
 
-def unseen(pid: int, folders: Iterable[str]) -> list[str]:
-    """Return the folders that exist on the host, where the view has nothing or a former folder of that name."""
-    return [folder for folder in folders if _identity(folder) not in (None, _identity(f"/proc/{pid}/root{folder}"))]
+def show_folders(view: Namespace, folders: Sequence[str], changes: Changes) -> None:
+    for folder in folders:
+        with changes.warning_of(f"{view.unit} cannot see {folder}."):
+            if view.lacks(folder):
+                changes.do(f"show {folder} to {view.unit}", view.show, folder)
 
 
-def show(repo: str, pid: int, folder: str) -> None:
-    run("nsenter", f"--target={pid}", "--mount", "umount", "--lazy", "--", folder, check=False)
-    systemd.systemctl("bind", "--mkdir", "--read-only", "--", unit_names.view(repo), folder)
-
-
-def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def show_mounts_below(view: Namespace, folder: str, on_host: Mounts, changes: Changes) -> None:
+    """Most arrive by themselves. Those under a hidden tree that were there before it was shown do not."""
+    wanted = mounts_below(folder, on_host)
+    with changes.warning_of(f"{view.unit} cannot see all the mounts below {folder}."):
+        for point in sorted(set(mounts_below(folder, view.mounts())) - set(wanted), reverse=True):
+            changes.do(f"hide {point} from {view.unit}", view.hide, point)
+        seen = view.mounts() if wanted else {}
+        for point, mount in wanted.items():
+            # Binding an automount point would mount the share behind it.
+            if seen.get(point) != mount and mount.filesystem != "autofs":
+                changes.do(f"show {point} to {view.unit}", view.show, point)
+                seen = view.mounts()

@@ -51,7 +51,7 @@ ExecReload={gate} --reload $MAINPID
 Restart=always
 RestartSec=200ms
 SyslogIdentifier=gpugate-gate
-RuntimeDirectory={counters.relative_to("/run")}
+RuntimeDirectory={counters.relative_to(paths.RUN_DIR.parent)}
 RuntimeDirectoryPreserve=yes
 
 # A connection takes up to two threads, two sockets and two pipes. A reload briefly doubles the threads.

@@ -1,0 +1,92 @@
+"""A machine in a folder, for `converge` and `uninstall`. Its files are real, and its programs only take notes."""
+
+import grp
+import os
+import pwd
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+from ansible_collections.gpugate.host.plugins.module_utils._common import commands, paths
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import Settings
+from ansible_collections.gpugate.host.plugins.module_utils._repos import converge, uninstall
+
+_PACKAGE = commands.__name__.rpartition("._common")[0]
+_MOVED = ("/etc", "/run", "/srv", "/sys", "/usr/local", "/var", "/proc/sys")
+_WRITES = ("os.chmod", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "shutil.rmtree")
+_confined_to = []
+
+
+def _keep_off_the_real_machine(event, arguments):
+    is_write = event in _WRITES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    if _confined_to and is_write and str(arguments[0]).startswith(_MOVED):
+        assert str(arguments[0]).startswith(_confined_to[0]) or "__pycache__" in str(arguments[0]), arguments
+
+
+sys.addaudithook(_keep_off_the_real_machine)
+
+
+class FolderMachine:
+    def __init__(self, root, monkeypatch):
+        self.root, self.commands, self.groups, self.accounts = root, [], {}, {"alice": 1001, "bob": 1002}
+        monkeypatch.setitem(globals(), "_confined_to", [str(root)])
+        for module in [module for name, module in sys.modules.items() if name.startswith(_PACKAGE)]:
+            for name, value in list(vars(module).items()):
+                if isinstance(value, Path) and str(value).startswith(_MOVED):
+                    monkeypatch.setattr(module, name, self.path(value))
+        monkeypatch.setattr(commands, "subprocess", SimpleNamespace(**{**vars(subprocess), "Popen": self._start}))
+        monkeypatch.setattr(converge, "host_python", lambda: "/usr/bin/python3")
+        monkeypatch.setattr(os, "chown", lambda *_arguments, **_options: None)
+        monkeypatch.setattr(
+            grp, "getgrnam", lambda name: grp.struct_group((name, "x", os.getgid(), list(self.groups[name])))
+        )
+        monkeypatch.setattr(pwd, "getpwnam", lambda name: SimpleNamespace(pw_uid=self.accounts[name]))
+        monkeypatch.setattr(
+            pwd, "getpwuid", lambda uid: SimpleNamespace(pw_name={n: a for a, n in self._accounts().items()}[uid])
+        )
+        self.put("/proc/sys/net/ipv4/ip_forward", "0")
+
+    def _accounts(self):
+        return {"operator": os.getuid(), **self.accounts}
+
+    def _start(self, argv, **_options):
+        self.commands.append(argv)
+        if argv[0] == "rm":
+            assert all(Path(target).is_relative_to(self.root) for target in argv[argv.index("--") + 1 :])
+            subprocess.run(argv, check=True)
+        elif argv[0] == "groupadd":
+            self.groups[argv[-1]] = []
+        elif argv[0] == "groupdel":
+            del self.groups[argv[-1]]
+        elif argv[:2] == ("gpasswd", "--add"):
+            assert argv[2] in self.accounts
+            self.groups[argv[3]].append(argv[2])
+        elif argv[:2] == ("gpasswd", "--delete"):
+            self.groups[argv[3]].remove(argv[2])
+        return SimpleNamespace(communicate=lambda *_arguments: ("", ""), returncode=0)
+
+    def path(self, absolute):
+        return self.root / str(absolute).lstrip("/")
+
+    def put(self, absolute, text="somebody's own\n"):
+        file = self.path(absolute)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        return file
+
+    def settings(self, **changes):
+        places = {"data_root": "/srv/gpugate", "inventory_path": "/etc/rediacc/gpu/inventory.json"}
+        places |= {key: changes.pop(key) for key in (*places, "metrics_file") if key in changes}
+        return Settings(**{key: str(self.path(place)) for key, place in places.items()}, allow_untested=True, **changes)
+
+    def converge(self, *repos, check_mode=False, **settings):
+        for program in (paths.GATE_PROGRAM, paths.AGENT_PROGRAM):
+            self.put(program.relative_to(self.root), "a program")
+        return converge.converge(repos, self.settings(**settings), check_mode)[0]
+
+    def uninstall(self, purge=False, **settings):
+        return uninstall.uninstall(self.settings(**settings), purge, check_mode=False)
+
+    def files(self):
+        return {f"/{file.relative_to(self.root)}" for file in self.root.rglob("*") if not file.is_dir()}
