@@ -12,11 +12,11 @@ from pathlib import Path
 
 from lab import caches, engine, image
 from lab.process import STATE, LabError, Result, eventually, exclusively, execute
+from lab.rootfs.usr.local.lib.lab.simulator.machine import MAJORS
 
 _ROOTFS = Path(__file__).parent / "rootfs"
 _KEY = STATE / "id_ed25519"
 _CAPABILITIES = ("SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "SYS_NICE", "IPC_LOCK")
-_SIMULATED_MAJORS = (195, 226, 240, 241, 242, 243, 509, 510, 511)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Host:
             [
                 *(*docker, "create", "--name", self.container, "--hostname", self.name, "--label", engine.LABEL),
                 *(f"--cap-add={capability}" for capability in _CAPABILITIES),
-                *(f"--device-cgroup-rule=c {major}:* rwm" for major in _SIMULATED_MAJORS),
+                *(f"--device-cgroup-rule=c {major}:* rwm" for major in MAJORS),
                 *(f"--security-opt={kind}=unconfined" for kind in ("seccomp", "systempaths", "apparmor")),
                 *("--network=none", "--cgroupns=private", "--env=container=docker", "--stop-signal=SIGRTMIN+3"),
                 *("--tmpfs=/run:exec", "--tmpfs=/run/lock", "--volume=/var/lib/docker", "--volume=/srv"),

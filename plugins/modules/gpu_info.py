@@ -159,6 +159,14 @@ repos:
   returned: success
   type: list
   elements: dict
+retired:
+  description:
+    - The C(name), C(path) and C(bytes) of the data that each removed repo has left.
+    - The warden measures it when the repo is removed, at boot and daily. Until then C(bytes) is V(null).
+  returned: success
+  type: list
+  elements: dict
+  version_added: 1.1.0
 bypass:
   description: The accounts other than root that can reach a card with no grant. The account V(*) means every account.
   returned: success

@@ -85,8 +85,8 @@ nvidia_toolkit_settled:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._declaration.hardware import DEFAULT_MIRROR
 from ..module_utils._common.errors import GpugateError
+from ..module_utils._declaration.hardware import DEFAULT_MIRROR
 from ..module_utils._declaration.settings import read_declaration
 from ..module_utils._hardware.detect.machine import read_machine
 from ..module_utils._hardware.toolkit.source import is_settled

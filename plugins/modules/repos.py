@@ -44,6 +44,18 @@ options:
   insecure_registries:
     description: A list of the registries that may be used without TLS.
     type: raw
+  address_pools:
+    description: A list of the networks from which each repo's Docker networks take a /24.
+    type: raw
+    version_added: 1.1.0
+  mtu:
+    description: The MTU of the repos' links and Docker networks.
+    type: raw
+    version_added: 1.1.0
+  image_store:
+    description: The image store of repos that have no data yet. V(classic), V(containerd), or by default V(auto).
+    type: raw
+    version_added: 1.1.0
   proxy:
     description: The proxies through which the daemons pull and push.
     type: dict
@@ -123,6 +135,9 @@ ARGUMENT_SPEC = {
     "host_ports": {"type": "raw"},
     "registry_mirrors": {"type": "raw"},
     "insecure_registries": {"type": "raw"},
+    "address_pools": {"type": "raw"},
+    "mtu": {"type": "raw"},
+    "image_store": {"type": "raw"},
     "proxy": {
         "type": "dict",
         "options": {

@@ -30,6 +30,9 @@ class Settings:
     registry_mirrors: tuple[str, ...] = ()
     insecure_registries: tuple[str, ...] = ()
     proxy: Mapping[str, str] = field(default_factory=dict)
+    image_store: str = "auto"
+    address_pools: tuple[str, ...] = ()
+    mtu: int | None = None
     metrics_file: str | None = None
     purge_repos: tuple[str, ...] = ()
     allow_reload: bool = False
@@ -54,6 +57,10 @@ def gather_declaration(typed: Mapping[str, object], findings: Findings) -> tuple
     repos = gather_repos(typed["repos"], findings)
     if len(repos) > ipaddress.IPv4Network(settings.network).num_addresses // 8:
         findings.refuse("gpugate_network", "is too small. Each repo takes eight addresses.")
+    for pool in filter(
+        ipaddress.IPv4Network(settings.network).overlaps, map(ipaddress.IPv4Network, settings.address_pools)
+    ):
+        findings.refuse("gpugate_address_pools", f"{pool} overlaps gpugate_network, {settings.network}. Move one.")
     for name in sorted({repo.name for repo in repos.values()} & set(settings.purge_repos)):
         findings.refuse("gpugate_purge_repos", f"{name} is still in gpugate_repos. Take it out of one of the two.")
     for where, repo in repos.items():
@@ -99,6 +106,13 @@ def _network(value: object, where: str) -> str:
         return str(ipaddress.IPv4Network(str(value).strip()))
     except ValueError as error:
         raise DeclarationError(where, f"{error}. Write an IPv4 network, like 10.210.0.0/16.") from error
+
+
+def _address_pool(value: object, where: str) -> str:
+    pool = _network(value, where)
+    if ipaddress.IPv4Network(pool).prefixlen > 23:
+        raise DeclarationError(where, f"{pool} is too small. Each Docker network takes a /24, so give a /23 or more.")
+    return pool
 
 
 def _address(value: object, where: str) -> str:
@@ -148,6 +162,8 @@ _VALUE_READERS: Mapping[str, Callable[[object, str], object]] = {
     "cuda_check": lambda value, where: values.choice(value, where, ("off", "warn", "refuse")),
     "network": _network,
     "proxy": _proxy,
+    "image_store": lambda value, where: values.choice(value, where, ("auto", "classic", "containerd")),
+    "mtu": lambda value, where: values.whole_number(value, where, 576, 65535),
     "metrics_file": _metrics_file,
     "allow_reload": values.boolean,
     "allow_untested": values.boolean,
@@ -155,6 +171,7 @@ _VALUE_READERS: Mapping[str, Callable[[object, str], object]] = {
 # The settings that are lists, each with the reader of one entry.
 _ENTRY_READERS: Mapping[str, Callable[[object, str], object]] = {
     "dns": _address,
+    "address_pools": _address_pool,
     "host_ports": values.port_range,
     "registry_mirrors": _mirror,
     "insecure_registries": _registry,

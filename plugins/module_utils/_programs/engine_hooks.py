@@ -9,15 +9,13 @@ import signal
 import time
 from typing import NoReturn
 
-from .._common import paths
 from .._common.changes import Changes
 from .._common.commands import find_program
 from .._common.errors import GpugateError
 from .._common.patience import within
-from .._common.times import utc_now
 from .._enforcement.host import WARDEN_ACCOUNT, Host
 from .._enforcement.reconcile import reconcile
-from .._grants.admission import read_admission
+from .._repos.daemon_start import prepare_daemon
 from .._repos.network.reconcile import align_network
 from .._repos.removal import GRACE_SECONDS, record_end_of_containers
 from .._repos.storage.reconcile import FOLDER_SECONDS, align_mounts
@@ -25,14 +23,11 @@ from .._repos.storage.view import shared_directories, show_folders, view_pid
 from .._repos.without_bus import daemon_environment
 from .._system import unit_names
 from .._system.cgroups import processes
-from .._system.docker.api import ask
-from .._system.docker.stored_containers import read_containers
 from .._system.host_config import read_host_config
 from .._system.namespace import Namespace
+from .revival import Reviver, await_fresh_spec
 
 log = logging.getLogger(__name__)
-
-_NO_CDI_DRIVER = 'device driver "cdi"'
 
 
 def start(repo: str) -> NoReturn:
@@ -42,6 +37,7 @@ def start(repo: str) -> NoReturn:
     if not (repo in config.repos and pid and dockerd and nsenter):
         raise GpugateError(f"Repo {repo} is not set up, or dockerd or nsenter is missing. Run site.yml.")
     try:
+        await_fresh_spec(repo)
         reconcile(Host(WARDEN_ACCOUNT))
     except (GpugateError, OSError) as error:
         # Work that needs no GPU goes on.
@@ -54,27 +50,13 @@ def start(repo: str) -> NoReturn:
     for warning in changes.warnings:
         log.error("%s", warning)
     namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
-    daemon_file = paths.repo_config_dir(repo) / "daemon.json"
+    daemon_file = prepare_daemon(repo, config, pid)
     command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
     os.execve(nsenter, command, daemon_environment(pid, os.environ))
 
 
 def revive(repo: str) -> None:
-    """Start the containers whose restart policy failed because, before 28.2, an engine loads CDI too late."""
-    engine = paths.engine_socket(repo)
-    for container in read_containers(read_host_config().engine_data(repo)):
-        if not (container.has_restart_policy and container.cdi_names):
-            continue
-        try:
-            state = ask(engine, "GET", f"/containers/{container.id}/json")["State"]
-            if state["Running"] or _NO_CDI_DRIVER not in state["Error"]:
-                continue
-            admission = read_admission(paths.GRANTS, repo, utc_now())
-            if refusal := next(filter(None, map(admission.refusal, container.cdi_names)), None):
-                raise GpugateError(refusal)
-            ask(engine, "POST", f"/containers/{container.id}/start")
-        except GpugateError as error:
-            log.warning("%s stays down: %s", container.name, error)
+    Reviver().revive(repo)
 
 
 def release(repo: str) -> None:

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from .._common import paths
+from .._common.files import to_json
 from .._declaration.settings import Settings
 from .._gate.policy.settings import Settings as GateSettings
 from .._system import unit_names
+from .._system.docker.image_store import CONTAINERD
 from .._system.host_config import HostConfig
+from .network.address_pools import declared_pools
 
+STORE_FEATURE = "containerd-snapshotter"
 _PROXY_KEYS = {"http": "http-proxy", "https": "https-proxy", "no_proxy": "no-proxy"}
 
 
 def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str, Any]:
     """No runtime is listed, so the daemon has runc alone. Its /run is private, so the defaults there can stay."""
+    store = {} if settings.image_store == "auto" else {STORE_FEATURE: settings.image_store == CONTAINERD}
     return {
         "builder": {"entitlements": {"network-host": False, "security-insecure": False, "device": False}},
         "cdi-spec-dirs": [str(paths.CDI_DIR)],
@@ -24,12 +30,26 @@ def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str
         "data-root": str(config.engine_data(repo)),
         "default-runtime": "runc",
         "exec-opts": ["native.cgroupdriver=systemd"],
-        "features": {"cdi": True},
+        "features": {"cdi": True, **store},
         "insecure-registries": list(settings.insecure_registries),
         "live-restore": True,
         "proxies": {_PROXY_KEYS[key]: value for key, value in settings.proxy.items()},
         "registry-mirrors": list(settings.registry_mirrors),
+        **({"default-address-pools": declared_pools(settings.address_pools)} if settings.address_pools else {}),
+        **(_mtu(settings.mtu) if settings.mtu else {}),
     }
+
+
+def restart_basis(daemon_file: str) -> str:
+    """Return what a running daemon must restart for. The choice of store is only for one that has never run."""
+    daemon = json.loads(daemon_file)
+    daemon["features"].pop(STORE_FEATURE, None)
+    return to_json(daemon)
+
+
+def _mtu(size: int) -> dict[str, Any]:
+    # The first is for the default network alone.
+    return {"mtu": size, "default-network-opts": {"bridge": {"com.docker.network.driver.mtu": str(size)}}}
 
 
 def gate_config(

@@ -6,7 +6,7 @@ The host records a digest of what is in service. Unlike a handler, that survives
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -15,8 +15,11 @@ from .._common.changes import Changes
 from .._common.documents import read_document
 from .._common.files import locked_unless, make_directory, to_json
 from .._system import systemd, unit_names
+from .._system.docker.stored_containers import has_services
 from .._system.host_config import HostConfig
 from .._system.reload_guard import reload_systemd
+from .config_files import restart_basis
+from .engine_upgrade import describe_wait, pending_upgrade
 from .units.host_units import wanted_units
 
 BOOT_LINK = paths.UNIT_DIR / "multi-user.target.wants" / unit_names.TARGET
@@ -36,7 +39,7 @@ class Rollout:
             _UNIT_FILES: _digest(to_json(unit_files)),
             unit_names.WARDEN: _digest(_file_digest(paths.AGENT_PROGRAM) + unit_files[unit_names.WARDEN]),
             **{unit_names.gate(repo): gate for repo in config.repos},
-            **{unit_names.engine(repo): _digest(text) for repo, text in daemon_files.items()},
+            **{unit_names.engine(repo): _digest(restart_basis(text)) for repo, text in daemon_files.items()},
         }
 
     @property
@@ -51,6 +54,7 @@ class Rollout:
         running = systemd.running_units("gpugate*")
         stale = [unit for unit in sorted(running) if unit in self._wanted and self._is_stale(unit)]
         gates = [unit for unit in stale if unit in map(unit_names.gate, self._config.repos)]
+        stale += self._upgraded_daemons(running.difference(stale), changes)
         # A gate hands over to its successor, and a daemon leaves its containers running.
         steps = {
             "reload": gates,
@@ -60,7 +64,25 @@ class Rollout:
         for verb, units in steps.items():
             if units:
                 changes.do(f"{verb} {' '.join(units)}", systemd.act, verb, units)
+        # Not waited for: a repo whose old data cannot be opened must not fail the run.
+        if waking := [unit for unit in self._returning_daemons() if unit not in running]:
+            changes.do(f"start {' '.join(waking)}", systemd.systemctl, "start", "--no-block", "--", *waking)
         changes.write(paths.IN_SERVICE, to_json({"format": 1, "digests": self._wanted}), 0o600)
+
+    def _upgraded_daemons(self, running: Collection[str], changes: Changes) -> list[str]:
+        due = []
+        for repo in self._config.repos:
+            if unit_names.engine(repo) in running and (upgrade := pending_upgrade(repo)):
+                if upgrade.obstacle:
+                    changes.warnings.append(describe_wait(repo, upgrade.obstacle))
+                else:
+                    due.append(unit_names.engine(repo))
+        return due
+
+    def _returning_daemons(self) -> list[str]:
+        """A repo that is declared again may have containers with a restart policy, which only its daemon honours."""
+        new = (repo for repo in self._config.repos if unit_names.engine(repo) not in self._applied)
+        return [unit_names.engine(repo) for repo in new if has_services(self._config.engine_data(repo))]
 
     def _is_stale(self, key: str) -> bool:
         return bool(self._applied.get(key) != self._wanted[key])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._common.text import human_size
 from . import wording
 from .placement import Record
 from .snapshot import Status
@@ -17,6 +18,7 @@ def listing(status: Status) -> str:
         _section(status, "cdi_devices", "Grantable names", "GRANTABLE NAME|CARD", _names(status)),
         _section(status, "grants", "Grants", "REPO|GRANT|CARD|EXCLUSIVE|UNTIL|STATE", _grants(status)),
         _section(status, "holders", "Containers using a card", "REPO|CONTAINER|CARD", _holders(status)),
+        _retired(status),
         wording.bullets("Problems:", status.problems),
     )
 
@@ -60,6 +62,15 @@ def _grants(status: Status) -> list[list[str]]:
 
 def _holders(status: Status) -> list[list[str]]:
     return [[each["repo"], wording.container(each), _cards_with(status, "holders", each)] for each in status.holders]
+
+
+def _retired(status: Status) -> list[str]:
+    rows = [[each["name"], each["path"], _size(each["bytes"])] for each in status.retired]
+    return wording.aligned([["RETIRED REPO", "DATA", "SIZE"], *rows]) if rows else []
+
+
+def _size(count: int | None) -> str:
+    return "not measured yet" if count is None else human_size(count)
 
 
 def _cards_with(status: Status, key: str, item: object) -> str:

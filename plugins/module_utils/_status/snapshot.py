@@ -19,6 +19,7 @@ from .._grants.store import read_store
 from .._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
 from .._hardware.inventory import take_inventory
 from .._repos.health import find_damage
+from .._repos.storage.retired import list_retired
 from .._system import systemd
 from .._system.host_config import HostConfig, read_host_config
 from . import problems
@@ -45,6 +46,7 @@ class Status:
     grants: list[Record] = field(default_factory=list)
     holders: list[Record] = field(default_factory=list)
     repos: list[Record] = field(default_factory=list)
+    retired: list[Record] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
 
@@ -79,6 +81,7 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
     # After the containers, so that one that starts on a brand-new grant is not judged by the old store.
     store = reader.attempt(read_store, paths.GRANTS)
     running = reader.attempt(systemd.running_units, "gpugate-*")
+    retired = reader.attempt(list_retired, config) if config else None
     counts = {
         repo: reader.attempt(read_counters, paths.gate_counters(repo)) or dict.fromkeys(COUNTERS)
         for repo in layout.repos
@@ -111,6 +114,7 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         grants=grants,
         holders=holders,
         repos=[{"name": repo, **counts[repo]} for repo in layout.repos],
+        retired=retired or [],
         problems=list(dict.fromkeys(map(printable, findings))),
         unknown=[part for part in PARTS if sources[part] is None],
     )

@@ -38,6 +38,15 @@ argument_specs:
       gpugate_insecure_registries:
         description: A list of the registries that may be used without TLS.
         type: raw
+      gpugate_address_pools:
+        description: A list of the networks from which each repo's Docker networks take a /24.
+        type: raw
+      gpugate_mtu:
+        description: The MTU of the repos' links and Docker networks.
+        type: raw
+      gpugate_image_store:
+        description: The image store of repos that have no data yet. V(classic), V(containerd), or by default V(auto).
+        type: raw
       gpugate_proxy:
         description: The daemons' proxies, under the keys C(http), C(https) and C(no_proxy).
         type: dict

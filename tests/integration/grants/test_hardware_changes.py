@@ -110,7 +110,7 @@ def test_a_driver_that_never_answers_blocks_no_revocation(host):
 def test_the_fence_follows_a_new_major_number(host):
     grant(host, {"g": [GPU0]})
     assert kernel_verdict(host, "g", "/dev/nvidia-uvm") == "open"
-    with changed(host, "uvm-major 511", "uvm-major 509"):
+    with changed(host, "uvm-major 1511", "uvm-major 1509"):
         eventually(lambda: use(host, "g", GPU0, "/dev/nvidia-uvm") == "open", "the fence to follow")
         assert kernel_verdict(host, "g-x", "/dev/nvidia-uvm") == "fenced"
 

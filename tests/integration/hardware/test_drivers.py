@@ -75,9 +75,9 @@ def test_a_spec_too_new_for_the_engine_cannot_be_granted(host):
 
 
 def test_a_changed_uvm_major_is_reported_and_mended(host):
-    host.run("lab-hardware uvm-major 509")
+    host.run("lab-hardware uvm-major 1509")
     run = run_tasks(host, [TAKE_INVENTORY, role("cdi_specs"), TAKE_INVENTORY])
-    assert run.says(f"{NVIDIA_SPEC} is stale: it gives /dev/nvidia-uvm the numbers 510:0, and the node has 509:0")
+    assert run.says(f"{NVIDIA_SPEC} is stale: it gives /dev/nvidia-uvm the numbers 1510:0, and the node has 1509:0")
     assert recorded(host)["problems"] == []
     eventually(lambda: reaches(host, "/dev/nvidia-uvm"), "the new node to open")
 
@@ -116,13 +116,13 @@ def test_a_hanging_driver_stops_no_run(host):
 
 
 def test_the_spec_follows_a_driver_that_comes_late(host):
-    host.run("lab-hardware uvm-major 511; lab-hardware delay-nodes 3600")
+    host.run("lab-hardware uvm-major 1511; lab-hardware delay-nodes 3600")
     host.reboot()
     eventually(lambda: "repeated too quickly" in host.run("journalctl -u nvidia-cdi-refresh").stdout, "the limit")
     host.docker("team", "run --rm busybox true")
 
     host.run("lab-hardware release-nodes")
-    eventually(lambda: "major: 511" in host.read(NVIDIA_SPEC), "the new spec")
+    eventually(lambda: "major: 1511" in host.read(NVIDIA_SPEC), "the new spec")
     eventually(lambda: reaches(host) and reaches(host, "/dev/nvidia-uvm"), "the grant to work")
     eventually(lambda: "nvidia" not in host.run("systemctl --failed").stdout, "NVIDIA's units to recover")
     host.run("systemctl is-active nvidia-cdi-refresh.path")

@@ -25,7 +25,7 @@ def test_names_nodes_mounts_and_hooks(tmp_path, file, dump):
     assert list(catalog.devices) == [f"nvidia.com/gpu={name}" for name in ("0", "1", *sorted(UUIDS), "all")]
     assert catalog.problems == ()
     device = catalog.devices["nvidia.com/gpu=0"]
-    assert device.nodes[0] == Node("/dev/nvidia0", 195, 0)
+    assert device.nodes[0] == Node("/dev/nvidia0", 1195, 0)
     assert "/dev/nvidia-uvm" in [node.path for node in device.shared_nodes]
     assert SOCKET in device.mounts
     assert device.hooks == ("/usr/bin/nvidia-cdi-hook",)

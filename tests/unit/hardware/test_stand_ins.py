@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from lab.rootfs.usr.local.lib.lab.simulator import nvidia_ctk, nvidia_smi
+from lab.rootfs.usr.local.lib.lab.simulator import layout, nvidia_ctk, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.lab_hardware import change
-from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
+from lab.rootfs.usr.local.lib.lab.simulator.machine import BEYOND_DRIVERS, MAJORS, from_profile
 from support.corpus import corpus
 
 
@@ -18,13 +18,26 @@ def text(file):
 
 def like_the_corpus(profile, *changes):
     machine = from_profile(profile)
-    for command in ("uvm-major 240", *changes):
+    for command in ("uvm-major 1240", *changes):
         change(machine, *command.split())
     machine.cards[0].uuid = "GPU-11111111-aaaa-4bbb-8ccc-000000000000"
     machine.cards[1].uuid = "GPU-22222222-aaaa-4bbb-8ccc-000000000001"
     if machine.cards[0].mig_uuids:
         machine.cards[0].mig_uuids = [f"MIG-{str(n + 3) * 8}-aaaa-5bbb-8ccc-00000000000{n}" for n in range(2)]
     return machine
+
+
+def generated(*arguments):
+    """Return the stand-in's spec with the majors that a real machine would have."""
+    text = yaml.safe_dump(nvidia_ctk.generate(*arguments))
+    return yaml.safe_load(re.sub(r"(?<=major: )\d+", lambda major: str(int(major[0]) - BEYOND_DRIVERS), text))
+
+
+@pytest.mark.parametrize("profile", ["nvidia", "nvidia-mig", "wsl", "amd"])
+def test_no_simulated_node_can_have_a_driver(profile):
+    majors = {entry.major for entry in layout.layout(from_profile(profile)).values() if isinstance(entry, layout.Node)}
+    assert majors and majors <= set(MAJORS)
+    assert min(MAJORS) > 511
 
 
 def devices(spec):
@@ -34,20 +47,20 @@ def devices(spec):
 def test_a_spec_for_two_cards():
     real = yaml.safe_load(text("ctk-2gpu-drm-persistenced/nvidia.yaml"))
     machine = like_the_corpus("nvidia", "swap-minors", "swap-render-nodes")
-    ours = nvidia_ctk.generate(machine, ["/run/nvidia-persistenced/socket"])
+    ours = generated(machine, ["/run/nvidia-persistenced/socket"])
     assert (ours["cdiVersion"], ours["kind"], devices(ours)) == (real["cdiVersion"], real["kind"], devices(real))
     assert ours["containerEdits"]["deviceNodes"] == real["containerEdits"]["deviceNodes"]
     assert all(mount in real["containerEdits"]["mounts"] for mount in ours["containerEdits"]["mounts"])
 
 
 def test_a_spec_with_mig():
-    real, ours = yaml.safe_load(text("ctk-mig/nvidia.yaml")), nvidia_ctk.generate(like_the_corpus("nvidia-mig"))
+    real, ours = yaml.safe_load(text("ctk-mig/nvidia.yaml")), generated(like_the_corpus("nvidia-mig"))
     assert [name for name, _ in devices(ours)] == [name for name, _ in devices(real)]
     assert devices(ours)[:2] == devices(real)[:2]
 
 
 def test_a_spec_on_wsl():
-    real, ours = yaml.safe_load(text("ctk-wsl/nvidia.yaml")), nvidia_ctk.generate(from_profile("wsl"))
+    real, ours = yaml.safe_load(text("ctk-wsl/nvidia.yaml")), generated(from_profile("wsl"))
     # The lab cannot use the kernel's shared major for miscellaneous devices.
     ours["devices"][0]["containerEdits"]["deviceNodes"][0]["major"] = 10
     assert (ours["cdiVersion"], devices(ours)) == (real["cdiVersion"], devices(real))

@@ -8,7 +8,10 @@ from ansible_collections.gpugate.host.plugins.module_utils._repos.converge impor
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.resolver import choose_resolver
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
 from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, read_host_config
-from ansible_collections.gpugate.host.plugins.module_utils._system.reload_guard import uses_legacy_hook
+from ansible_collections.gpugate.host.plugins.module_utils._system.reload_guard import (
+    is_known_to_systemd,
+    uses_legacy_hook,
+)
 
 # As release 1.0.0 writes it. Every later release must read this text.
 FORMAT_1 = """{"format": 1, "data_root": "/srv/gpugate", "inventory_path": "/i.json", "network": "10.210.0.0/16",
@@ -63,3 +66,18 @@ def test_repos_get_a_resolver_that_they_can_reach(declared, host_file, expected)
 def test_which_containers_a_reload_would_harm(host_config, visible, endangered):
     container = {"HostConfig": host_config, "Config": {"Env": [f"NVIDIA_VISIBLE_DEVICES={visible}"]}}
     assert uses_legacy_hook(container) == endangered
+
+
+@pytest.mark.parametrize(
+    ("host_config", "allowed", "is_safe"),
+    [
+        pytest.param({}, ["/dev/char/1:3 rwm", "/dev/char/195:255 rwm"], True, id="by CDI, from 29.2"),
+        pytest.param({}, ["/dev/char/1:3 rwm"], False, id="by the hook, where no spec names the card"),
+        pytest.param({"Devices": [{"PathOnHost": "/dev/fuse"}]}, ["/dev/char/195:255 rwm"], True, id="with fuse"),
+        pytest.param({"Devices": [{"PathOnHost": "/dev/nvidiactl"}]}, ["/dev/char/195:255 rwm"], False, id="by hand"),
+        pytest.param({"DeviceCgroupRules": ["c 195:255 rwm"]}, ["/dev/char/195:255 rwm"], False, id="by a rule"),
+        pytest.param({"DeviceRequests": [{"Driver": "cdi"}]}, ["/dev/char/195:255 rwm"], False, id="both ways"),
+    ],
+)
+def test_gpus_that_systemd_knows_of_survive_a_reload(host_config, allowed, is_safe):
+    assert is_known_to_systemd({"HostConfig": host_config}, allowed, {"/dev/char/195:255"}) == is_safe

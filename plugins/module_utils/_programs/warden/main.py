@@ -13,23 +13,28 @@ from .duty import attempt
 from .grants import keep_grants
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
+from .retired import measure_retired_repos
 from .revocations import act_on_revocations
-from .wake import wake_repos
+from .upgrades import follow_upgrades
+from .wake import revive_jobs, wake_repos
 
 log = logging.getLogger(__name__)
+
+_DUTIES = (
+    keep_network,
+    keep_sockets,
+    keep_mounts,
+    keep_folders_shared,
+    revive_jobs,
+    follow_upgrades,
+    measure_retired_repos,
+)
 
 
 def watch() -> NoReturn:
     attempt(wake_repos)
     host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
-    duties = (
-        keep_network,
-        keep_sockets,
-        keep_mounts,
-        keep_folders_shared,
-        lambda: act_on_revocations(host, grants_changed),
-    )
-    for duty in duties:
+    for duty in (*_DUTIES, lambda: act_on_revocations(host, grants_changed)):
         threading.Thread(target=_or_die, args=(duty,), daemon=True).start()
     keep_grants(host, grants_changed)
 

@@ -139,7 +139,10 @@ def _engine(agent: str) -> str:
 Description=gpugate Docker daemon of repo %i
 BindsTo=gpugate-view@%i.service
 Requires=gpugate-engine@%i.socket
-After=gpugate-view@%i.service gpugate-engine@%i.socket docker.service nvidia-cdi-refresh.service
+After=gpugate-view@%i.service gpugate-engine@%i.socket docker.service
+# Its networks avoid the routes that the host has when it starts.
+Wants=network-online.target
+After=network-online.target
 StartLimitIntervalSec=0
 
 [Service]

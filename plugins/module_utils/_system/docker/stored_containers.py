@@ -18,24 +18,38 @@ class StoredContainer:
     has_restart_policy: bool
     pid: int
     stop_signal: int
+    created: str = ""
+    has_run: bool = False
+    is_running: bool = False
+    # Why its last start failed.
+    error: str = ""
 
 
 def read_container(engine_data: Path, container_id: str) -> StoredContainer:
     folder = engine_data / "containers" / container_id
     config, host_config = _load(folder / "config.v2.json"), _load(folder / "hostconfig.json")
+    state = config.get("State") or {}
     requests = host_config.get("DeviceRequests") or []
     return StoredContainer(
         id=container_id,
         name=str(config.get("Name") or container_id[:12]).lstrip("/"),
         cdi_names=tuple(name for request in requests for name in request.get("DeviceIDs") or []),
         has_restart_policy=(host_config.get("RestartPolicy") or {}).get("Name") not in (None, "", "no"),
-        pid=(config.get("State") or {}).get("Pid") or 0,
+        pid=state.get("Pid") or 0,
         stop_signal=_signal_number((config.get("Config") or {}).get("StopSignal") or ""),
+        created=str(config.get("Created") or ""),
+        has_run=bool(config.get("HasBeenStartedBefore")),
+        is_running=bool(state.get("Running")),
+        error=str(state.get("Error") or ""),
     )
 
 
 def read_containers(engine_data: Path) -> list[StoredContainer]:
     return [read_container(engine_data, folder.name) for folder in sorted(engine_data.glob("containers/*"))]
+
+
+def has_services(engine_data: Path) -> bool:
+    return any(container.has_restart_policy for container in read_containers(engine_data))
 
 
 def _signal_number(spelling: str) -> int:

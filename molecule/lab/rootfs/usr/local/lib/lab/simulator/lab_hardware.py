@@ -10,7 +10,7 @@ Like the real thing, it regenerates no CDI spec. CARD counts the profile's cards
   lose-card CARD             the card falls off the bus: the kernel lists it, the driver cannot reach it
   restore-card CARD          undo either
   mig on|off                 split card 0 into two instances, or join them
-  uvm-major MAJOR            give nvidia-uvm another major: 240, 509, 510 or 511
+  uvm-major MAJOR            give nvidia-uvm another major: 1240, 1509, 1510 or 1511
   unload-uvm                 remove /dev/nvidia-uvm* until `nvidia-ctk system create-device-nodes` runs
   driver STATE               ok, unloaded (no nodes), mismatch (upgraded with no reboot) or hung
   driver-version VERSION     upgrade the driver, which renames the files that a spec mounts
@@ -30,7 +30,7 @@ import sys
 from pathlib import Path
 
 from . import build
-from .machine import MIG_UUIDS, STATE, Machine, from_profile, load, save
+from .machine import MIG_UUIDS, STATE, UVM_MAJORS, Machine, from_profile, load, save
 
 _CARD_STATES = {"remove-card": "removed", "lose-card": "lost", "restore-card": "present"}
 
@@ -46,7 +46,7 @@ def change(machine: Machine, command: str, value: str = "") -> None:
         _swap(machine, "drm_card", "drm_render")
     elif command == "mig" and value in ("on", "off"):
         machine.cards[0].mig_uuids = list(MIG_UUIDS) if value == "on" else []
-    elif command == "uvm-major":
+    elif command == "uvm-major" and int(value) in UVM_MAJORS:
         machine.uvm_major = int(value)
     elif command in ("load-uvm", "unload-uvm"):
         machine.uvm_loaded = command == "load-uvm"

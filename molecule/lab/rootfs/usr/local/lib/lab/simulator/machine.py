@@ -9,11 +9,15 @@ from pathlib import Path
 
 STATE = Path("/var/lib/lab/machine.json")
 
-NVIDIA_MAJOR = 195
-DRM_MAJOR = 226
-CAPS_MAJOR = 241
-KFD_MAJOR = 242
-DXG_MAJOR = 243
+# Each is a real machine's major plus this. Linux gives no driver one above 511, so no simulated node is a real device.
+BEYOND_DRIVERS = 1000
+NVIDIA_MAJOR = 1195
+DRM_MAJOR = 1226
+CAPS_MAJOR = 1241
+KFD_MAJOR = 1242
+DXG_MAJOR = 1243
+UVM_MAJORS = (1240, 1509, 1510, 1511)
+MAJORS = (NVIDIA_MAJOR, DRM_MAJOR, CAPS_MAJOR, KFD_MAJOR, DXG_MAJOR, *UVM_MAJORS)
 VIDEO_GID = 44
 RENDER_GID = 992
 LIBRARY_DIR = "/usr/lib/x86_64-linux-gnu"
@@ -49,7 +53,7 @@ class Machine:
     driver_version: str = "580.95.05"
     cuda_version: str = "13.0"
     indexes_swapped: bool = False
-    uvm_major: int = 510
+    uvm_major: int = 1510
     uvm_loaded: bool = True
     boot_delay: int = 0
     waiting: bool = False

@@ -1,0 +1,32 @@
+import os
+import shutil
+from dataclasses import replace
+
+from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import retired
+from ansible_collections.gpugate.host.plugins.module_utils._status.listing import listing
+from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import read_host_config
+
+
+def test_retired_repos_are_listed_at_once_and_measured_by_the_warden_alone(host, tmp_path, monkeypatch):
+    config = replace(read_host_config(paths.HOST_CONFIG), data_root=str(tmp_path / "data"))
+    paths.HOST_CONFIG.write_text(config.to_text())
+    monkeypatch.setattr(retired, "read_host_config", lambda: config)
+    for name, marker in {"alpha": '{"format": 1}', "old": '{"format": 1}', "foreign": "mine"}.items():
+        config.workspace(name).mkdir(parents=True)
+        (config.home(name) / "gpugate.json").write_text(marker)
+    weights = config.workspace("old") / "weights"
+    weights.write_bytes(os.urandom(2_000_000))
+
+    def rows():
+        return [line.split(None, 2) for line in listing(host.status()).splitlines() if config.data_root in line]
+
+    assert rows() == [["old", str(config.home("old")), "not measured yet"]]
+    warden = retired.Measurer()
+    warden.take_turn()
+    assert rows() == [["old", str(config.home("old")), "2 MB"]]
+    weights.unlink()
+    warden.take_turn()
+    assert rows()[0][2] == "2 MB"
+    shutil.rmtree(config.home("old"))
+    assert rows() == []
