@@ -62,6 +62,11 @@ integration: $(TOOLS)
 	.ci/system-packages registry
 	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 --numprocesses=2 --dist=loadfile --no-loadscope-reorder tests/integration
 
+.PHONY: test-vm
+test-vm: $(TOOLS)
+	.ci/system-packages vm
+	$(PYTHON) -m pytest -v --durations=5 --exitfirst tests/vm
+
 demo: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m lab.demo
 

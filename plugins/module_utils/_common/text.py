@@ -17,6 +17,12 @@ def human_size(size: int) -> str:
     return f"{size / 1e3:.0f} kB" if size >= 1000 else f"{size} B"
 
 
+def size_text(size: int) -> str:
+    """Use powers of 1024, as `limits` does."""
+    power = min(4, max(1, (size.bit_length() - 1) // 10))
+    return f"{round(size / 1024**power, 2):g}{'KMGT'[power - 1]}"
+
+
 def size_bar(size: int, largest: int) -> str:
     return ("#" * round(_BAR_WIDTH * size / max(largest, 1))).ljust(_BAR_WIDTH, ".")
 

@@ -30,7 +30,7 @@ REPO_WISHES = _wishes(
     {
         **_CARD_WISHES,
         "devices device": "List them under `grants`, like grants: [nvidia.com/gpu=0].",
-        "memory mem ram cpus cpu cores resources quota": _WRITE_LIMITS,
+        "memory mem ram cpus cpu cores pids disk resources quota": _WRITE_LIMITS,
         "exclusive until expires": _IN_A_GRANT,
         "members owner owners accounts group groups": "List the accounts under `users`, like users: [alice, bob].",
         "volumes mounts binds paths writable_paths": (
@@ -44,7 +44,8 @@ LIMIT_WISHES = _wishes(
         **_CARD_WISHES,
         "devices": _NAME_CARDS,
         "mem ram cores threads": _WRITE_LIMITS,
-        "disk storage": "Disk space is not limited here. Give the repo's folder a filesystem or a quota of its own.",
+        "storage space quota size": "Limit disk space with `disk`, like limits: {disk: 2T}.",
+        "processes procs tasks nproc": "Limit processes and threads with `pids`, like limits: {pids: 20000}.",
         "time hours": "To lend a card for a while, give its grant an `until`.",
     }
 )

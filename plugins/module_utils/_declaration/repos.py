@@ -20,7 +20,7 @@ from .values import DeclarationError
 T = TypeVar("T")
 
 REPO_KEYS = ("name", "users", "ports", "read_only_paths", "limits", "grants", "fork_of")
-_LIMIT_KEYS = ("memory", "cpus")
+_LIMIT_KEYS = ("memory", "cpus", "pids", "disk")
 _GRANT_KEYS = ("device", "exclusive", "until")
 # Short enough for the group gpugate-NAME, and with no dot, which stands for a dash in the name of its slice.
 _REPO_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,23}")
@@ -36,6 +36,8 @@ class Repo:
     cpus: float | None = None
     grants: tuple[Grant, ...] = ()
     fork_of: str | None = None
+    pids: int | None = None
+    disk_bytes: int | None = None
 
     def to_record(self) -> dict[str, Any]:
         """Return the repo as a tidy declaration, which reads back as the same repo."""
@@ -44,7 +46,8 @@ class Repo:
             "users": list(self.users),
             "ports": "{}-{}".format(*self.ports) if self.ports else None,
             "read_only_paths": list(self.read_only_paths),
-            "limits": {"memory": self.memory_bytes, "cpus": self.cpus},
+            "limits": {"memory": self.memory_bytes, "cpus": self.cpus}
+            | {key: value for key, value in (("pids", self.pids), ("disk", self.disk_bytes)) if value},
             "grants": [
                 {"device": grant.device, "exclusive": grant.exclusive}
                 | ({"until": format_time(grant.until)} if grant.until else {})
@@ -122,6 +125,8 @@ def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
         read_only_paths=tuple(sorted(set(paths))),
         memory_bytes=_optional(limits, "memory", f"{where}.limits", values.memory_bytes, findings),
         cpus=_optional(limits, "cpus", f"{where}.limits", values.cpu_count, findings),
+        pids=_optional(limits, "pids", f"{where}.limits", values.process_count, findings),
+        disk_bytes=_optional(limits, "disk", f"{where}.limits", values.disk_bytes, findings),
         grants=_grants(name, entry.get("grants"), f"{where}.grants", findings),
         fork_of=_optional(entry, "fork_of", where, repo_name, findings),
     )

@@ -18,7 +18,7 @@ _BOOLEANS = {
 }
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([kmgt]?)(?:i?b?)", re.IGNORECASE)
 _PORTS = re.compile(r"([0-9]{1,5})(?: *(?:-|\N{EN DASH}|\.\.) *([0-9]{1,5}))?")
-_SMALLEST_MEMORY = 256 * 2**20
+_LARGEST_SIZE = 2**62
 
 
 class DeclarationError(GpugateError):
@@ -87,15 +87,27 @@ def port_range(value: object, where: str) -> tuple[int, int]:
 
 
 def memory_bytes(value: object, where: str) -> int:
+    return _size(value, where, smallest_mebibytes=256)
+
+
+def disk_bytes(value: object, where: str) -> int:
+    return _size(value, where, smallest_mebibytes=16)
+
+
+def _size(value: object, where: str, smallest_mebibytes: int) -> int:
     match = _SIZE.fullmatch(str(value).strip())
-    if not match:
+    if not match or (size := float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " ")) > _LARGEST_SIZE:
         raise DeclarationError(where, f"{value!r} is not a size. Write it like 64G or 512M.")
-    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " "))
-    if size < _SMALLEST_MEMORY:
+    if size < smallest_mebibytes * 2**20:
         raise DeclarationError(
-            where, f"{value!r} is too little for a Docker daemon. Give at least 256M, with the unit."
+            where, f"{value!r} is too little for a Docker daemon. Give at least {smallest_mebibytes}M, with the unit."
         )
-    return size
+    return int(size)
+
+
+def process_count(value: object, where: str) -> int:
+    # runc takes a dozen threads to start a container, and the kernel counts to 4194304.
+    return whole_number(value, where, 32, 2_000_000)
 
 
 def cpu_count(value: object, where: str) -> float:

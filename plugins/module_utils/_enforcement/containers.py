@@ -27,18 +27,18 @@ def find_holders(live: LiveDevices, config: HostConfig | None = None) -> list[Ho
         repo, container_id = unit_names.repo_of_slice(properties["Slice"][0]), unit_names.container_of_scope(unit)
         numbers = frozenset(rule.split()[0] for rule in properties.get("DeviceAllow", []) if rule) - _ALWAYS_ALLOWED
         if repo and (cards := live.cards_behind(numbers)) and (start := cgroups.container_start(repo, container_id)):
-            stored = _stored(repo, container_id, config)
+            stored = stored_container(repo, container_id, config)
             holders.append(Holder(repo, stored.name, container_id, stored.cdi_names, cards, numbers, start))
     return sorted(holders, key=lambda holder: (holder.repo, holder.container))
 
 
 def all_containers(repo: str) -> list[Holder]:
     """Return the repo's running containers, with a card or without. This needs no bus."""
-    stored = {start: _stored(repo, container_id) for container_id, start in cgroups.containers(repo).items()}
+    stored = {start: stored_container(repo, each) for each, start in cgroups.containers(repo).items()}
     return [Holder(repo, each.name, each.id, each.cdi_names, start=start) for start, each in stored.items()]
 
 
-def _stored(repo: str, container_id: str, config: HostConfig | None = None) -> StoredContainer:
+def stored_container(repo: str, container_id: str, config: HostConfig | None = None) -> StoredContainer:
     try:
         config = config or read_host_config()
     except GpugateError:
@@ -75,11 +75,15 @@ class Container:
             self._ask("POST", "stop?t=0", 1)
 
     def send_stop_signal(self) -> None:
-        stored = _stored(self._holder.repo, self._holder.id)
+        stored = stored_container(self._holder.repo, self._holder.id)
         processes = cgroups.processes(self._holder.repo, unit_names.scope(stored.id)) if self._is_running() else []
         for pid in [stored.pid] if stored.pid in processes else processes:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, stored.stop_signal)
+        # A paused container would never see it.
+        with contextlib.suppress(OSError):
+            if processes:
+                (cgroups.container_cgroup(self._holder.repo, stored.id) / "cgroup.freeze").write_text("0")
 
     def kill(self) -> None:
         # systemd goes on until it finds no new process, so forking is no escape.

@@ -11,6 +11,7 @@ from .._repos.storage.reconcile import align_data_root
 from .._system.host_config import read_host_config
 from . import engine_hooks, metrics_file
 from .cli.main import run_command
+from .release import release
 from .warden.main import watch
 
 log = logging.getLogger(__name__)
@@ -28,10 +29,10 @@ def main(argv: Sequence[str]) -> int:
             align_data_root(read_host_config(), Changes(check_mode=False))
         elif verb == "metrics":
             metrics_file.write_metrics()
+        elif verb == "release":
+            release(*arguments)
         else:
-            {"engine": engine_hooks.start, "revive": engine_hooks.revive, "release": engine_hooks.release}[verb](
-                *arguments
-            )
+            {"engine": engine_hooks.start, "revive": engine_hooks.revive}[verb](*arguments)
     except GpugateError as error:
         log.error("%s", error)
         return 1

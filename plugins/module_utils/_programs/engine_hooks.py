@@ -1,12 +1,9 @@
-"""The life of a repo's daemon: what its units run before, after and at the end."""
+"""The life of a repo's daemon: what its units run before and after it starts."""
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
-import signal
-import time
 from typing import NoReturn
 
 from .._common.changes import Changes
@@ -16,13 +13,12 @@ from .._common.patience import within
 from .._enforcement.host import WARDEN_ACCOUNT, Host
 from .._enforcement.reconcile import reconcile
 from .._repos.daemon_start import prepare_daemon
+from .._repos.limits.daemon import prepare_limits
 from .._repos.network.reconcile import align_network
-from .._repos.removal import GRACE_SECONDS, record_end_of_containers
 from .._repos.storage.reconcile import FOLDER_SECONDS, align_mounts
 from .._repos.storage.view import shared_directories, show_folders, view_pid
 from .._repos.without_bus import daemon_environment
 from .._system import unit_names
-from .._system.cgroups import processes
 from .._system.host_config import read_host_config
 from .._system.namespace import Namespace
 from .revival import Reviver, await_fresh_spec
@@ -49,6 +45,7 @@ def start(repo: str) -> NoReturn:
         within(FOLDER_SECONDS, "One of the read_only_paths", lambda: align_mounts(repo, config, changes))
     for warning in changes.warnings:
         log.error("%s", warning)
+    prepare_limits(repo, config)
     namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
     daemon_file = prepare_daemon(repo, config, pid)
     command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
@@ -57,22 +54,3 @@ def start(repo: str) -> NoReturn:
 
 def revive(repo: str) -> None:
     Reviver().revive(repo)
-
-
-def release(repo: str) -> None:
-    """End the repo's containers, then their shims. They would otherwise run on while Docker reports them as exited."""
-    try:
-        record_end_of_containers(repo, f"{unit_names.view(repo)} was stopped", Host(WARDEN_ACCOUNT), lock_seconds=5)
-    except (GpugateError, OSError) as error:
-        log.error("Stopping the containers of repo %s, which the audit log will not show. %s", repo, error)
-    for units, sent in (
-        ("*.scope", signal.SIGTERM),
-        ("*.scope", signal.SIGKILL),
-        (unit_names.engine(repo), signal.SIGKILL),
-    ):
-        for pid in processes(repo, units):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, sent)
-        deadline = time.monotonic() + GRACE_SECONDS
-        while processes(repo, units) and time.monotonic() < deadline:
-            time.sleep(0.1)

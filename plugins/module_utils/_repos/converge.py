@@ -21,6 +21,9 @@ from . import needrestart, removal
 from .config_files import daemon_config, gate_config
 from .groups import ensure_group
 from .health import failing_services
+from .limits.daemon import with_limits
+from .limits.memory import spare_running_jobs
+from .limits.reconcile import align_limits
 from .members import find_members, members_file
 from .network.reconcile import align_network
 from .preflight import check_host_fits
@@ -31,8 +34,9 @@ from .sockets import align_sockets
 from .storage import homes
 from .storage.data_root import lacks_seal
 from .storage.moved_workspace import follow_workspace
+from .storage.quota import align_quota
 from .storage.reconcile import FOLDER_SECONDS, align_data_root, align_mounts
-from .units import host_units
+from .units import host_units, slice_units
 
 
 def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tuple[Changes, str]:
@@ -44,8 +48,11 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         installed = installed_config(settings)
         changes.warnings += check_host_fits(repos, settings, installed)
         config = next_config(installed, repos, settings)
+        repos = [spare_running_jobs(repo, changes) for repo in repos]
         unit_files = _unit_files(repos, config)
-        daemon_files = {repo: to_json(daemon_config(repo, config, settings)) for repo in config.repos}
+        daemon_files = {
+            repo.name: to_json(with_limits(daemon_config(repo.name, config, settings), repo)) for repo in repos
+        }
         rollout = Rollout(config, unit_files, daemon_files)
         reload = rollout.needs_reload or any(read_text(paths.UNIT_DIR / n) != text for n, text in unit_files.items())
         if reload:
@@ -59,6 +66,8 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         for repo in repos:
             _write_repo(repo, daemon_files[repo.name], config, settings, changes)
         homes.ensure_workspaces(repos, config, changes)
+        for repo in repos:
+            align_quota(repo.name, config.home(repo.name), repo.disk_bytes, changes)
         for name, text in unit_files.items():
             changes.write(paths.UNIT_DIR / name, text)
         changes.write(needrestart.FILE, needrestart.TEXT)
@@ -68,6 +77,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         rollout.carry_out(reload, settings.allow_reload, changes)
         align_sockets(config.repos, changes)
         changes.warnings += failing_services()
+        align_limits(repos, config, changes)
 
         for name in leaving:
             removal.remove_config(name, changes)
@@ -99,7 +109,7 @@ def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings
 def _unit_files(repos: Sequence[Repo], config: HostConfig) -> dict[str, str]:
     files = host_units.host_units(config, host_python())
     for repo in repos:
-        files.update(host_units.repo_units(repo))
+        files.update(slice_units.repo_units(repo))
     return {name: HEADER + text for name, text in files.items()}
 
 

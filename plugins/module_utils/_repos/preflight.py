@@ -23,6 +23,7 @@ from .groups import find_group
 from .members import find_members
 from .network.firewall import ROUTE_PROTOCOL
 from .storage.homes import is_foreign, is_ours
+from .storage.quota import quota_problems
 from .storage.view import view_pid
 
 _FOLDER_SECONDS = 5
@@ -114,6 +115,8 @@ def _repo_problems(repo: Repo, repos: Sequence[Repo], settings: Settings) -> Ite
             f": the group {group.gr_name} has members, but {home} is not a repo's folder. "
             "Mount the data root if it is missing; otherwise remove that group or rename the repo."
         )
+    if repo.disk_bytes:
+        yield from (f".limits.disk: {problem}" for problem in quota_problems(home))
     forkable = {other.name for other in repos}
     if repo.fork_of and repo.fork_of not in forkable and not (home / "workspace").exists():
         parent = Path(settings.data_root, repo.fork_of)

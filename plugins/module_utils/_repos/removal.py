@@ -11,19 +11,17 @@ from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._common.files import read_text
 from .._declaration.repos import repo_name
-from .._enforcement.containers import all_containers
-from .._enforcement.host import Host, operators_host
-from .._enforcement.reconcile import put_on_record
-from .._grants.stops import Stop
+from .._enforcement.host import operators_host
 from .._system import systemd, unit_names
 from .._system.cgroups import processes
 from .._system.host_config import HostConfig
 from .groups import empty_group
 from .network.link import disconnect
-from .units import host_units
+from .shutdown import end_containers, plan_stops, record_end_of_containers
+from .storage.quota import lift_quota
+from .units import host_units, slice_units
 
-GRACE_SECONDS = 10
-
+_LONGEST_GRACE_SECONDS = 10
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
 _CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf")
 
@@ -37,9 +35,11 @@ def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) ->
     """Remove everything but the repo's data and its config folder."""
     changes.do(f"stop the containers, daemon and gate of {repo}", _stop, repo, config, reason)
     empty_group(repo, config.home(repo), changes)
-    for name in host_units.repo_unit_paths(repo):
+    lift_quota(config.home(repo), changes)
+    for name in slice_units.repo_unit_paths(repo):
         remove_unit_file(name, changes)
-    changes.remove_runtime_folder(_RUNTIME_PROPERTIES / f"{unit_names.slice_of(repo)}.d")
+    for unit in (unit_names.slice_of(repo), unit_names.jobs_slice(repo), unit_names.engine(repo)):
+        changes.remove_runtime_folder(_RUNTIME_PROPERTIES / f"{unit}.d")
     changes.remove_runtime_folder(paths.gate_counters(repo).parent)
     changes.remove(paths.mounts_lock(repo))
 
@@ -63,12 +63,6 @@ def remove_unit_file(name: str, changes: Changes) -> None:
         changes.remove_if_empty((paths.UNIT_DIR / name).parent)
 
 
-def record_end_of_containers(repo: str, reason: str, host: Host, lock_seconds: float = 180) -> None:
-    if stops := [Stop(container, reason, GRACE_SECONDS) for container in all_containers(repo)]:
-        with host.ledger.lock(lock_seconds):
-            put_on_record(host, stops)
-
-
 def stop_running(*names: str) -> None:
     systemd.act("stop", sorted(systemd.running_units(*names)))
 
@@ -84,10 +78,11 @@ def _is_repo_config(folder: Path) -> bool:
 
 
 def _stop(repo: str, config: HostConfig, reason: str) -> None:
-    record_end_of_containers(repo, reason, operators_host())
-    # The sockets go first, or a request would start it all again. Stopping the view ends the containers.
+    # The sockets go first, or a request would start it all again. With the daemon gone, no restart policy applies.
     services = (unit_names.gate(repo), unit_names.engine(repo), unit_names.view(repo))
-    stop_running(*unit_names.sockets(repo), *services)
+    stop_running(*unit_names.sockets(repo), unit_names.gate(repo), unit_names.engine(repo))
+    end_containers(repo, record_end_of_containers(plan_stops(repo, reason, _LONGEST_GRACE_SECONDS), operators_host()))
+    stop_running(unit_names.view(repo))
     if survivors := processes(repo, "*.scope"):
         raise GpugateError(
             f"Repo {repo} is not removed: its processes {', '.join(map(str, survivors))} did not die. "

@@ -12,15 +12,29 @@ _SLICES = Path("/sys/fs/cgroup/gpugate.slice")
 _GATES = Path(r"/sys/fs/cgroup/system.slice/system-gpugate\x2dgate.slice")
 
 
+def cgroup_of(repo: str) -> Path:
+    return _SLICES / unit_names.slice_of(repo)
+
+
+def jobs_cgroup(repo: str) -> Path:
+    return cgroup_of(repo) / unit_names.jobs_slice(repo)
+
+
 def processes(repo: str, units: str) -> list[int]:
     """Return the processes of the units that match a glob."""
-    pids: list[int] = []
-    # A cgroup can go while it is read.
-    with contextlib.suppress(OSError):
-        for listing in (_SLICES / unit_names.slice_of(repo)).glob(f"{units}/**/cgroup.procs"):
-            with contextlib.suppress(OSError):
-                pids += map(int, listing.read_text().split())
-    return pids
+    pids: set[int] = set()
+    for parent in (cgroup_of(repo), jobs_cgroup(repo)):
+        # A cgroup can go while it is read.
+        with contextlib.suppress(OSError):
+            for listing in parent.glob(f"{units}/**/cgroup.procs"):
+                with contextlib.suppress(OSError):
+                    pids.update(map(int, listing.read_text().split()))
+    return sorted(pids)
+
+
+def container_cgroup(repo: str, container_id: str) -> Path:
+    nested = jobs_cgroup(repo) / unit_names.scope(container_id)
+    return nested if nested.exists() else cgroup_of(repo) / nested.name
 
 
 def gate_processes(repo: str) -> list[int]:
@@ -34,7 +48,7 @@ def gate_processes(repo: str) -> list[int]:
 
 def container_start(repo: str, container_id: str) -> int | None:
     """Return the number of a running container's cgroup, which is new at each start."""
-    cgroup = _SLICES / unit_names.slice_of(repo) / unit_names.scope(container_id)
+    cgroup = container_cgroup(repo, container_id)
     try:
         return cgroup.stat().st_ino if "populated 1" in (cgroup / "cgroup.events").read_text() else None
     except OSError as error:
@@ -45,6 +59,6 @@ def container_start(repo: str, container_id: str) -> int | None:
 
 def containers(repo: str) -> dict[str, int]:
     """Return the `container_start` of each of the repo's running containers, by its id."""
-    scopes = (_SLICES / unit_names.slice_of(repo)).glob(unit_names.scope("*"))
+    scopes = [*cgroup_of(repo).glob(unit_names.scope("*")), *jobs_cgroup(repo).glob(unit_names.scope("*"))]
     ids = sorted(unit_names.container_of_scope(scope.name) for scope in scopes)
     return {container_id: start for container_id in ids if (start := container_start(repo, container_id))}

@@ -12,10 +12,16 @@ def slice_of(repo: str) -> str:
     return f"gpugate-{repo.replace('-', '.')}.slice"
 
 
+def jobs_slice(repo: str) -> str:
+    """Name the slice inside the repo's that holds its containers, but not its daemon, where it has `limits.pids`."""
+    return slice_of(repo).removesuffix(".slice") + "-jobs.slice"
+
+
 def repo_of_slice(unit: str) -> str | None:
+    """Return the repo whose slice this is, or lies in."""
     if not (unit.startswith("gpugate-") and unit.endswith(".slice")):
         return None
-    return unit.removeprefix("gpugate-").removesuffix(".slice").replace(".", "-")
+    return unit.removeprefix("gpugate-").removesuffix(".slice").partition("-")[0].replace(".", "-")
 
 
 def view(repo: str) -> str:

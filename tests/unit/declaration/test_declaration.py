@@ -80,7 +80,11 @@ def test_a_doubtful_time_is_refused(spelling):
         ("[{name: a, read_only: [/data]}]", "Did you mean read_only_paths?"),
         ("[{name: a, users: [x], Users: [y]}]", "the key users is there twice"),
         ("[{name: a, users: [[x]]}]", "users[0]: expected some text"),
-        ("[{name: a, limits: 64G}]", "limits: expected `key: value` lines (memory, cpus)"),
+        ("[{name: a, limits: 64G}]", "limits: expected `key: value` lines (memory, cpus, pids, disk)"),
+        ("[{name: a, limits: {disk: 500}}]", "Give at least 16M, with the unit"),
+        ("[{name: a, limits: {disk: 99999999999T}}]", "is not a size"),
+        ("[{name: a, limits: {pids: 0}}]", "must be a whole number from 32"),
+        ("[{name: a, limits: {storage: 2T}}]", "like limits: {disk: 2T}"),
         ("[{name: a, limits: {memory: lots}}]", "'lots' is not a size"),
         ("[{name: a, limits: {gpus: 2}}]", "'gpus'. Cards are granted by name, not by number: list each under"),
         ("[{name: a, limits: {vram: 8G}}]", "Grant a MIG slice"),
@@ -135,11 +139,11 @@ def test_a_bad_setting_is_named(name, value):
 
 def test_values_are_understood_and_read_back_the_same():
     typed = """[{Name: " a ", users: x, ports: 8100 \N{EN DASH} 8199, read-only-paths: /data//sets/,
-    limits: {memory: 1.5 GiB, cpus: "2"},
+    limits: {memory: 1.5 GiB, cpus: "2", pids: "500", disk: 2TB},
     grants: [{device: a.b/c=0, exclusive: "no", until: 2027-01-04 09:00}, a.b/c=1, a.b/c=1]}]"""
     (repo,) = read_repos(yaml.safe_load(typed))
     assert (repo.name, repo.users, repo.ports, repo.read_only_paths) == ("a", ("x",), (8100, 8199), ("/data/sets",))
-    assert (repo.memory_bytes, repo.cpus) == (3 * 2**29, 2)
+    assert (repo.memory_bytes, repo.cpus, repo.pids, repo.disk_bytes) == (3 * 2**29, 2, 500, 2**41)
     assert [(grant.exclusive, grant.until) for grant in repo.grants] == [(False, NINE), (False, None)]
     assert read_repos([repo.to_record()]) == (repo,)
     assert read_settings({"cuda_check": False}).cuda_check == "off"

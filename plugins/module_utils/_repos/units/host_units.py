@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ..._common import paths
-from ..._declaration.repos import Repo
-from ..._enforcement.fence import CLOSED
 from ..._system import unit_names
 from ..._system.host_config import HostConfig
+from ..shutdown import LONGEST_SHUTDOWN_SECONDS
 from .gate_units import gate_units
 from .hidden_trees import HIDDEN_TREES, is_hidden
+from .slice_units import shared_slice_units
 
 METRICS_TIMER = "gpugate-metrics.timer"
 METRICS_SERVICE = "gpugate-metrics.service"
@@ -21,31 +21,13 @@ def host_units(config: HostConfig, python: str) -> dict[str, str]:
         unit_names.TARGET: _target(config),
         unit_names.SEAL: _seal(config.data_root, agent),
         unit_names.WARDEN: _warden(agent),
-        # Applies to every gpugate-*.slice, so that a slice is closed even without a file of its own.
-        "gpugate-.slice.d/10-fence.conf": _lines(
-            "[Slice]", "DevicePolicy=closed", *(f"DeviceAllow={r}" for r in sorted(CLOSED, reverse=True))
-        ),
+        **shared_slice_units(),
         "gpugate-view@.service": _view(config.data_root, agent),
         "gpugate-engine@.socket": _ENGINE_SOCKET,
         "gpugate-engine@.service": _engine(agent),
         **gate_units(config, python),
         **(_metrics(agent) if config.metrics_file else {}),
     }
-
-
-def repo_units(repo: Repo) -> dict[str, str]:
-    limits = [f"MemoryMax={repo.memory_bytes}"] if repo.memory_bytes else []
-    limits += [f"CPUQuota={round(repo.cpus * 100)}%"] if repo.cpus else []
-    slice_unit, *drop_ins = repo_unit_paths(repo.name)
-    return {
-        slice_unit: _lines("[Unit]", f"Description=gpugate repo {repo.name}", "", "[Slice]", *limits),
-        **dict.fromkeys(drop_ins, _lines("[Service]", f"Slice={slice_unit}")),
-    }
-
-
-def repo_unit_paths(repo: str) -> list[str]:
-    services = (unit_names.view(repo), unit_names.engine(repo))
-    return [unit_names.slice_of(repo), *(f"{service}.d/10-slice.conf" for service in services)]
 
 
 def wanted_units(config: HostConfig) -> list[str]:
@@ -108,6 +90,7 @@ After=network.target remote-fs.target {unit_names.SEAL}
 Type=exec
 ExecStart=/bin/sleep infinity
 ExecStopPost=-+{agent} release %i
+TimeoutStopSec={LONGEST_SHUTDOWN_SECONDS + 60}
 OOMScoreAdjust=-1000
 PrivateNetwork=yes
 PrivateIPC=yes

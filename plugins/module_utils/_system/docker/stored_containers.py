@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+DEFAULT_STOP_SECONDS = 10
+
 
 @dataclass(frozen=True)
 class StoredContainer:
@@ -23,6 +25,9 @@ class StoredContainer:
     is_running: bool = False
     # Why its last start failed.
     error: str = ""
+    # Negative for no limit.
+    stop_seconds: int = DEFAULT_STOP_SECONDS
+    shares_ipc: bool = False
 
 
 def read_container(engine_data: Path, container_id: str) -> StoredContainer:
@@ -30,6 +35,7 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
     config, host_config = _load(folder / "config.v2.json"), _load(folder / "hostconfig.json")
     state = config.get("State") or {}
     requests = host_config.get("DeviceRequests") or []
+    stop_seconds = (config.get("Config") or {}).get("StopTimeout")
     return StoredContainer(
         id=container_id,
         name=str(config.get("Name") or container_id[:12]).lstrip("/"),
@@ -41,6 +47,8 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
         has_run=bool(config.get("HasBeenStartedBefore")),
         is_running=bool(state.get("Running")),
         error=str(state.get("Error") or ""),
+        stop_seconds=stop_seconds if isinstance(stop_seconds, int) else DEFAULT_STOP_SECONDS,
+        shares_ipc=host_config.get("IpcMode") == "host",
     )
 
 

@@ -1,0 +1,95 @@
+"""Ending all of a repo's containers: each gets its own stop signal, once, and its own timeout.
+
+The daemon is stopped first. It would take these for stops by hand, and `unless-stopped` would not survive a reboot.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from .._enforcement.containers import Container, all_containers, stored_container
+from .._enforcement.host import Host
+from .._enforcement.reconcile import put_on_record
+from .._enforcement.stopping import KILL_SECONDS
+from .._grants.stops import Stop
+from .._system import cgroups, unit_names
+
+# No tenant holds up a reboot for longer. systemd gives up on a clean one after 30 minutes.
+LONGEST_SHUTDOWN_SECONDS = 600
+
+_POLL_SECONDS = 0.05
+
+
+def grace_seconds(own_timeout: int, longest: int) -> int:
+    return longest if own_timeout < 0 else min(own_timeout, longest)
+
+
+def plan_stops(repo: str, reason: str, longest_seconds: int) -> list[Stop]:
+    return [
+        Stop(holder, reason, grace_seconds(stored_container(repo, holder.id).stop_seconds, longest_seconds))
+        for holder in all_containers(repo)
+    ]
+
+
+def record_end_of_containers(stops: Sequence[Stop], host: Host, lock_seconds: float = 180) -> list[Stop]:
+    """Return the stops, each with what remains of an earlier one."""
+    if not stops:
+        return []
+    with host.ledger.lock(lock_seconds):
+        return put_on_record(host, stops)
+
+
+def end_containers(repo: str, stops: Sequence[Stop]) -> None:
+    with ThreadPoolExecutor(max(1, len(stops))) as pool:
+        list(pool.map(lambda stop: _end(repo, stop), stops))
+
+
+def kill_the_rest(repo: str) -> None:
+    """Kill the shims, and any build step that the daemon left."""
+    _kill(repo, "*", spare=unit_names.view(repo))
+
+
+def _end(repo: str, stop: Stop) -> None:
+    container = Container(stop.holder)
+    deadline = time.monotonic() + (stop.pending_seconds or stop.grace_seconds)
+    with contextlib.ExitStack() as stack:
+        outputs = _open_outputs(repo, stop.holder.id, stack)
+        if not stop.pending_seconds:
+            container.send_stop_signal()
+        while not container.ends_within(_POLL_SECONDS) and time.monotonic() < deadline:
+            for output in outputs:
+                with contextlib.suppress(BlockingIOError):
+                    os.read(output, 2**20)
+    _kill(repo, unit_names.scope(stop.holder.id))
+
+
+def _open_outputs(repo: str, container_id: str, stack: contextlib.ExitStack) -> list[int]:
+    """With no daemon to read them, these pipes fill, and a job that prints while it saves would hang."""
+    outputs = []
+    for stream in ("stdout", "stderr"):
+        # The shims are what is left of the daemon's unit, and they see its /run.
+        for shim in cgroups.processes(repo, unit_names.engine(repo)):
+            with contextlib.suppress(OSError):
+                pipe = f"/proc/{shim}/root/run/docker/containerd/{container_id}/init-{stream}"
+                outputs.append(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
+                stack.callback(os.close, outputs[-1])
+                break
+    return outputs
+
+
+def _kill(repo: str, units: str, spare: str | None = None) -> None:
+    """It asks nothing of systemd, which is busy with the shutdown. A process on a lost card never dies."""
+    deadline = time.monotonic() + KILL_SECONDS
+    while time.monotonic() < deadline:
+        pids = set(cgroups.processes(repo, units)) - set(cgroups.processes(repo, spare) if spare else ())
+        if not pids:
+            return
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)

@@ -1,0 +1,44 @@
+"""A container shows the order of a shutdown and where limits are set. `make test-vm` shows them acting."""
+
+import pytest
+
+from lab.playbook import converge
+from support.repos import GPU0, SLEEPER, grant, kernel_verdict, pid_of, set_up, use
+from support.shutdown import assert_a_reboot_lets_jobs_save
+
+TEAM = {"name": "my-team", "grants": [GPU0]}
+
+
+@pytest.fixture(scope="module")
+def host(boot):
+    host = boot("limits")
+    converge(host, {"gpugate_repos": [TEAM | {"limits": {"memory": "400M", "pids": 100}}]})
+    host.load_busybox("my-team")
+    return host
+
+
+def shared_mebibytes(host):
+    return int(host.docker("my-team", "run --rm --net none --ipc host busybox df -m /dev/shm").stdout.split()[-5])
+
+
+def test_a_reboot_lets_jobs_save_and_brings_them_back(host):
+    assert_a_reboot_lets_jobs_save(host, "my-team")
+
+
+def test_containers_under_a_process_limit_are_fenced_and_stopped_like_any_other(host):
+    host.docker("my-team", f"run -d --name job --ipc host --device {GPU0} {SLEEPER}")
+    assert "/gpugate-my.team.slice/gpugate-my.team-jobs.slice/" in host.read(
+        f"/proc/{pid_of(host, 'my-team', 'job')}/cgroup"
+    )
+    assert use(host, "my-team", GPU0, "/dev/nvidia0") == "open"
+    assert kernel_verdict(host, "my-team", "/dev/nvidia1") == "fenced"
+    assert shared_mebibytes(host) == 200
+
+    assert set_up(host, [TEAM | {"limits": {"memory": "300M"}}]).says("since containers are using it (job)")
+
+    assert shared_mebibytes(host) == 200
+    assert "No such device" in host.docker("my-team", "exec job cat /dev/nvidia0", check=False).output
+    grant(host, {"my-team": []}, on_revoke="stop")
+    assert pid_of(host, "my-team", "job") == 0
+    set_up(host, [TEAM | {"limits": {"memory": "300M"}}])
+    assert shared_mebibytes(host) == 150

@@ -1,0 +1,172 @@
+"""The quota's rules, against a stand-in for the kernel's calls. `make test-vm` has the real ones."""
+
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import (
+    quota,
+    quota_calls,
+    quota_filter,
+    quota_tree,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
+
+GIB = 2**30
+
+
+class Kernel:
+    def __init__(self):
+        self.files, self.limits, self.mounts = {}, {}, []
+        self.calls_left = float("inf")
+
+    def set_project(self, descriptor, project, inherit):
+        self.calls_left -= 1
+        if self.calls_left < 0:
+            raise OSError(5, "Input/output error")
+        path = Path(os.readlink(f"/proc/self/fd/{descriptor}"))
+        self.files[path] = (self.project_of(path) if project is None else project, inherit)
+
+    def project_of(self, path):
+        return self.files.get(path, (0,))[0]
+
+    def read_quota(self, _folder, project):
+        files = [path for path in self.files if self.project_of(path) == project]
+        used = sum(path.stat().st_size for path in files if path.is_file())
+        return replace(self.limits.get(project, quota_calls.Quota()), used_files=len(files), used_bytes=used)
+
+    def set_limits(self, _folder, project, kib, files):
+        self.limits[project] = quota_calls.Quota(kib, files)
+
+    def counted(self, home):
+        return {str(path.relative_to(home)) for path in self.files if self.project_of(path) and home in path.parents}
+
+
+@pytest.fixture
+def kernel(monkeypatch):
+    kernel = Kernel()
+    for name in ("project_of", "read_quota", "set_limits"):
+        monkeypatch.setattr(quota_calls, name, getattr(kernel, name))
+    monkeypatch.setattr(quota_calls, "is_enforced", lambda _folder: True)
+    monkeypatch.setattr(quota_tree, "set_project", kernel.set_project)
+    monkeypatch.setattr(platform, "release", lambda: "5.14.0-427.el9")
+    for module in (quota, quota_tree):
+        monkeypatch.setattr(module, "read_mounts", lambda: kernel.mounts)
+    return kernel
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "a/workspace").mkdir(parents=True)
+    (tmp_path / "a/workspace/data").write_text("x")
+    return tmp_path / "a"
+
+
+def align(home, limit, check_mode=False):
+    changes = Changes(check_mode)
+    quota.align_quota(home.name, home, limit, changes)
+    return changes
+
+
+def test_a_limit_comes_changes_and_goes_as_previewed_and_only_once(kernel, home):
+    for limit in (GIB, 2 * GIB, None, GIB + 1000):
+        before = dict(kernel.files), dict(kernel.limits)
+        preview = align(home, limit, check_mode=True).actions
+        assert (kernel.files, kernel.limits) == before
+        assert align(home, limit).actions == preview != []
+        assert align(home, limit).actions == []
+        assert kernel.counted(home) == ({"workspace", "workspace/data"} if limit else set())
+        assert kernel.files[home / "workspace"][1] == bool(limit)
+        assert sum(each.limit_kib for each in kernel.limits.values()) == (limit or 0) // 1024
+
+
+@pytest.mark.parametrize("calls", range(6))
+@pytest.mark.parametrize("interrupted", [GIB, None])
+@pytest.mark.parametrize("final", [GIB, None])
+def test_the_next_run_completes_an_interrupted_one(kernel, home, calls, interrupted, final):
+    align(home, None if interrupted else GIB)
+    kernel.calls_left = calls
+    with pytest.raises(GpugateError, match="Cannot change the disk quota"):
+        align(home, interrupted)
+    kernel.calls_left = float("inf")
+
+    align(home, final)
+
+    assert kernel.counted(home) == ({"workspace", "workspace/data"} if final else set())
+    assert any(inherit for _project, inherit in kernel.files.values()) == bool(final)
+
+
+def test_links_pipes_and_mounts_lead_nowhere(kernel, home, tmp_path):
+    for folder in (tmp_path / "other", home / "workspace/dataset"):
+        folder.mkdir()
+        (folder / "file").touch()
+    (home / "workspace/to-folder").symlink_to(tmp_path / "other")
+    (home / "workspace/to-file").symlink_to(tmp_path / "other/file")
+    os.mkfifo(home / "workspace/pipe")
+    kernel.mounts.append(Mount(f"{home}/workspace/dataset", "xfs"))
+    align(home, GIB)
+    assert set(kernel.files) == {home, home / "workspace", home / "workspace/data"}
+
+
+def test_repos_projects_are_far_apart_even_from_a_retired_one(kernel, home, tmp_path):
+    align(home, GIB)
+    quota.lift_quota(home, Changes(check_mode=False))
+    (tmp_path / "b").mkdir()
+    align(tmp_path / "b", GIB)
+    assert kernel.project_of(tmp_path / "b") - kernel.project_of(home) > 60000
+
+
+def test_a_repo_that_is_over_its_limit_is_named(kernel, home):
+    os.truncate(home / "workspace/data", 2 * GIB)
+    assert "Repo a holds 2G, and its limits.disk is 1G" in align(home, GIB).warnings[0]
+
+
+def test_an_operators_own_project_is_left_alone(kernel, home):
+    kernel.files[home] = (42, True)
+    assert align(home, None).actions == []
+    assert "is in project 42, which gpugate did not set up" in next(quota.quota_problems(home))
+
+
+def test_what_a_quota_would_miss_or_cannot_work_on_is_refused(kernel, home, monkeypatch):
+    assert list(quota.quota_problems(home)) == []
+    kernel.mounts.append(Mount(f"{home}/docker", "xfs"))
+    assert "docker is a mount" in next(quota.quota_problems(home))
+    monkeypatch.setattr(platform, "release", lambda: "5.4.0")
+    assert "Linux 5.14" in next(quota.quota_problems(home))
+
+
+@pytest.mark.parametrize(("kind", "cure"), [("xfs", "rootflags"), ("ext4", "tune2fs"), ("btrfs", "on XFS or ext4")])
+def test_the_cure_suits_the_filesystem(kind, cure):
+    mounts = [Mount("/", "tmpfs"), Mount("/srv", kind), Mount("/srv/gpugate2", "tmpfs")]
+    assert cure in quota.why_unenforced(Path("/srv/gpugate"), mounts)
+
+
+# The real kernel runs the filter, in a child. On a closed descriptor, a call that passes it fails with EBADF.
+FILTERED = f"""
+import ctypes, errno, sys
+from {quota_filter.__package__} import quota_filter
+libc = ctypes.CDLL(None, use_errno=True)
+libc.prctl(38, 1, 0, 0, 0)  # No new privileges, which lets any account set a filter.
+try:
+    quota_filter.confine()
+except Exception:
+    pass  # Dropping the capability, which comes second, needs root.
+for request in sys.argv[1:]:
+    libc.ioctl(999, ctypes.c_ulong(int(request, 16)), 0)
+    print(errno.errorcode[ctypes.get_errno()])
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in quota_filter.IOCTL_NUMBERS, reason="no filter for this machine")
+def test_the_filter_refuses_to_set_a_project_or_flags_and_nothing_else():
+    refused, allowed = ["401c5820", "ffffffff401c5820", "40086602", "40046602"], ["801c581f", "40049409", "c020462a"]
+    environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    answers = subprocess.check_output([sys.executable, "-c", FILTERED, *refused, *allowed], env=environment, text=True)
+    assert answers.split() == ["EPERM"] * len(refused) + ["EBADF"] * len(allowed)
