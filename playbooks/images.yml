@@ -8,14 +8,17 @@
     _hosts: "{{ ansible_play_hosts_all | select('in', groups.gpu_hosts | default([])) }}"
     _listed: "{{ gpugate_images | default([], true) }}"
     _images: "{{ (_listed | replace(',', ' ') | split) if _listed is string else _listed }}"
+    _names: "{{ _images | map('trim') | unique(case_sensitive=true) }}"
     _driver: "{{ gpugate_images_driver | default(none) }}"
+    _repo: "{{ gpugate_images_repo | default('', true) }}"
+    _json_file: "{{ gpugate_images_json | default('', true) }}"
     _fail: "{{ gpugate_images_fail | default(false) | string | trim | lower }}"
     _failing_verdicts:
       "false": []
       "no": []
       "true": [incompatible]
       "yes": [incompatible]
-      strict: [incompatible, unknown]
+      strict: [incompatible, gpu_unused, unknown, ptx_only]
   tasks:
     - name: Check the variables # noqa: run-once[task]
       ansible.builtin.assert:
@@ -31,6 +34,18 @@
         - name: gpugate_images_fail
           holds: "{{ _fail in _failing_verdicts }}"
           otherwise: Set gpugate_images_fail to true, false or strict.
+        - name: gpugate_images_driver
+          holds: >-
+            {{ _driver | default('', true) | string != '' or
+               not (gpugate_images_brand | default('') or gpugate_images_compute_capability | default('')
+                    or gpugate_images_cuda_version | default('')) }}
+          otherwise: A brand, compute capability or CUDA version goes with a driver. Set gpugate_images_driver too.
+        - name: gpugate_images_repo
+          holds: "{{ _repo == '' or _hosts | length > 0 }}"
+          otherwise: gpugate_images_repo needs a host in gpu_hosts to read the repo's images on.
+        - name: gpugate_images_json
+          holds: "{{ _json_file is string }}"
+          otherwise: Set gpugate_images_json to a file name, or leave it out.
       loop_control:
         label: "{{ item.name }}"
       run_once: true
@@ -43,42 +58,68 @@
       failed_when: false
       ignore_unreachable: true
 
+    - name: Collect the hosts' cards # noqa: run-once[task]
+      ansible.builtin.set_fact:
+        _fleet: >-
+          {{ dict(_hosts | zip(_hosts | map('extract', hostvars, '_inventory')))
+             | gpugate.host.gpu_fleet(
+                 driver=_driver,
+                 cuda_version=gpugate_images_cuda_version | default(none),
+                 brand=gpugate_images_brand | default(none),
+                 compute_capability=gpugate_images_compute_capability | default(none)) }}
+      run_once: true
+
+    - name: Read each image in the repo's daemon, on the first host # noqa: run-once[task]
+      gpugate.host.image_layers_info:
+        image: "{{ item }}"
+        repo: "{{ _repo }}"
+        read_layers: "{{ gpugate_images_read_layers | default(omit) }}"
+        inventories: "{{ _fleet.values() | list }}"
+      loop: "{{ _names if _repo else [] }}"
+      register: _read_in_repo
+      delegate_to: "{{ _hosts | first | default('localhost') }}"
+      become: true
+      run_once: true
+      failed_when: false
+      ignore_unreachable: true
+
     - name: Report from the controller # noqa: run-once[task]
       run_once: true
       delegate_to: localhost
       connection: local
-      become: false
       vars:
+        # As a variable, because an inventory's ansible_become outranks the keyword.
+        ansible_become: false
         ansible_python_interpreter: "{{ ansible_playbook_python }}"
       block:
-        - name: Collect the hosts' cards
-          ansible.builtin.set_fact:
-            _fleet: >-
-              {{ dict(_hosts | zip(_hosts | map('extract', hostvars, '_inventory')))
-                 | gpugate.host.gpu_fleet(
-                     driver=_driver,
-                     cuda_version=gpugate_images_cuda_version | default(none),
-                     brand=gpugate_images_brand | default(none),
-                     compute_capability=gpugate_images_compute_capability | default(none)) }}
-
         - name: Read each image once
           gpugate.host.image_layers_info:
             image: "{{ item }}"
             platform: "{{ gpugate_images_platform | default(omit) }}"
+            read_layers: "{{ gpugate_images_read_layers | default(omit) }}"
             tls: "{{ gpugate_images_tls | default(omit) }}"
             ca_path: "{{ gpugate_images_ca_path | default(omit) }}"
             inventories: "{{ _fleet.values() | list }}"
-          loop: "{{ _images | map('trim') | unique(case_sensitive=true) }}"
+          loop: "{{ [] if _repo else _names }}"
           register: _read
           failed_when: false
 
         - name: Judge each image for each host
           ansible.builtin.set_fact:
-            _report: "{{ _read.results | gpugate.host.image_report(_fleet) }}"
+            _report: "{{ (_read_in_repo if _repo else _read).results | gpugate.host.image_report(_fleet) }}"
 
         - name: Show the report
-          ansible.builtin.debug:
-            msg: "{{ _report.text }}"
+          gpugate.host.show:
+            text: "{{ _report.text }}"
+
+        # Without realpath, a relative name would land beside this playbook.
+        - name: Write the JSON file
+          ansible.builtin.copy:
+            content: "{{ _report.document | to_nice_json(indent=2) }}"
+            dest: "{{ _json_file | trim | expanduser | realpath }}"
+            mode: "0644"
+          when: _json_file != ''
+          changed_when: false
 
         - name: Fail where gpugate_images_fail asks for it
           ansible.builtin.fail:

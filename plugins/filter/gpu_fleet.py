@@ -40,7 +40,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 _value:
-  description: Each host's name, with C(gpus) and C(platform) as in an inventory, and C(problem), which may be null.
+  description: Each host's name, with C(gpus), C(platform) and C(machine) as in an inventory, and C(problem) or null.
   type: dict
 """
 

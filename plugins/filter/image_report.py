@@ -42,6 +42,10 @@ _value:
     text:
       description: A table of verdicts, then each image's reasons, largest layers, copies of CUDA and advice.
       type: str
+    document:
+      description: The same for a program, as C(gpugate_images_json) gets it.
+      type: dict
+      version_added: 1.1.0
     findings:
       description:
         - The same in brief, each with a C(text) and a C(kind), which is a verdict, V(unread_image), V(unread_host) or

@@ -11,7 +11,10 @@ version_added: 1.0.0
 description:
   - Gives two answers. RV(requirement_satisfied) says whether NVIDIA's own check would pass, and RV(verdict) whether
     CUDA will work. They can differ either way, and with CDI nothing runs NVIDIA's check.
-  - The base image's CUDA and each framework's bundled CUDA are weighed separately on each card. The worst decides.
+  - Each framework and program is weighed separately on each card, and the worst decides. The base image's CUDA counts
+    where something loads it, or where there is nothing else.
+  - Without O(read_layers) the evidence is the image's history, and the verdict is V(unknown) wherever a step may have
+    installed a framework unseen.
   - The host's facts come from its inventory. O(driver_version) or O(cuda_version) replaces the recorded driver, and
     O(brand) or O(compute_capability) the recorded cards. With a driver given, no inventory is needed.
 author:
@@ -21,7 +24,10 @@ extends_documentation_fragment:
   - gpugate.host.registry
 options:
   image:
-    description: The image to read from its registry, as you would name it to C(docker pull).
+    description:
+      - The image, as you would name it to C(docker pull), or with O(repo) to C(docker run).
+      - V(docker-archive:PATH) is the output of C(docker save), and V(oci:PATH) an OCI folder. Add V(:TAG) to choose
+        one of several images.
     type: str
   require:
     description: In place of O(image), a value of C(NVIDIA_REQUIRE_CUDA).
@@ -52,6 +58,10 @@ options:
     description: Whether a card that the arguments alone describe is under WSL, where the driver is Windows's.
     type: bool
     default: false
+  machine:
+    description: The host's processor, such as V(x86_64) or V(arm64), in place of the recorded one.
+    type: str
+    version_added: 1.1.0
   inventory_path:
     description: The host's recorded inventory.
     type: path
@@ -64,6 +74,7 @@ EXAMPLES = r"""
 - name: Ask whether an image runs on this host
   gpugate.host.cuda_compat_info:
     image: pytorch/pytorch:2.3.0-cuda12.1-cudnn8-runtime
+    read_layers: true
   register: answer
   failed_when: answer is failed or answer.verdict == 'incompatible'
 
@@ -91,11 +102,29 @@ verdict:
     - V(native) means that the driver's ceiling covers every copy of CUDA.
     - V(minor_version) means that it works, but without newer PTX or newer driver features.
     - V(forward_compat) means that it works through the image's C(cuda-compat) package.
-    - V(incompatible) means that the driver or the card cannot run it.
+    - V(ptx_only) means that it has no machine code for the card, only PTX, which starts slowly and can fail.
+    - V(gpu_unused) means that it stays on the CPU, as a CPU or ROCm build does, or one that lacks its libraries.
+    - V(incompatible) means that the driver, the card or the processor cannot run it.
     - V(unknown) means that the image, the host or the version tables lack a fact.
   returned: success
   type: str
   sample: minor_version
+decided_by:
+  description: The file in the image that decided the verdict, or null. It needs O(read_layers).
+  returned: success
+  type: str
+  sample: /opt/venv/lib/python3.12/site-packages/torch/lib/libtorch_cuda.so
+  version_added: 1.1.0
+layers_read:
+  description: Whether the verdict comes from the image's files.
+  returned: success
+  type: bool
+  version_added: 1.1.0
+suitable:
+  description: What would run on every card, as M(gpugate.host.image_layers_info) returns it.
+  returned: success
+  type: dict
+  version_added: 1.1.0
 reasons:
   description: Why, in plain words, gravest first.
   returned: success
@@ -111,7 +140,7 @@ toolkit_cuda:
   returned: success
   type: str
 runtime_cuda:
-  description: The newest CUDA that the image shows, or null.
+  description: The newest CUDA that the image uses, or null.
   returned: success
   type: str
   sample: "12.6"
@@ -150,10 +179,10 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._common.paths import DEFAULT_INVENTORY
-from ..module_utils._cuda.what_if import Supposition, read_brand, read_capability, read_cuda, read_driver
+from ..module_utils._cuda.what_if import Supposition, read_brand, read_capability, read_cuda, read_driver, read_machine
 from ..module_utils._images.compat_info import cards_in_question, describe_compatibility, installed_toolkit
 from ..module_utils._images.history.evidence import described_contents
-from ..module_utils._images.registry.options import REGISTRY_ARGUMENTS, REGISTRY_REQUIRED_TOGETHER, fetch_named_image
+from ..module_utils._images.sources.options import SOURCE_ARGUMENTS, SOURCE_REQUIRED_TOGETHER, examine_named_image
 from ..module_utils._module import failing_clearly
 
 # Versions are raw so that an unquoted 12.10, which arrives as 12.1, can be told from text.
@@ -167,25 +196,28 @@ ARGUMENT_SPEC: dict[str, dict[str, Any]] = {
     "brand": {"type": "str"},
     "compute_capability": {"type": "raw"},
     "wsl": {"type": "bool", "default": False},
+    "machine": {"type": "str"},
     "inventory_path": {"type": "path", "default": str(DEFAULT_INVENTORY)},
-    **REGISTRY_ARGUMENTS,
+    **SOURCE_ARGUMENTS,
 }
 _DESCRIPTIONS = ("require", "runtime_cuda", "framework_cuda")
 
 
-def _answer(params: Mapping[str, Any]) -> dict[str, Any]:
+def _answer(params: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     supposition = Supposition(
         driver=read_driver("driver_version", params["driver_version"]),
         ceiling=read_cuda("cuda_version", params["cuda_version"]),
         brand=read_brand("brand", params["brand"]),
         capability=read_capability("compute_capability", params["compute_capability"]),
     )
-    cards = cards_in_question(Path(params["inventory_path"]), supposition, params["wsl"])
+    cards = cards_in_question(
+        Path(params["inventory_path"]), supposition, params["wsl"], read_machine(params["machine"])
+    )
     if params["image"] is None:
         runtime = read_cuda("runtime_cuda", params["runtime_cuda"])
         contents = described_contents(params["require"], runtime, read_cuda("framework_cuda", params["framework_cuda"]))
     else:
-        contents = fetch_named_image(params).contents()
+        contents = examine_named_image(params, cards, check_mode).contents
     return describe_compatibility(contents, cards, installed_toolkit())
 
 
@@ -195,10 +227,10 @@ def main() -> None:
         supports_check_mode=True,
         required_one_of=[("image", *_DESCRIPTIONS)],
         mutually_exclusive=[("image", name) for name in _DESCRIPTIONS],
-        required_together=REGISTRY_REQUIRED_TOGETHER,
+        required_together=SOURCE_REQUIRED_TOGETHER,
     )
     with failing_clearly(module):
-        module.exit_json(changed=False, **_answer(module.params))
+        module.exit_json(changed=False, **_answer(module.params, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -63,6 +63,10 @@ inventory:
     platform:
       description: V(native) or V(wsl).
       type: str
+    machine:
+      description: The processor, as C(uname -m) prints it.
+      type: str
+      version_added: 1.1.0
     gpus:
       description: The cards. A value that the driver cannot give is null.
       type: list
@@ -103,6 +107,11 @@ inventory:
         mig_enabled:
           description: Whether MIG is on. It can be on with no instance.
           type: bool
+        target:
+          description: What ROCm compiles for on an AMD card.
+          type: str
+          sample: gfx90a
+          version_added: 1.1.0
         mig_instances:
           description:
             - Each has C(index), C(uuid), C(profile), C(memory_mib), C(gpu_instance_id) and C(compute_instance_id).

@@ -6,13 +6,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: image_layers_info
-short_description: Tell why an image is large, without pulling it
+short_description: Tell why an image is large
 version_added: 1.0.0
 description:
   - Pairs each layer's compressed size with the build step that made it, lists the copies of CUDA and cuDNN that the
     image shows, and ranks the ways to slim it.
-  - The evidence is the image's environment, labels and history. These do not show what a script, a requirements
-    file or a dependency installs, so there may be more copies than are listed.
+  - With O(read_layers) the evidence is the image's files, and each saving is counted in bytes.
+  - Without it the evidence is the image's environment, labels and history. These do not show what a script, a
+    requirements file or a dependency installs, so there may be more copies than are listed.
 author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
@@ -20,7 +21,10 @@ extends_documentation_fragment:
   - gpugate.host.registry
 options:
   image:
-    description: The image, as you would name it to C(docker pull).
+    description:
+      - The image, as you would name it to C(docker pull), or with O(repo) to C(docker run).
+      - V(docker-archive:PATH) is the output of C(docker save), and V(oci:PATH) an OCI folder. Add V(:TAG) to choose
+        one of several images.
     type: str
     required: true
   inventories:
@@ -38,6 +42,7 @@ EXAMPLES = r"""
 - name: Read an image's layers
   gpugate.host.image_layers_info:
     image: pytorch/pytorch:2.3.0-cuda12.1-cudnn8-devel
+    read_layers: true
   register: layers
 
 - name: Show the ways to slim it
@@ -52,7 +57,7 @@ image:
   type: str
   sample: docker.io/library/ubuntu:latest
 digest:
-  description: The digest of the manifest that was read.
+  description: The digest of the manifest that was read. For an image in a daemon or from C(docker save), its ID.
   returned: success
   type: str
 platform:
@@ -61,9 +66,19 @@ platform:
   type: str
   sample: linux/amd64
 size:
-  description: The bytes that a pull downloads. A repeated layer counts once.
+  description: The bytes of the layers as they are stored, which is what a pull downloads. A repeated layer counts once.
   returned: success
   type: int
+unpacked_size:
+  description: The bytes of the files in all layers. Null without O(read_layers).
+  returned: success
+  type: int
+  version_added: 1.1.0
+layers_read:
+  description: Whether the answer comes from the image's files.
+  returned: success
+  type: bool
+  version_added: 1.1.0
 layers:
   description: The layers, oldest first.
   returned: success
@@ -71,10 +86,13 @@ layers:
   elements: dict
   contains:
     digest:
-      description: The layer's digest.
+      description: The layer's digest. Null for an image in a daemon, without O(read_layers).
       type: str
     size:
-      description: Its compressed size in bytes.
+      description: Its size in bytes as it is stored, which in a registry is compressed.
+      type: int
+    unpacked_size:
+      description: The bytes of its files. Null without O(read_layers).
       type: int
     step:
       description: The place of its entry in the history, from 0. Null where the history does not match the layers.
@@ -95,10 +113,26 @@ cuda_copies:
       description: As much of the version as is known, or null.
       type: str
     source:
-      description: V(base), V(apt), V(dnf), V(runfile), V(conda), V(pip), or V(copied) from another build stage.
+      description:
+        - V(base), V(apt), V(dnf), V(runfile), V(conda), V(pip), V(copied) from another build stage, or V(program)
+          for a binary with kernels of its own.
       type: str
     framework:
       description: The framework that brings it, or null.
+      type: str
+    framework_version:
+      description: That framework's release, or null.
+      type: str
+    file:
+      description: The file that shows it, or null.
+      type: str
+    kernels:
+      description:
+        - The GPU code that goes with it, or null. It has the C(file), its C(ptx_isa), and in C(fatbins) each set of
+          C(targets) with its C(count).
+      type: dict
+    unused:
+      description: Why it has no say in the verdict, or null where it has.
       type: str
     certainty:
       description: V(stated) where the image names it, V(inferred) where it follows from something else.
@@ -132,6 +166,51 @@ cuda_requirements:
       description: The driver branches that this package is known to take.
       type: list
       elements: int
+gpu_code:
+  description: What else a verdict needs.
+  returned: success
+  type: dict
+  version_added: 1.1.0
+  contains:
+    unseen:
+      description: How the build may have added GPU code that its history does not show.
+      type: list
+      elements: str
+    idle:
+      description: Frameworks that stay on the CPU, each with its C(reason), C(cure), C(file) and C(meant_for_gpu).
+      type: list
+      elements: dict
+    rocm:
+      description: Builds for AMD cards, each with its C(framework), C(targets) and C(file).
+      type: list
+      elements: dict
+    extensions:
+      description: GPU code that a framework can do without, each as in RV(cuda_copies[].kernels).
+      type: list
+      elements: dict
+    own_driver:
+      description: A libcuda that the image puts before the host's, with its C(release) and C(named_by), or null.
+      type: dict
+    other_architectures:
+      description: The processors for which the same name has an image.
+      type: list
+      elements: str
+suitable:
+  description: What would run on every NVIDIA card of O(inventories). Each value is null where nothing is known to.
+  returned: success
+  type: dict
+  version_added: 1.1.0
+  contains:
+    base_cuda:
+      description: The newest CUDA that they all run natively.
+      type: str
+    pytorch_index:
+      description: The wheel index with the newest PyTorch that they all run.
+      type: str
+    pytorch_releases:
+      description: The releases in that index that do.
+      type: str
+      sample: 2.6 to 2.14
 advice:
   description: The ways to slim the image, largest saving first. Those under 20 MB are left out.
   returned: success
@@ -140,14 +219,23 @@ advice:
   contains:
     kind:
       description:
-        - V(runtime_base), V(unused_base_cuda), V(unused_base_cudnn), V(mixed_cuda_builds), V(replaced_copy) or
-          V(cache).
+        - V(runtime_base), V(unused_base_cuda), V(unused_base_cudnn), V(mixed_cuda_builds), V(replaced_copy),
+          V(cache), V(overwritten), V(deleted), V(duplicate), V(static_libraries), V(model_weights) or V(build_context).
       type: str
     text:
       description: What to do.
       type: str
+    saves:
+      description: The unpacked bytes that it saves, or null. It needs O(read_layers). These savings add up.
+      type: int
+    paths:
+      description: The largest of the files concerned. It needs O(read_layers).
+      type: list
+      elements: str
     saves_at_most:
-      description: The compressed bytes of the layers concerned, or null. Savings overlap, so do not add them up.
+      description:
+        - The stored bytes of the layers concerned, or null. These savings overlap, so do not add them up.
+        - With O(read_layers), about the stored bytes of the files concerned.
       type: int
     steps:
       description: The steps concerned.
@@ -169,21 +257,22 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._images.fleet import cards_of
 from ..module_utils._images.layers_info import describe_layers
-from ..module_utils._images.registry.options import REGISTRY_ARGUMENTS, REGISTRY_REQUIRED_TOGETHER, fetch_named_image
+from ..module_utils._images.sources.options import SOURCE_ARGUMENTS, SOURCE_REQUIRED_TOGETHER, examine_named_image
 from ..module_utils._module import failing_clearly
 
 ARGUMENT_SPEC: dict[str, dict[str, Any]] = {
     "image": {"type": "str", "required": True},
     "inventories": {"type": "list", "elements": "dict", "default": []},
-    **REGISTRY_ARGUMENTS,
+    **SOURCE_ARGUMENTS,
 }
 
 
 def main() -> None:
-    module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True, required_together=REGISTRY_REQUIRED_TOGETHER)
+    module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True, required_together=SOURCE_REQUIRED_TOGETHER)
     with failing_clearly(module):
         cards = cards_of(module.params["inventories"])
-        module.exit_json(changed=False, **describe_layers(fetch_named_image(module.params), cards))
+        examined = examine_named_image(module.params, cards, module.check_mode)
+        module.exit_json(changed=False, **describe_layers(examined, cards))
 
 
 if __name__ == "__main__":

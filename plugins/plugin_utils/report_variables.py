@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 
 from ansible.module_utils.parsing.convert_bool import boolean
@@ -9,8 +10,8 @@ from ansible.module_utils.parsing.convert_bool import boolean
 from ..module_utils._common.errors import GpugateError
 from ..module_utils._cuda.what_if import read_brand, read_capability, read_cuda, read_driver
 from ..module_utils._declaration.findings import Findings
-from ..module_utils._images.registry.image import parse_platform
-from ..module_utils._images.registry.reference import parse_reference
+from ..module_utils._images.image import parse_platform
+from ..module_utils._images.sources.names import check_name
 
 _SUPPOSITIONS: Mapping[str, Callable[[str, object], object]] = {
     "images_driver": read_driver,
@@ -30,7 +31,8 @@ def check_report_variables(variables: Mapping[str, object], findings: Findings) 
     # An image that cannot be read is a line in the report, and fails the run only on request.
     note = findings.refuse if _FAILS.get(fail) else findings.warn
     names = _image_names(variables.get("images"), findings)
-    checks: list[tuple[str, Callable[[str], object], str]] = [("gpugate_images", parse_reference, n) for n in names]
+    check = functools.partial(check_name, in_repo=bool(variables.get("images_repo")))
+    checks: list[tuple[str, Callable[[str], object], str]] = [("gpugate_images", check, name) for name in names]
     if "images_platform" in variables:
         checks.append(("gpugate_images_platform", parse_platform, str(variables["images_platform"] or "")))
     for where, read, text in checks:
@@ -38,15 +40,15 @@ def check_report_variables(variables: Mapping[str, object], findings: Findings) 
             read(text)
         except GpugateError as error:
             note(where, str(error))
-    if (tls := variables.get("images_tls")) is not None:
+    for switch in ("images_tls", "images_read_layers"):
         try:
-            boolean(tls)
+            boolean(False if variables.get(switch) is None else variables[switch])
         except TypeError:
-            note("gpugate_images_tls", f"{tls!r} is neither true nor false.")
+            note(f"gpugate_{switch}", f"{variables[switch]!r} is neither true nor false.")
 
 
 def _check_files(variables: Mapping[str, object], findings: Findings) -> None:
-    files = {name: variables[name] for name in ("report_json", "report_html") if variables.get(name)}
+    files = {name: variables[name] for name in ("report_json", "report_html", "images_json") if variables.get(name)}
     for name, file in files.items():
         if not isinstance(file, str):
             findings.refuse(f"gpugate_{name}", f"{file!r} is not a file name. Give one, or leave the variable out.")

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._common.versions import Version, leading_version, parse_version
-from .tables import BRANDS, NATIVE_DRIVERS, Drivers
+from .tables import BRANDS, NATIVE_DRIVERS, OTHER_CEILINGS, Drivers
+
+_ARCHITECTURE_ALIASES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 
 
 @dataclass(frozen=True)
 class Card:
-    """An empty field is a fact that nobody supplied."""
+    """An empty field is a fact that nobody supplied. Only an AMD card has a `target`, such as `gfx90a`."""
 
     name: str = ""
     driver: str = ""
@@ -20,6 +22,8 @@ class Card:
     brand: str = ""
     capability: Version = ()
     wsl: bool = False
+    architecture: str = ""
+    target: str = ""
 
     @property
     def driver_number(self) -> Version:
@@ -27,6 +31,11 @@ class Card:
 
     def pick(self, drivers: Drivers) -> str:
         return drivers.windows if self.wsl else drivers.linux
+
+
+def architecture_name(machine: str) -> str:
+    """Return Docker's name for a processor, given that or uname's."""
+    return _ARCHITECTURE_ALIASES.get(machine, machine)
 
 
 def requirement_brand(text: str) -> str | None:
@@ -45,18 +54,22 @@ def driver_ceiling(driver: Version, wsl: bool = False) -> Version:
         return ()
     # Windows numbers run on past their branch: 536.25 and 537.13 both belong to branch 535.
     branch = driver[0] - driver[0] % 5 if wsl else driver[0]
-    return next((cuda for cuda, first in NATIVE_DRIVERS.items() if leading_version(first.linux)[0] == branch), ())
+    releases = (cuda for cuda, first in NATIVE_DRIVERS.items() if leading_version(first.linux)[0] == branch)
+    return next(releases, OTHER_CEILINGS.get(branch, ()))
 
 
-def recorded_cards(gpus: Iterable[Mapping[str, Any]], platform: str) -> list[Card]:
-    """Return the distinct NVIDIA cards among an inventory's entries."""
-    return list(dict.fromkeys(_recorded_card(gpu, platform == "wsl") for gpu in gpus if gpu.get("vendor") == "nvidia"))
+def recorded_cards(gpus: Iterable[Mapping[str, Any]], platform: str, machine: str = "") -> list[Card]:
+    """Return the distinct cards among an inventory's entries: NVIDIA's, and AMD's whose target is recorded."""
+    cards = (_recorded_card(gpu, platform == "wsl", architecture_name(machine)) for gpu in gpus)
+    return list(dict.fromkeys(filter(None, cards)))
 
 
-def _recorded_card(gpu: Mapping[str, Any], wsl: bool) -> Card:
+def _recorded_card(gpu: Mapping[str, Any], wsl: bool, architecture: str) -> Card | None:
     def text(key: str) -> str:
         return str(gpu.get(key) or "")
 
+    if text("vendor") != "nvidia":
+        return Card(text("name"), architecture=architecture, target=text("target")) if text("target") else None
     working = gpu.get("state", "ok") == "ok"
     driver = (parse_version(text("driver_version")) or ()) if working else ()
     ceiling = leading_version(text("cuda_version")) if working else ()
@@ -67,4 +80,5 @@ def _recorded_card(gpu: Mapping[str, Any], wsl: bool) -> Card:
         brand=(requirement_brand(text("brand")) or "Unknown") if text("brand") else "",
         capability=leading_version(text("compute_capability")),
         wsl=wsl,
+        architecture=architecture,
     )

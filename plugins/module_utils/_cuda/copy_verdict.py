@@ -2,58 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import replace
 
 from .._common.versions import Version, dotted, leading_version
 from .cards import Card
 from .contents import PYTORCH, Contents, Copy
-from .tables import (
-    CONSUMER_BRANDS,
-    FIRST_CUDA,
-    LAST_CUDA,
-    LAST_RELEASES,
-    MINOR_VERSION_DRIVERS,
-    NATIVE_DRIVERS,
-    PYTORCH_LOWEST_CAPABILITY,
-)
-
-
-class Verdict(Enum):
-    """From best to worst."""
-
-    NATIVE = "native"
-    MINOR_VERSION = "minor_version"
-    FORWARD_COMPAT = "forward_compat"
-    UNKNOWN = "unknown"
-    INCOMPATIBLE = "incompatible"
-
-    @property
-    def severity(self) -> int:
-        return list(Verdict).index(self)
-
-
-@dataclass(frozen=True)
-class Judgement:
-    """`reason` is one sentence. `cure` is another, present where somebody should act."""
-
-    verdict: Verdict
-    reason: str
-    cure: str = ""
+from .hardware_fit import judge_fit, newest_possible
+from .judgement import HOW_TO_BE_EXACT, Judgement, Verdict, severity
+from .suitable import pytorch_cure, suitable_pytorch
+from .tables import CONSUMER_BRANDS, LAST_DRIVER_BRANCH, MINOR_VERSION_DRIVERS, NATIVE_DRIVERS
 
 
 def judge_copy(copy: Copy, contents: Contents, card: Card) -> Judgement:
     title = copy.title[0].upper() + copy.title[1:] if copy.title.startswith("the ") else copy.title
-    if not copy.version:
-        return Judgement(Verdict.UNKNOWN, f"{title} is of a version that the image does not show ({copy.evidence}).")
-    by_driver = _judge_driver(title, copy.version, contents, card)
-    by_card = judge_capability(title, copy, card)
-    return by_card if by_card and by_card.verdict.severity >= by_driver.verdict.severity else by_driver
-
-
-def newest_possible(cuda: Version) -> Version:
-    """A bare major may be any of its releases, so what holds for the last holds for it."""
-    return cuda if len(cuda) > 1 else LAST_RELEASES.get(cuda[0], (*cuda, 99))
+    if copy.version:
+        by_driver = replace(_judge_driver(title, copy, contents, card), file=copy.file)
+    else:
+        reason = f"{title} is of a version that the image does not show ({copy.evidence})."
+        by_driver = Judgement(Verdict.UNKNOWN, reason if contents.files_read else f"{reason} {HOW_TO_BE_EXACT}")
+    ceiling = contents.compat if by_driver.verdict is Verdict.FORWARD_COMPAT else card.ceiling
+    by_card = judge_fit(title, copy, contents, card, ceiling)
+    if by_card is None:
+        return by_driver
+    if by_card.verdict is Verdict.NATIVE:
+        return replace(by_driver, reason=f"{by_driver.reason} {by_card.reason}")
+    return max(by_card, by_driver, key=severity)
 
 
 def native_driver(cuda: Version, card: Card) -> str | None:
@@ -79,7 +52,8 @@ def can_use_compat(cuda: Version, contents: Contents, card: Card) -> bool:
     return contents.compat[:1] >= cuda[:1] and not card.wsl and card.brand not in CONSUMER_BRANDS
 
 
-def _judge_driver(title: str, cuda: Version, contents: Contents, card: Card) -> Judgement:
+def _judge_driver(title: str, copy: Copy, contents: Contents, card: Card) -> Judgement:
+    cuda = copy.version
     if not card.ceiling:
         problem = (
             f"the tables lack driver {card.driver}; give its ceiling too, which nvidia-smi prints as CUDA Version"
@@ -87,6 +61,10 @@ def _judge_driver(title: str, cuda: Version, contents: Contents, card: Card) -> 
             else "the card has no working driver; repair it, or ask about a driver by its version"
         )
         return Judgement(Verdict.UNKNOWN, f"{title} cannot be judged: {problem}.")
+    last = LAST_DRIVER_BRANCH.get(card.capability)
+    if last and card.driver_number[:1] > (last,) and not card.wsl:
+        reason = f"Driver {card.driver} does not drive cards of compute capability {dotted(card.capability)}."
+        return Judgement(Verdict.INCOMPATIBLE, reason, f"Stay on branch {last}.")
     ceiling = f"the ceiling of {f'driver {card.driver}' if card.driver else 'the driver'} (CUDA {dotted(card.ceiling)})"
     if newest_possible(cuda) <= card.ceiling:
         return Judgement(Verdict.NATIVE, f"{title} is within {ceiling}.")
@@ -101,11 +79,13 @@ def _judge_driver(title: str, cuda: Version, contents: Contents, card: Card) -> 
             f"{title} {'is' if len(cuda) > 1 else 'may be'} above {ceiling} and runs by minor-version compatibility: "
             "newer PTX fails (error 222), and so do newer driver features (error 36).",
         )
-    return _judge_forward(f"{title} is above {ceiling}", cuda, needed, contents, card)
-
-
-def _judge_forward(above: str, cuda: Version, needed: str, contents: Contents, card: Card) -> Judgement:
     cure = f"Use a build for CUDA {dotted(card.ceiling)} or older, or install driver {needed} or newer."
+    if copy.framework == PYTORCH and suitable_pytorch([card]):
+        cure = f"{pytorch_cure(card)} Or install driver {needed} or newer."
+    return _judge_forward(f"{title} is above {ceiling}", cuda, cure, contents, card)
+
+
+def _judge_forward(above: str, cuda: Version, cure: str, contents: Contents, card: Card) -> Judgement:
     if contents.compat[:1] < cuda[:1]:
         return Judgement(Verdict.INCOMPATIBLE, f"{above}, too far for minor-version compatibility.", cure)
     if not can_use_compat(cuda, contents, card):
@@ -124,29 +104,3 @@ def _judge_forward(above: str, cuda: Version, needed: str, contents: Contents, c
         Verdict.FORWARD_COMPAT,
         f"{above} and runs through {package}, which the enable-cuda-compat hook of the CDI spec must load.",
     )
-
-
-def judge_capability(title: str, copy: Copy, card: Card) -> Judgement | None:
-    """Return what stands between this CUDA and the card itself, which no driver changes."""
-    if not card.capability:
-        return None
-    capability = f"compute capability {dotted(card.capability)}"
-    first = FIRST_CUDA.get(card.capability)
-    if first is None:
-        return Judgement(Verdict.UNKNOWN, f"{title} cannot be judged: the tables lack {capability}.")
-    last = LAST_CUDA.get(card.capability)
-    if last and copy.version > last:
-        cure = f"Use a build for CUDA {dotted(min(last, card.ceiling or last))} or older; no driver helps."
-        return Judgement(Verdict.INCOMPATIBLE, f"{title} has dropped cards of {capability}.", cure)
-    if copy.framework == PYTORCH and card.capability < PYTORCH_LOWEST_CAPABILITY.get(copy.version, ()):
-        cure = "Use a PyTorch build for an older CUDA; no driver helps."
-        return Judgement(Verdict.INCOMPATIBLE, f"{title} build has no kernels for {capability}.", cure)
-    # A kernel runs on later cards of its own generation: one for 8.0 runs on 8.9.
-    generation = min(cuda for other, cuda in FIRST_CUDA.items() if other[0] == card.capability[0])
-    if newest_possible(copy.version) >= generation:
-        return None
-    cure = f"Use a build for CUDA {dotted(first)} or newer; no driver helps."
-    if copy.framework == PYTORCH:
-        return Judgement(Verdict.INCOMPATIBLE, f"{title} build has no kernels for {capability}.", cure)
-    reason = f"{title} predates cards of {capability}, so only code that ships PTX runs, after a slow first start."
-    return Judgement(Verdict.UNKNOWN, reason, cure)

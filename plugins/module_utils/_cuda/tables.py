@@ -43,6 +43,9 @@ NATIVE_DRIVERS: dict[Version, Drivers] = {
     (13, 4): Drivers("615", "615"),
 }
 
+# Ceilings that nvidia-smi prints for branches that came with no CUDA release.
+OTHER_CEILINGS: dict[int, Version] = {565: (12, 7)}
+
 # The last release of each finished major, from the same table.
 LAST_RELEASES: dict[int, Version] = {10: (10, 2), 11: (11, 8), 12: (12, 9)}
 
@@ -92,6 +95,9 @@ LAST_CUDA: dict[Version, Version] = {
     (6, 1): (12, 9),
     (7, 0): (12, 9),
 }
+
+# The last Linux driver branch for Kepler, and for Maxwell to Volta. NVIDIA's support schedule for legacy cards.
+LAST_DRIVER_BRANCH: dict[Version, int] = {card: 470 if card < (5, 0) else 580 for card in LAST_CUDA}
 
 # From this release on, cuDNN needs this compute capability whatever the CUDA. NVIDIA's cuDNN 9.17 support matrix.
 CUDNN_FLOOR_RELEASE: Version = (9, 17)
@@ -143,8 +149,39 @@ PYTORCH_ON_PYPI: dict[Version, tuple[Version, Version]] = {
     (2, 16): ((13, 2), (9,)),
 }
 
-# PyTorch builds that leave out cards which their CUDA still supports. PyTorch's PYTORCH_RELEASES_CODE_CC.
-PYTORCH_LOWEST_CAPABILITY: dict[Version, Version] = {(12, 8): (7, 0)}
+
+class PytorchBuild(NamedTuple):
+    cuda: Version
+    first: Version
+    last: Version
+    lowest_capability: Version
+
+
+# The releases in each of PyTorch's wheel indexes, for x86-64, and the oldest card that they have kernels for.
+# The support matrices in PyTorch's RELEASE.md, and its .ci/manywheel/build_cuda.sh.
+PYTORCH_BUILDS = (
+    PytorchBuild((11, 3), (1, 10), (1, 12), (3, 7)),
+    PytorchBuild((11, 6), (1, 12), (1, 13), (3, 7)),
+    PytorchBuild((11, 7), (1, 13), (2, 0), (3, 7)),
+    PytorchBuild((11, 8), (2, 0), (2, 7), (3, 7)),
+    PytorchBuild((12, 1), (2, 1), (2, 5), (5, 0)),
+    PytorchBuild((12, 4), (2, 4), (2, 6), (5, 0)),
+    PytorchBuild((12, 6), (2, 6), (2, 14), (5, 0)),
+    PytorchBuild((12, 8), (2, 8), (2, 10), (7, 0)),
+    PytorchBuild((12, 8), (2, 11), (2, 11), (7, 5)),
+    PytorchBuild((12, 9), (2, 8), (2, 8), (7, 0)),
+    PytorchBuild((13, 0), (2, 9), (2, 15), (7, 5)),
+    PytorchBuild((13, 2), (2, 12), (2, 16), (7, 5)),
+)
+
+# The cards for which every recent release of TensorFlow, JAX and ONNX Runtime has machine code. Their wheels' fatbins.
+USUAL_CAPABILITIES: tuple[Version, Version] = ((7, 0), (9, 0))
+
+# Jetson's machine code runs on no other card of its generation. PyTorch's DEVICE_REQUIREMENT.
+OWN_CODE_ONLY = frozenset({(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)})
+
+# The PTX versions whose CUDA is not four majors above them. The release notes in NVIDIA's PTX ISA manual.
+PTX_ISA_CUDA: dict[Version, Version] = {(8, 6): (12, 7), (8, 7): (12, 8), (8, 8): (12, 9)}
 
 # (first release, last release, CUDA) for frameworks whose CUDA follows from their own version.
 # The wheels' metadata, Replicate's cog (TensorFlow) and ONNX Runtime's documentation.

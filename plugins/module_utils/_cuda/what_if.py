@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from .._common.errors import GpugateError
 from .._common.masking import excerpt
 from .._common.versions import Version, parse_version
-from .cards import Card, driver_ceiling, requirement_brand
+from .cards import Card, architecture_name, driver_ceiling, requirement_brand
 from .tables import BRANDS
 
 
@@ -32,11 +32,13 @@ class Supposition:
         if self.names_driver:
             number = parse_version(self.driver) or ()
             cards = [
-                replace(card, driver=self.driver, ceiling=self.ceiling or driver_ceiling(number, card.wsl))
+                card
+                if card.target
+                else replace(card, driver=self.driver, ceiling=self.ceiling or driver_ceiling(number, card.wsl))
                 for card in cards
             ]
         if self.names_card:
-            cards = [replace(card, name="", brand=self.brand, capability=self.capability) for card in cards]
+            cards = [replace(card, name="", brand=self.brand, capability=self.capability, target="") for card in cards]
         return list(dict.fromkeys(cards))
 
 
@@ -79,6 +81,13 @@ def read_brand(name: str, value: object) -> str:
     if _text(value) and not brand:
         raise _refusal(name, value, f"a Product Brand as `nvidia-smi -q` prints it: {', '.join(BRANDS)}")
     return brand or ""
+
+
+def read_machine(value: object) -> str:
+    architecture = architecture_name(_text(value).lower())
+    if architecture not in ("", "amd64", "arm64", "ppc64le"):
+        raise _refusal("machine", value, "x86_64, aarch64 or ppc64le")
+    return architecture
 
 
 def read_capability(name: str, value: object) -> Version:

@@ -42,7 +42,7 @@ _SITE_READERS: Mapping[str, Callable[[object, str], object]] = {
 # Checked in plugin_utils/report_variables.py, since their readers are in packages that come after this one.
 _OF_THE_REPORTS = (
     *("report_json", "report_html", "images"),
-    *(f"images_{name}" for name in ("fail", "platform", "tls", "ca_path")),
+    *(f"images_{name}" for name in ("fail", "platform", "tls", "ca_path", "read_layers", "repo", "json")),
     *(f"images_{name}" for name in ("driver", "cuda_version", "brand", "compute_capability")),
 )
 

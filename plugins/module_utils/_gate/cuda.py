@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from .._common.errors import GpugateError
@@ -38,6 +39,9 @@ def cuda_warning(creation: Creation, settings: Settings, engine: Engine) -> str 
         container_env=creation.document.get("Env", []),
         gpus=[gpu for gpu in inventory["gpus"] if names.intersection(gpu["cdi_names"])],
         platform=inventory["platform"],
+        machine=os.uname().machine,
+        architecture=image.get("Architecture") or "",
+        sizes=[step.get("Size") or 0 for step in reversed(newest_first)],
     )
     if finding is None:
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -56,6 +57,7 @@ def take_inventory(machine: Machine, timeout: float, check_mode: bool) -> dict[s
         "format": INVENTORY_FORMAT,
         "recorded_at": format_time(utc_now()),
         "platform": "wsl" if machine.is_wsl else "native",
+        "machine": os.uname().machine,
         "gpus": [json.loads(to_json(asdict(_with_names(gpu, catalog)))) for gpu in findings.gpus],
         "cdi_devices": list(catalog.devices),
         "problems": [

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .._common.commands import find_program, run
 from .._common.errors import GpugateError
 from .._common.inventory_file import read_inventory
-from .._common.masking import excerpt
+from .._common.masking import excerpt, mask
 from .._common.versions import dotted
 from .._cuda.cards import Card, driver_ceiling
 from .._cuda.contents import CUDA, Contents
-from .._cuda.verdict import Assessment, assess, highest_driver, worst
+from .._cuda.verdict import Assessment, assess, cards_that_count, highest_driver, worst
 from .._cuda.what_if import Supposition
 from .fleet import cards_of
-from .results import copy_result, version_result
+from .results import copy_result, suitable_result, version_result
 
 
-def cards_in_question(inventory_path: Path, supposition: Supposition, wsl: bool) -> list[Card]:
+def cards_in_question(inventory_path: Path, supposition: Supposition, wsl: bool, architecture: str = "") -> list[Card]:
     described = supposition.names_driver and supposition.names_card
     inventory = None if described else read_inventory(inventory_path)
     if inventory is None and not supposition.names_driver:
         raise GpugateError(
             f"There is no inventory at {inventory_path}. Run site.yml or gpu_inventory first, or give driver_version."
         )
-    cards = cards_of([inventory] if inventory else [])
-    return supposition.applied_to(cards or [Card(wsl=wsl)]) if cards or supposition.names_driver else []
+    # An inventory from before 1.1 does not name the processor.
+    cards = cards_of([{"machine": os.uname().machine, **inventory}] if inventory else [])
+    if supposition.names_driver:
+        cards = [card for card in cards if not card.target] or [Card(wsl=wsl)]
+    return [replace(card, architecture=architecture or card.architecture) for card in supposition.applied_to(cards)]
 
 
 def installed_toolkit() -> str | None:
@@ -42,16 +47,19 @@ def installed_toolkit() -> str | None:
 
 
 def describe_compatibility(contents: Contents, cards: Sequence[Card], toolkit: str | None) -> dict[str, Any]:
-    assessments = [assess(contents, card) for card in cards or [Card()]]
+    assessments = [assess(contents, card) for card in cards_that_count(contents, cards) or [Card()]]
     deciding = worst(assessments)
     outcomes = [each.requirement for each in assessments]
     requirement = min(outcomes, key=lambda outcome: (False, None, True).index(outcome.satisfied))
-    runtimes = [copy.version for copy in contents.live(CUDA)]
-    reasons = [*_reasons(deciding, assessments), *_about_numbers(deciding.card, toolkit)]
+    runtimes = [copy.version for copy in contents.in_use() or contents.live(CUDA)]
+    reasons = [*map(mask, _reasons(deciding, assessments)), *_about_numbers(deciding.card, toolkit)]
     return {
         "requirement_satisfied": requirement.satisfied,
         "requirement_error": requirement.error and excerpt(requirement.error, 400),
-        "verdict": deciding.verdict.value,
+        "verdict": deciding.verdict.value if cards else "unknown",
+        "decided_by": (mask(deciding.judgements[0].file) if cards else "") or None,
+        "layers_read": contents.files_read,
+        "suitable": suitable_result(cards),
         "reasons": reasons if cards else ["The inventory lists no NVIDIA GPU. Give driver_version to ask about one."],
         "driver_cuda": version_result(deciding.card.ceiling),
         "toolkit_cuda": toolkit,

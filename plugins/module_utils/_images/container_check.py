@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._cuda.cards import recorded_cards
-from .._cuda.copy_verdict import Verdict
+from .._cuda.judgement import Verdict
 from .._cuda.requirement import is_disabled, requirements_in
 from .._cuda.verdict import Assessment, assess, refusal_by_nvidia
 from .history.evidence import read_contents
@@ -33,19 +33,24 @@ def check_container(
     container_env: Sequence[str],
     gpus: Sequence[Mapping[str, Any]],
     platform: str,
+    machine: str = "",
+    architecture: str = "amd64",
+    sizes: Sequence[int] | None = None,
 ) -> Finding | None:
     """Return the gravest finding among the cards, or None where there is nothing to act on.
 
     An image that works, be it by minor-version compatibility, is passed in silence unless NVIDIA's own check would
-    refuse it. So is one that cannot be judged.
+    refuse it. So is one that cannot be judged. `sizes` are those of the history's steps.
     """
     image_env = _bounded(image_env)
     env = environment([*image_env, *_bounded(container_env)])
-    cards = recorded_cards(gpus, platform)
+    cards = [card for card in recorded_cards(gpus, platform, machine) if not card.target]
     if is_disabled(env) or not cards:
         return None
     # A container's variables change what NVIDIA checks, but not what the image holds.
-    contents = read_contents(image_env, image_labels, history)
+    contents = read_contents(
+        image_env, image_labels, history, architecture, None if sizes is None else dict(enumerate(sizes))
+    )
     contents = replace(
         contents,
         copies=tuple(copy for copy in contents.copies if not copy.removed)[:_MAX_COPIES],
@@ -61,9 +66,11 @@ def _bounded(env: Sequence[str]) -> list[str]:
 
 
 def _finding(assessment: Assessment) -> Finding | None:
-    for judgement in assessment.judgements:
-        if judgement.cure:
-            return Finding(judgement.verdict is Verdict.INCOMPATIBLE, f"{judgement.reason} {judgement.cure}")
+    if assessment.verdict is Verdict.UNKNOWN:
+        return None
+    deciding = assessment.judgements[0]
+    if deciding.cure:
+        return Finding(deciding.verdict is Verdict.INCOMPATIBLE, f"{deciding.reason} {deciding.cure}")
     if assessment.caveats:
         return Finding(False, assessment.caveats[0])
     if assessment.requirement.satisfied is False:

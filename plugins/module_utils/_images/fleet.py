@@ -16,23 +16,24 @@ from .._cuda.what_if import Supposition
 
 
 def cards_of(inventories: Iterable[Mapping[str, Any]]) -> list[Card]:
-    """Return the distinct NVIDIA cards of several hosts."""
+    """Return the distinct cards of several hosts."""
     cards = []
     for inventory in inventories:
         gpus = inventory.get("gpus")
         if not isinstance(gpus, list) or not all(isinstance(gpu, dict) for gpu in gpus):
             raise GpugateError("An inventory has no list of gpus. Pass the `inventory` that gpu_inventory returns.")
-        cards += recorded_cards(gpus, inventory.get("platform", "native"))
+        cards += recorded_cards(gpus, inventory.get("platform", "native"), inventory.get("machine") or "")
     return list(dict.fromkeys(cards))
 
 
 def build_fleet(slurped: Mapping[str, Mapping[str, Any]], supposition: Supposition) -> dict[str, dict[str, Any]]:
-    """Turn each host's result of `slurp` into `gpus` and `platform`, as in an inventory, and a `problem`."""
+    """Turn each host's result of `slurp` into `gpus`, `platform` and `machine`, as in an inventory, and a `problem`."""
     fleet = {}
     for host, result in slurped.items():
         cards, problem = _read_host(result)
         fleet[host] = _entry(Supposition(supposition.driver, supposition.ceiling).applied_to(cards), problem)
-    if supposition.names_driver and (supposition.names_card or not any(entry["gpus"] for entry in fleet.values())):
+    has_nvidia = any(not card.target for card in cards_of(fleet.values()))
+    if supposition.names_driver and (supposition.names_card or not has_nvidia):
         fleet[f"driver {supposition.driver}"] = _entry(supposition.applied_to([Card()]), None)
     return fleet
 
@@ -46,7 +47,7 @@ def _read_host(result: Mapping[str, Any]) -> tuple[list[Card], str | None]:
         inventory = json.loads(base64.b64decode(result["content"]))
         if inventory["format"] > INVENTORY_FORMAT:
             return [], f"Its inventory has the newer format {inventory['format']}. Upgrade the gpugate.host collection."
-        return recorded_cards(inventory["gpus"], inventory["platform"]), None
+        return recorded_cards(inventory["gpus"], inventory["platform"], inventory.get("machine") or ""), None
     except (AttributeError, KeyError, TypeError, ValueError):
         return [], "Its inventory is damaged. Run site.yml to record it again."
 
@@ -54,7 +55,8 @@ def _read_host(result: Mapping[str, Any]) -> tuple[list[Card], str | None]:
 def _entry(cards: list[Card], problem: str | None) -> dict[str, Any]:
     gpus = [
         {
-            "vendor": "nvidia",
+            "vendor": "amd" if card.target else "nvidia",
+            "target": card.target,
             "name": card.name,
             "driver_version": card.driver,
             "cuda_version": dotted(card.ceiling),
@@ -63,4 +65,9 @@ def _entry(cards: list[Card], problem: str | None) -> dict[str, Any]:
         }
         for card in cards
     ]
-    return {"gpus": gpus, "platform": "wsl" if any(card.wsl for card in cards) else "native", "problem": problem}
+    return {
+        "gpus": gpus,
+        "platform": "wsl" if any(card.wsl for card in cards) else "native",
+        "machine": next((card.architecture for card in cards), ""),
+        "problem": problem,
+    }

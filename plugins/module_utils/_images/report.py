@@ -10,12 +10,19 @@ from typing import Any
 
 from .._common.masking import excerpt
 from .._common.text import human_size, size_bar, table
+from .._cuda.contents import PROGRAM, PYTORCH
 from .compat_info import describe_compatibility
 from .fleet import cards_of
-from .results import contents_from_result
+from .results import contents_from_result, suitable_result
 
 _WIDTH = 110
 _CHARTED_LAYERS = 6
+_LISTED_COPIES = 12
+_DOCUMENT_FORMAT = 1
+_DETAILS = (
+    *("digest", "platform", "size", "unpacked_size", "layers_read", "layers"),
+    *("cuda_copies", "cuda_requirements", "gpu_code", "advice", "notes"),
+)
 
 Result = Mapping[str, Any]
 
@@ -35,11 +42,28 @@ class _Row:
 
 def build_report(results: Sequence[Result], fleet: Mapping[str, Result]) -> dict[str, Any]:
     rows = [_judge(result, fleet) for result in results]
-    sections = [_verdict_table(rows, fleet), *(_image_section(row) for row in rows)]
+    suitable = suitable_result(cards_of(fleet.values()))
+    sections = [_verdict_table(rows, fleet), *(_image_section(row, suitable) for row in rows)]
     return {
         "text": "\n\n".join("\n".join(section) for section in sections) + "\n",
         "findings": [{"kind": kind, "text": text} for kind, text in _findings(rows, fleet)],
+        "document": {
+            "format": _DOCUMENT_FORMAT,
+            "hosts": dict(fleet),
+            "suitable": suitable,
+            "images": [_image_document(row) for row in rows],
+        },
     }
+
+
+def _image_document(row: _Row) -> dict[str, Any]:
+    """A registered result also holds the task's arguments, which must not reach a file."""
+    details = {key: row.result[key] for key in _DETAILS if key in row.result}
+    return {"name": row.name, "problem": None if row.readable else _problem(row), "verdicts": row.answers, **details}
+
+
+def _problem(row: _Row) -> str:
+    return excerpt(str(row.result.get("msg", "It was not read.")), 600)
 
 
 def _findings(rows: Sequence[_Row], fleet: Mapping[str, Result]) -> Iterator[tuple[str, str]]:
@@ -51,7 +75,7 @@ def _findings(rows: Sequence[_Row], fleet: Mapping[str, Result]) -> Iterator[tup
     for host, entry in fleet.items():
         if entry["problem"]:
             yield "unread_host", f"the inventory of {host} was not read"
-    if not any(entry["gpus"] for entry in fleet.values()):
+    if not any(row.answers for row in rows) and all(card.target for card in cards_of(fleet.values())):
         yield "no_host", "there is no NVIDIA card to judge for"
 
 
@@ -60,7 +84,10 @@ def _judge(result: Result, fleet: Mapping[str, Result]) -> _Row:
     if "layers" not in result:
         return _Row(name, result, {})
     contents = contents_from_result(result)
-    cards = {host: cards_of([entry]) for host, entry in fleet.items()}
+    # A CUDA image is not meant for a fleet's AMD hosts.
+    cards = {
+        host: [card for card in cards_of([entry]) if contents.rocm or not card.target] for host, entry in fleet.items()
+    }
     return _Row(name, result, {host: describe_compatibility(contents, own, None) for host, own in cards.items() if own})
 
 
@@ -99,31 +126,45 @@ def _verdict_table(rows: Sequence[_Row], fleet: Mapping[str, Result]) -> Iterato
             yield from _wrapped(f"{host}: {entry['problem']}", indent=0)
 
 
-def _image_section(row: _Row) -> Iterator[str]:
+def _image_section(row: _Row, suitable: Result) -> Iterator[str]:
     result = row.result
     if not row.readable:
         yield row.name
-        yield from _wrapped(excerpt(str(result.get("msg", "It was not read.")), 600))
+        yield from _wrapped(_problem(row))
         return
-    yield f"{row.name}: {human_size(result['size'])} compressed, {len(result['layers'])} layers, {result['platform']}"
+    unpacked = f", {human_size(result['unpacked_size'])} of files" if result.get("layers_read") else ""
+    stored = f"{human_size(result['size'])} as stored{unpacked}"
+    yield f"{row.name}: {stored}, {len(result['layers'])} layers, {result['platform']}"
     yield from _verdicts(row)
+    if any(answer["verdict"] != "native" for answer in row.answers.values()):
+        yield from _suitable(suitable, result["cuda_copies"])
     yield from _chart(result["layers"])
     yield from _copies(result["cuda_copies"])
-    yield from _advice(result["advice"])
+    yield from _advice(result["advice"], bool(result.get("layers_read")))
     for note in result["notes"]:
         yield from _wrapped(f"Note: {note}")
 
 
 def _verdicts(row: _Row) -> Iterator[str]:
-    """Explain every verdict but a plain `native`, once for all the hosts that share the explanation."""
+    """Explain every verdict, once for all the hosts that share the explanation."""
     hosts: dict[tuple[str, ...], list[str]] = {}
     for host, answer in row.answers.items():
-        if answer["verdict"] != "native" or answer["requirement_satisfied"] is False:
-            hosts.setdefault((answer["verdict"], *answer["reasons"], *_lowest_drivers(answer)), []).append(host)
+        hosts.setdefault((answer["verdict"], *answer["reasons"], *_lowest_drivers(answer)), []).append(host)
     for (verdict, *reasons), names in hosts.items():
         yield from _wrapped(f"{verdict} on {', '.join(names)}")
         for reason in reasons:
             yield from _wrapped(f"- {reason}", indent=4)
+
+
+def _suitable(suitable: Result, copies: Sequence[Result]) -> Iterator[str]:
+    ways = []
+    in_use = [copy["framework"] for copy in copies if copy["framework"] or copy["source"] == PROGRAM]
+    if suitable["pytorch_index"] and (PYTORCH in in_use or not in_use):
+        ways.append(f"PyTorch {suitable['pytorch_releases']} from {suitable['pytorch_index']}")
+    if suitable["base_cuda"]:
+        ways.append(f"a base of CUDA {suitable['base_cuda']}")
+    if ways:
+        yield from _wrapped(f"What would suit every card: {', or '.join(ways)}.")
 
 
 def _lowest_drivers(answer: Result) -> Iterator[str]:
@@ -133,6 +174,7 @@ def _lowest_drivers(answer: Result) -> Iterator[str]:
 
 
 def _chart(layers: Sequence[Result]) -> Iterator[str]:
+    layers = [{**layer, "size": layer.get("unpacked_size") or layer["size"]} for layer in layers]
     largest = sorted(layers, key=lambda layer: -layer["size"])[:_CHARTED_LAYERS]
     if largest:
         yield "  Largest layers"
@@ -154,18 +196,20 @@ def _copies(copies: Sequence[Result]) -> Iterator[str]:
         [
             f"{copy['library']} {copy['version'] or '?'}",
             f"{copy['framework']} ({copy['source']})" if copy["framework"] else copy["source"],
-            copy["certainty"] + (", later removed" if copy["removed"] else ""),
+            copy["certainty"] + (", later removed" if copy["removed"] else ", unused" if copy.get("unused") else ""),
             copy["evidence"],
         ]
-        for copy in copies
+        for copy in copies[-_LISTED_COPIES:]
     ]
     yield from (f"    {line}" for line in table(lines))
 
 
-def _advice(advice: Sequence[Result]) -> Iterator[str]:
+def _advice(advice: Sequence[Result], exact: bool) -> Iterator[str]:
     if advice:
-        yield "  Ways to slim it (upper bounds, which overlap)"
+        yield f"  Ways to slim it ({'sizes of the files, which add up' if exact else 'upper bounds, which overlap'})"
     for rank, each in enumerate(advice, 1):
         saving = "Size not known" if each["saves_at_most"] is None else f"Up to {human_size(each['saves_at_most'])}"
+        saving = human_size(each["saves"]) if each.get("saves") else saving
         steps = f" (step {', '.join(map(str, each['steps'][:8]))})" if each["steps"] else ""
         yield from _wrapped(f"{rank}. {saving}{steps}. {each['text']}", indent=4, hang=3)
+        yield from (f"         {path}" for path in each.get("paths", ()))

@@ -21,7 +21,8 @@ def test_the_examples_run(play, registry, tmp_path):
     ]
     for arguments in (value for task in tasks for value in task.values() if isinstance(value, dict)):
         if "image" in arguments:
-            arguments["image"] = f"{registry.host}/app"
+            # That image has no layers to read.
+            arguments.update({"image": f"{registry.host}/app", "read_layers": False})
     tasks[0]["gpugate.host.cuda_compat_info"]["inventory_path"] = str(path)
     documented = [sorted(yaml.safe_load(module.RETURN)) for module in (cuda_compat_info, image_layers_info)]
     checks = expect(

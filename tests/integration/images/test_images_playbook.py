@@ -1,6 +1,11 @@
+import json
+import time
+
 import pytest
 
-from support.image_samples import RTX_3090, T4, inventory
+from support.image_layers import blobs, torch, zstd
+from support.image_samples import RTX_3090, T4, digest, inventory
+from support.image_server import scripted_server
 
 PLAYBOOK = "gpugate.host.images"
 # An ssh that always fails, as the real one does for a host that is down.
@@ -31,6 +36,25 @@ def test_a_bad_host_or_image_hides_nothing_and_each_image_is_read_once(play, reg
     assert "DB_PASSWORD=******** echo {{ 6 * 7 }}" in result.stdout
     assert registry.log.read_text().count('"GET /v2/app/manifests/latest') == 1
     assert registry.log.read_text().count('"GET /v2/app/blobs/') == 1
+
+
+def test_with_layers_it_shows_progress_reads_well_under_the_default_format_and_writes_json(play, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANSIBLE_CALLBACK_RESULT_FORMAT", "json")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    manifest, config, layer = blobs([torch()], zstd)
+    with scripted_server() as server:
+        server.routes = {
+            "/v2/app/manifests/latest": (200, {}, manifest),
+            f"/v2/app/blobs/{digest(config)}": (200, {}, config),
+            f"/v2/app/blobs/{digest(layer)}": lambda _: time.sleep(5) or (200, {}, layer),
+        }
+        image, file = f"{server.host}/app", tmp_path / "images.json"
+        variables = {"gpugate_images": image, "gpugate_images_read_layers": "yes", "gpugate_images_json": str(file)}
+        result = play(PLAYBOOK, hosts={"t4": inventory(T4)}, **variables)
+    assert (result.returncode, row(result.stdout, image)) == (0, ["incompatible"]), result.stdout
+    assert f"Reading {image}:latest: " in result.stdout
+    assert "changed=0" in result.stdout
+    assert json.loads(file.read_text())["images"][0]["verdicts"]["t4"]["decided_by"].endswith("/torch/version.py")
 
 
 def test_it_fails_for_ci_after_the_report(play, registry):
@@ -69,6 +93,7 @@ def test_a_described_card_is_judged_on_a_bare_localhost(play, registry):
     [
         ({}, "Set gpugate_images to a list"),
         ({"gpugate_images": ["Not An Image"], "gpugate_images_driver": "12.2"}, "not a driver version"),
+        ({"gpugate_images": "app", "gpugate_images_compute_capability": "7.5"}, "Set gpugate_images_driver too"),
     ],
 )
 def test_mistaken_variables_name_the_cause(play, variables, cause):

@@ -6,8 +6,11 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.client import Access
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.credentials import Credentials
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.image import fetch_image
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.fetch import fetch_image
 from support.corpus import corpus
+from support.image_layers import blobs, torch
+from support.image_reading import examine_named, verdict_on
+from support.image_samples import T4
 
 LOGIN = Credentials("me", "open:sesame")
 
@@ -26,6 +29,11 @@ def test_platforms_and_digests(registry):
     arm = fetch(registry, platform="linux/arm64")
     assert (arm.platform, fetch(registry).platform) == ("linux/arm64", "linux/amd64")
     assert fetch(registry, f"app@{arm.digest}").layers == arm.layers
+
+
+def test_layers_are_read(registry, storage):
+    storage.publish("whole", *blobs([torch()]))
+    assert verdict_on(examine_named(f"{registry.host}/whole"), T4)["verdict"] == "incompatible"
 
 
 def test_plain_http_is_refused_when_tls_is_demanded(registry):

@@ -30,3 +30,15 @@ def test_the_gate_has_no_timestamps_carries_h11s_licence_and_leaves_out_the_host
     assert not [
         name for name in names if name.startswith(("gpugate/_system/", "gpugate/_repos/", "gpugate/_declaration/"))
     ]
+
+
+def test_the_gate_holds_no_reader_of_layers():
+    assert [member.filename for member in members("gate") if "/layers/" in member.filename] == []
+
+
+def test_the_agent_loads_no_image_code_until_it_is_asked_about_an_image(tmp_path):
+    (tmp_path / "p.pyz").write_bytes(build("agent"))
+    assert "gpugate/_images/layers/scan.py" in [member.filename for member in members("agent")]
+    script = "import sys; sys.path.insert(0, 'p.pyz'); import gpugate._programs.agent; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-I", "-c", script], cwd=tmp_path, capture_output=True, check=True)
+    assert [name for name in loaded.stdout.split() if name.startswith((b"gpugate._images", b"gpugate._cuda"))] == []

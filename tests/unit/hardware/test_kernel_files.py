@@ -41,6 +41,14 @@ def test_partitions_belong_to_their_cards_slot(topology):
     }
 
 
+@pytest.mark.parametrize(("version", "target"), [(90010, "gfx90a"), (90402, "gfx942"), (110001, "gfx1101"), (0, None)])
+def test_an_amd_card_has_its_rocm_target(root, put, card, version, target):
+    card("0000:42:00.0", "1002:0001", "amdgpu", 130)
+    put(f"{kernel_cards.KFD_NODES}/1/properties", f"gfx_target_version {version}\ndrm_render_minor 130\n")
+    put(f"{kernel_cards.KFD_NODES}/2/properties", "gfx_target_version 100300\ndrm_render_minor 131\n")
+    assert [gpu.target for gpu in find_drm_cards(read_machine(root)).gpus] == [target]
+
+
 def test_an_amd_name_has_all_partitions_and_keeps_its_number_beside_a_dead_card(root, card, topology):
     card("0000:11:00.0", "1002:0001")
     card("0000:42:00.0", "1002:0001", "amdgpu", 130)

@@ -19,6 +19,7 @@ from support.corpus import corpus
 from support.image_samples import RTX_3090, RTX_5090, T4, V100, base_env, gpu, inventory, run
 
 P100 = gpu("Tesla P100", "580.95.05", "13.0", "Tesla", "6.0")
+V100_580 = gpu("Tesla V100", "580.95.05", "13.0", "Tesla", "7.0")
 
 
 def answer(env, *gpus, commands=(), platform="native"):
@@ -72,11 +73,21 @@ def test_the_real_12_6_base_passes_on_a_t4_and_fails_on_a_geforce():
         (base_env("11.8"), [], gpu("K80", "450.51.05", "11.0", "Tesla", "3.7"), "incompatible", "450.80.02"),
         (base_env("13.0"), [], P100, "incompatible", "has dropped"),
         ([], torch("cu128"), P100, "incompatible", "no kernels"),
-        ([], torch("cu126"), RTX_5090, "incompatible", "CUDA 12.8 or newer"),
-        (base_env("12.6"), [], RTX_5090, "unknown", "ships PTX"),
+        ([], torch("cu126"), RTX_5090, "incompatible", "whl/cu130"),
+        (base_env("12.6"), [], RTX_5090, "ptx_only", "ships PTX"),
         ([], torch("cu117"), {**RTX_3090, "compute_capability": "8.9"}, "native", "within"),
         ([], ["pip install 'jax[cuda12]'"], T4, "minor_version", "may be above"),
-        ([], ["pip install 'jax[cuda12]'"], RTX_5090, "native", "within"),
+        ([], ["pip install 'jax[cuda12]'"], RTX_5090, "unknown", "may or may not have kernels"),
+        ([], torch("cu128"), V100_580, "unknown", "may or may not have kernels"),
+        ([], ["pip install torch==2.11.0"], V100_580, "incompatible", "PyTorch 2.6 to 2.14 with --index-url"),
+        ([], ["conda install pytorch=2.3.0 pytorch-cuda=12.1"], RTX_5090, "unknown", "may or may not"),
+        (base_env("12.4"), [], {**V100_580, "driver_version": "590.44.01"}, "incompatible", "Stay on branch 580"),
+        (base_env("12.1"), torch("cpu"), T4, "gpu_unused", "for the CPU alone"),
+        ([], ["conda install pytorch cpuonly -c pytorch"], T4, "gpu_unused", "for the CPU alone"),
+        ([], [*torch("cpu"), "pip install 'jax[cuda12]'"], T4, "minor_version", "JAX"),
+        ([], ["pip install torch==2.11.0"], gpu("K80", "470.82.01", "11.4", "Tesla", "9.9"), "incompatible", "580"),
+        ([], torch("cu130"), gpu("B200", "550.54.14", "12.4", "NVIDIA", "11.0"), "incompatible", "CUDA 12.4 or older"),
+        ([], torch("cu130"), gpu("K20", "470.82.01", "11.4", "Tesla", "3.5"), "incompatible", "No PyTorch wheel"),
         ([], ["pip install 'jax[cuda13]'"], T4, "incompatible", "580.65.06"),
         (base_env("12.1"), ["pip install torch"], T4, "unknown", "does not show"),
         (base_env("12.10"), [], T4, "unknown", "tables lack that release"),

@@ -29,7 +29,7 @@ def test_a_wheel_alone_can_be_incompatible():
     [
         (base_env("12.6"), T4, "minor-version"),
         (base_env("12.6", 535), RTX_3090, "error 804"),
-        (base_env("14.0"), T4, "may fail"),
+        ([*base_env("12.2"), "NVIDIA_REQUIRE_ARCH=arch>=8"], T4, "may fail"),
         (base_env("12.6"), RTX_5090, "PTX"),
     ],
 )
@@ -43,6 +43,7 @@ def test_a_risk_warns_without_refusing(env, card, words):
     ("env", "card"),
     [
         ([], T4),
+        (base_env("14.0"), T4),
         (base_env("12.2"), T4),
         (base_env("12.6", 535), T4),
         (base_env("13.0", 535), T4),
@@ -67,7 +68,7 @@ def test_the_container_changes_the_requirement_but_not_the_images_cuda():
 
 
 def test_the_images_text_is_masked_and_short():
-    finding = check(["NVIDIA_REQUIRE_X=arch>9,\x1b[2J,token=opensesame," + "x" * 5000], T4)
+    finding = check(["CUDA_VERSION=12.2", "NVIDIA_REQUIRE_X=arch>9,\x1b[2J,token=opensesame," + "x" * 5000], T4)
     assert "opensesame" not in finding.message
     assert finding.message.isprintable()
     assert len(finding.message) < 400

@@ -4,8 +4,9 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.masking import mask
 from ansible_collections.gpugate.host.plugins.module_utils._cuda.cards import recorded_cards
+from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
+from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.image import build_image
 from support.corpus import corpus
 from support.image_samples import GB, RTX_5090, T4, THREE_COPIES, V100, base_env, documents, run
 
@@ -13,7 +14,7 @@ from support.image_samples import GB, RTX_5090, T4, THREE_COPIES, V100, base_env
 def describe(env, steps, *gpus, edit=lambda config: None):
     manifest, config = map(json.loads, documents(env, steps))
     edit(config)
-    return describe_layers(build_image("sample", "digest", manifest, config), recorded_cards(gpus, "native"))
+    return describe_layers(examine(build_image("sample", "digest", manifest, config)), recorded_cards(gpus, "native"))
 
 
 def advice(result):
@@ -92,6 +93,8 @@ def test_a_replaced_framework_still_weighs():
         ([run("pip install numpy && rm -rf /root/.cache")], False),
         ([run("pip --no-cache-dir install numpy")], False),
         (["ENV PIP_NO_CACHE_DIR=1", run("pip install numpy")], False),
+        ([run("uv sync --frozen")], False),
+        ([run("uv pip install numpy")], False),
         ([run("conda install numpy")], True),
         ([run("conda install numpy && conda clean -afy")], False),
         ([run("apt-get update && apt-get install git")], True),
@@ -100,6 +103,17 @@ def test_a_replaced_framework_still_weighs():
 )
 def test_caches(history, leaves_cache):
     assert ("cache" in advice(describe([], [(entry, GB) for entry in history]))) is leaves_cache
+
+
+def test_a_history_shows_the_usual_ways_to_12_gb():
+    steps = [
+        ("COPY . /app # buildkit", 3 * GB),
+        (run("huggingface-cli download org/model"), 5 * GB),
+        (run("chown -R app /app"), 4 * GB),
+        (run("rm -rf /app/data"), 100),
+    ]
+    found = [(each["kind"], each["saves_at_most"] / GB, each["steps"]) for each in describe([], steps)["advice"]]
+    assert found == [("model_weights", 5, [1]), ("overwritten", 4, [2]), ("build_context", 3, [0]), ("deleted", 3, [0])]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +161,7 @@ def test_secrets_in_history_are_masked(command):
 def test_a_secret_argument_is_masked_wherever_it_recurs():
     result = describe([], [("RUN |1 HF_TOKEN=open sesame /bin/sh -c ./fetch open sesame # buildkit", GB)])
     assert result["layers"][0]["created_by"] == "RUN ./fetch ********"
-    assert "secret" in result["notes"][0]
+    assert "secret" in result["notes"][-1]
 
 
 def test_ordinary_commands_are_left_readable():
@@ -172,7 +186,7 @@ CAPTURED = {
 def test_captured_images(pattern):
     (folder,) = corpus("cuda/images").glob(f"{pattern}*")
     manifest, config = (json.loads((folder / f"{name}.json").read_text()) for name in ("manifest", "config"))
-    result = describe_layers(build_image(pattern, "digest", manifest, config), recorded_cards([T4], "native"))
+    result = describe_layers(examine(build_image(pattern, "digest", manifest, config)), recorded_cards([T4], "native"))
     copies = [copy for copy in result["cuda_copies"] if copy["library"] == "CUDA"]
     found = {(copy["framework"] or copy["source"], copy["version"]) for copy in copies}
     assert (found, next((each["kind"] for each in result["advice"]), None)) == CAPTURED[pattern]

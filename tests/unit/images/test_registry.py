@@ -12,7 +12,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._images.registry.cred
     Credentials,
     stored_credentials,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.image import fetch_image
+from ansible_collections.gpugate.host.plugins.module_utils._images.registry.fetch import fetch_image
 from support.image_samples import THREE_COPIES, digest, documents, index
 from support.image_server import scripted_server
 
@@ -171,6 +171,8 @@ BAD_REPLIES = {
     "redirects more than": (TAG_PATH, 302, {"Location": TAG_PATH}, b""),
     "Check the name and the tag": (TAG_PATH, 404, {}, b""),
     "No credentials were found": (TAG_PATH, 401, {"WWW-Authenticate": "Basic"}, b""),
+    "but not its blob sha256:.* push the image again": (CONFIG_PATH, 404, {}, b""),
+    "no such image .quota exceeded": (TAG_PATH, 403, {}, b'{"errors": [{"message": "quota exceeded"}]}'),
     "answered 500 .*disk full": (TAG_PATH, 500, {}, b'{"errors": [{"message": "disk full"}]}'),
 }
 

@@ -4,11 +4,14 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._cuda.what_if import Supposition
+from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.fleet import build_fleet, cards_of
+from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.image import build_image
 from ansible_collections.gpugate.host.plugins.module_utils._images.report import build_report
 from ansible_collections.gpugate.host.plugins.module_utils._images.results import contents_from_result
+from support.image_layers import SITE
+from support.image_reading import examine_layers
 from support.image_samples import T4, THREE_COPIES, V100, documents, inventory
 
 IMAGE = build_image("app", "digest", *map(json.loads, documents(*THREE_COPIES)))
@@ -21,7 +24,7 @@ def slurped(document):
 
 def report(hosts, **supposed):
     fleet = build_fleet(hosts, Supposition(**supposed))
-    results = [describe_layers(IMAGE, cards_of(fleet.values())), {"item": "gone", "msg": "No such tag."}]
+    results = [describe_layers(examine(IMAGE), cards_of(fleet.values())), {"item": "gone", "msg": "No such tag."}]
     return build_report(results, fleet)
 
 
@@ -78,8 +81,9 @@ def test_a_supposed_driver_goes_on_each_hosts_own_card():
 
 def test_a_driver_that_the_tables_lack_needs_its_ceiling():
     hosts = {"a": slurped(inventory(T4))}
-    assert report(hosts, driver="565.57.01")["findings"][0]["kind"] == "unknown"
-    assert report(hosts, driver="565.57.01", ceiling=(12, 7))["findings"][0]["kind"] == "native"
+    assert report(hosts, driver="565.57.01")["findings"][0]["kind"] == "native"
+    assert report(hosts, driver="999.1")["findings"][0]["kind"] == "unknown"
+    assert report(hosts, driver="999.1", ceiling=(15, 0))["findings"][0]["kind"] == "native"
 
 
 def test_a_supposed_driver_needs_no_host():
@@ -87,7 +91,45 @@ def test_a_supposed_driver_needs_no_host():
     assert report({})["findings"][-1]["kind"] == "no_host"
 
 
+def test_a_native_verdict_says_what_it_weighed_and_what_it_did_not():
+    text = " ".join(report({}, driver="580")["text"].split())
+    assert "PyTorch's CUDA 12.6 is within the ceiling" in text
+    assert "only the driver was weighed" in text
+
+
+def test_the_document_has_each_answer_and_nothing_of_the_task():
+    fleet = build_fleet({"a": slurped(inventory(T4)), "b": slurped(inventory(V100))}, Supposition())
+    result = {**describe_layers(examine(IMAGE), []), "invocation": {"password": "opensesame"}}
+    built = build_report([result, {"item": "gone", "msg": "No such tag."}], fleet)
+    app, gone = json.loads(json.dumps(built["document"]))["images"]
+    assert {host: each["verdict"] for host, each in app["verdicts"].items()} == {
+        "a": "minor_version",
+        "b": "incompatible",
+    }
+    assert (app["size"], app["problem"], gone["problem"]) == (result["size"], None, "No such tag.")
+    assert "opensesame" not in json.dumps(built)
+    assert "PyTorch 2.0 to 2.7 from https://download.pytorch.org/whl/cu118, or a base of CUDA 11.4" in " ".join(
+        built["text"].split()
+    )
+
+
+def test_an_amd_host_is_asked_only_about_rocm_images():
+    fleet = build_fleet({"a": slurped(inventory({"vendor": "amd", "target": "gfx90a"}))}, Supposition())
+    rocm = examine_layers({f"{SITE}/torch/version.py": "__version__ = '2.5.1'\nhip = '6.2'"})
+    assert [each["kind"] for each in build_report([describe_layers(rocm, [])], fleet)["findings"]] == ["unknown"]
+    assert "no NVIDIA GPU" in build_report([describe_layers(examine(IMAGE), [])], fleet)["text"]
+
+
+def test_a_result_of_the_first_release_is_still_judged():
+    result = describe_layers(examine(IMAGE), [])
+    old = {key: result[key] for key in ("image", "platform", "size", "layers", "cuda_requirements", "advice", "notes")}
+    kept = ("library", "version", "source", "framework", "certainty", "evidence", "steps", "removed")
+    old["cuda_copies"] = [{key: copy[key] for key in kept} for copy in result["cuda_copies"]]
+    fleet = build_fleet({"a": slurped(inventory(T4))}, Supposition())
+    assert build_report([old], fleet)["findings"][0]["kind"] == "minor_version"
+
+
 def test_a_result_carries_all_that_a_verdict_needs():
-    before, after = IMAGE.contents(), contents_from_result(json.loads(json.dumps(describe_layers(IMAGE, []))))
+    before, after = IMAGE.contents(), contents_from_result(json.loads(json.dumps(describe_layers(examine(IMAGE), []))))
     for field in ("copies", "requirements", "compat", "compat_branches"):
         assert getattr(after, field) == getattr(before, field)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from .gpu import DRIVER_BROKEN, NO_DRIVER, OK, Findings, Gpu
-from .kernel_cards import KFD_NODES, kfd_render_nodes
+from .kernel_cards import KFD_NODES, kfd_render_nodes, kfd_target
 from .machine import Machine, PciCard, attribute, drm_paths
 
 _COMPUTE_DRIVERS = ("amdgpu", "i915", "xe")
@@ -55,5 +55,6 @@ def _describe(machine: Machine, card: PciCard, state: str) -> Gpu:
         # A driver that came with the kernel has no version of its own.
         driver_version=attribute(machine.path(f"/sys/module/{card.driver}/version")) or None if state == OK else None,
         memory_mib=int(memory) >> 20 if memory.isdigit() else None,
+        target=kfd_target(machine.path(KFD_NODES), nodes),
         device_nodes=tuple(dict.fromkeys(nodes)),
     )

@@ -33,6 +33,8 @@ class Gpu:
     brand: str | None = None
     compute_capability: str | None = None
     mig_enabled: bool | None = None
+    # What ROCm compiles for, such as gfx90a.
+    target: str | None = None
     mig_instances: tuple[MigInstance, ...] = ()
     device_nodes: tuple[str, ...] = ()
     cdi_names: tuple[str, ...] = ()

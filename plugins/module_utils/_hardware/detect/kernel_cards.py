@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -49,6 +50,16 @@ def kfd_render_nodes(topology: Path) -> dict[str, tuple[str, ...]]:
             slot = f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}"
             names[slot].append(f"renderD{minor}")
     return {slot: drm_paths(found) for slot, found in names.items()}
+
+
+def kfd_target(topology: Path, nodes: Collection[str]) -> str | None:
+    """Return the ROCm target of the card that has one of these nodes. KFD writes gfx90a as 90010."""
+    for path in topology.glob("*/properties"):
+        properties = table(path, " ")
+        version = properties.get("gfx_target_version", "")
+        if f"/dev/dri/renderD{properties.get('drm_render_minor')}" in nodes and version.isdigit() and int(version):
+            return f"gfx{int(version) // 10000}{int(version) // 100 % 100:x}{int(version) % 100:x}"
+    return None
 
 
 def kernel_cards() -> dict[str, str]:

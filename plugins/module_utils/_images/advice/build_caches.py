@@ -23,9 +23,10 @@ _LEFTOVERS = (
     Leftover(
         "pip's cache",
         "Pass --no-cache-dir, or use a cache mount.",
-        r"\b(?:pip[0-9.]*|uv) (?:-\S+ ){0,4}(?:install|sync)\b",
+        # uv links its cache into the environment, so that one costs nothing.
+        r"(?<!uv )\bpip[0-9.]* (?:-\S+ ){0,4}install\b",
         r"--no-cache|\bcache (?:purge|clean)|^rm .*\.cache|type=cache",
-        ("PIP_NO_CACHE_DIR", "UV_NO_CACHE"),
+        ("PIP_NO_CACHE_DIR",),
     ),
     Leftover(
         "conda's package cache",

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from ..._common.versions import Version, dotted
 from ..._cuda.cards import Card
 from ..._cuda.contents import CUDA, CUDNN, Contents, Copy
-from ..._cuda.copy_verdict import Verdict, judge_copy
+from ..._cuda.copy_verdict import judge_copy
+from ..._cuda.judgement import Verdict
 from ..._cuda.tables import NATIVE_DRIVERS
 from ..history.steps import Step
 from .build_caches import find_leftovers
+from .habits import find_habits
 
 _SYSTEM_SOURCES = frozenset({"base", "apt", "dnf", "runfile"})
 _WORTH_A_REBUILD = 20_000_000
@@ -19,23 +21,27 @@ _WORTH_A_REBUILD = 20_000_000
 
 @dataclass(frozen=True)
 class Advice:
-    """`cuda` is the release that the advice says to move to, if any. `saves_at_most` is None where sizes are lost."""
+    """`cuda` is the release that the advice says to move to, if any. `saves_at_most` is None where sizes are lost.
+
+    Where the files were read, `saves` is their unpacked size, and `paths` are the largest of them.
+    """
 
     kind: str
     text: str
-    steps: tuple[int, ...]
+    steps: tuple[int, ...] = ()
     cuda: Version = ()
     saves_at_most: int | None = None
+    saves: int | None = None
+    paths: tuple[str, ...] = ()
 
 
 def advise(contents: Contents, steps: Sequence[Step], sizes: Mapping[int, int], cards: Sequence[Card]) -> list[Advice]:
     """Return the advice, largest saving first. `sizes` maps a step to the size of its layer."""
     found = [
-        *_runtime_base(contents, cards),
-        *_unused_system_copies(contents, cards),
-        *_mixed_builds(contents, cards),
+        *advice_on_cuda(contents, cards),
         *_removed_copies(contents),
         *_caches(steps),
+        *(Advice(*habit) for habit in find_habits(steps, sizes)),
     ]
     priced = [
         replace(advice, saves_at_most=sum(sizes.get(step, 0) for step in advice.steps))
@@ -45,6 +51,15 @@ def advise(contents: Contents, steps: Sequence[Step], sizes: Mapping[int, int], 
     ]
     worthwhile = (each for each in priced if each.saves_at_most is None or each.saves_at_most >= _WORTH_A_REBUILD)
     return sorted(worthwhile, key=lambda advice: -(advice.saves_at_most or 0))
+
+
+def advice_on_cuda(contents: Contents, cards: Sequence[Card]) -> list[Advice]:
+    nvidia = [card for card in cards if not card.target]
+    return [
+        *_runtime_base(contents, nvidia),
+        *_unused_system_copies(contents, nvidia),
+        *_mixed_builds(contents, nvidia),
+    ]
 
 
 def _steps(copies: Iterable[Copy]) -> tuple[int, ...]:
@@ -65,7 +80,11 @@ def _titles(copies: Iterable[Copy]) -> str:
 
 def _worst_verdict(cuda: Version, copies: Sequence[Copy], cards: Sequence[Card]) -> Verdict:
     """Judge these copies as if rebuilt for `cuda`, with no help from a cuda-compat package."""
-    verdicts = (judge_copy(replace(copy, version=cuda), Contents(), card).verdict for copy in copies for card in cards)
+    verdicts = (
+        judge_copy(replace(copy, version=cuda, kernels=None, steps=()), Contents(), card).verdict
+        for copy in copies
+        for card in cards
+    )
     return max(verdicts, key=lambda verdict: verdict.severity, default=Verdict.UNKNOWN)
 
 
@@ -110,16 +129,20 @@ def _unused_system_copies(contents: Contents, cards: Sequence[Card]) -> Iterator
             "Start from an image without CUDA, unless other code uses that copy."
         )
         yield Advice("unused_base_cuda", text, _steps([*cuda, *cudnn]))
-    if cudnn and _bundled(contents, CUDNN):
+    own_cudnn = [copy for copy in contents.live(CUDNN) if copy not in cudnn and (copy.framework or copy.file)]
+    if cudnn and own_cudnn:
         text = (
-            f"The image has {_titles(_bundled(contents, CUDNN))} as well as {_titles(cudnn)}. "
+            f"The image has {_titles(own_cudnn)} as well as {_titles(cudnn)}. "
             "Start from a tag without cudnn, unless other code uses that copy."
         )
         yield Advice("unused_base_cudnn", text, _steps(cudnn))
 
 
 def _mixed_builds(contents: Contents, cards: Sequence[Card]) -> Iterator[Advice]:
-    in_use = [*_bundled(contents, CUDA), *(_system(contents, CUDA) if contents.system_cuda_users else ())]
+    in_use = [
+        *_bundled(contents, CUDA),
+        *(_system(contents, CUDA) if contents.system_cuda_users and not contents.files_read else ()),
+    ]
     builds = [copy for copy in in_use if copy.version]
     if len({copy.version for copy in builds}) < 2:
         return

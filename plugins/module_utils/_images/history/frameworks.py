@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..._common.versions import Version, dotted, leading_version
 from ..._cuda.contents import PYTORCH
-from ..._cuda.tables import FRAMEWORK_CUDA, PYTORCH_ON_PYPI
+from ..._cuda.tables import FRAMEWORK_CUDA, PYTORCH_BUILDS, PYTORCH_ON_PYPI
 from .installs import Install, Package
 
 FRAMEWORKS = {
@@ -35,6 +35,7 @@ class Build:
     """A framework's build, or bare libraries where `framework` is empty.
 
     For `cuda` and `cudnn`, None means that it brings none, and () one of a version that history does not show.
+    `made_for` is `cpu`, `rocm` or `xpu` for a build without CUDA.
     """
 
     framework: str
@@ -44,6 +45,7 @@ class Build:
     stated: bool = False
     release: Version = ()
     uses_system_cuda: bool = False
+    made_for: str = ""
 
 
 def build_tag(text: str) -> Version:
@@ -98,17 +100,33 @@ def _wheel(package: Package, install: Install, x86: bool) -> Build | None:
 def _pytorch_wheel(package: Package, install: Install, x86: bool, evidence: str) -> Build:
     release = package.pinned(3)
     cudnn = pytorch_cudnn(release)
-    # An extra index only offers its build: pip may still prefer a newer release on PyPI.
-    for choice, stated in ((package.constraint, True), (install.index, True), (install.extra_indexes, False)):
-        tag = build_tag(choice)
+    index, extras = install.index, install.extra_indexes
+    offered = _offered(build_tag(extras), release)
+    if offered is False:
+        extras = ""
+    # uv takes the first index that has a package. pip takes the newest release in any, and then a local version.
+    extra_wins = offered or (extras and (install.program == "uv" or (release and not build_tag(extras))))
+    rivalled = not release and "pypi" in extras
+    choices = [(package.constraint, True), (extras if extra_wins else "", False), ("" if rivalled else index, True)]
+    for choice, stated in choices:
+        tag, other = build_tag(choice), _NO_CUDA_BUILD.search(choice)
         if tag:
             return Build(PYTORCH, f"{evidence}, built for CUDA {dotted(tag)}", tag, cudnn, stated, release)
-        if _NO_CUDA_BUILD.search(choice):
-            return Build(PYTORCH, evidence, stated=True, release=release)
-    elsewhere = re.search(r"\$|pytorch|auto", install.index + install.extra_indexes) or "+" in package.constraint
+        if other:
+            return Build(PYTORCH, evidence, stated=True, release=release, made_for=other[0])
+    elsewhere = build_tag(extras) or re.search(r"\$|pytorch|auto", index + extras) or "+" in package.constraint
     if elsewhere or not x86 or release[:2] not in PYTORCH_ON_PYPI:
         return Build(PYTORCH, evidence, (), cudnn, release=release)
     return Build(PYTORCH, f"{evidence} from PyPI", PYTORCH_ON_PYPI[release[:2]][0], cudnn, release=release)
+
+
+def _offered(cuda: Version, release: Version) -> bool | None:
+    """Say whether PyTorch's index for `cuda` has this release. The table leaves gaps at the edges, hence None."""
+    builds = [build for build in PYTORCH_BUILDS if build.cuda == cuda]
+    if any(build.first <= release[:2] <= build.last for build in builds):
+        return True
+    closed = builds and release and cuda < (12, 8)
+    return False if closed else None
 
 
 def _jax_wheel(package: Package, evidence: str) -> Build | None:
@@ -142,5 +160,7 @@ def _conda_builds(install: Install) -> Iterator[Build]:
             yield Build(PYTORCH, evidence, cuda, pytorch_cudnn(release), bool(cuda), release)
         else:
             yield Build("", evidence, cuda=cuda, stated=True)
+    elif pytorch and ("cpuonly" in packages or "cpu" in pytorch.constraint):
+        yield Build(PYTORCH, _installs(pytorch), stated=True, release=pytorch.pinned(3), made_for="cpu")
     if "cudnn" in packages:
         yield Build("", _installs(packages["cudnn"]), cudnn=packages["cudnn"].pinned(), stated=True)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ..._common.versions import Version, leading_version
+from .environments import environment_of, follow_environment, starting_environment
 from .steps import Command, Step, environment
 
 _MANAGERS = {
@@ -17,7 +18,10 @@ _MANAGERS = {
     "mamba": "conda",
     "microdnf": "dnf",
     "micromamba": "conda",
+    "pdm": "pip",
     "pip": "pip",
+    "pipenv": "pip",
+    "pixi": "conda",
     "poetry": "pip",
     "uv": "pip",
     "yum": "dnf",
@@ -37,7 +41,9 @@ _INDEX_OPTIONS = {
     "-c": "extra",
     "--channel": "extra",
 }
-_OTHER_VALUED_OPTIONS = frozenset({"-n", "--name", "-p", "--prefix", "-t", "--target", "--python", "-o"})
+_OTHER_VALUED_OPTIONS = frozenset(
+    {"-n", "--name", "-p", "--prefix", "-t", "--target", "--python", "-o", "--trusted-host", "--timeout", "--retries"}
+)
 _INDEX_SETTINGS = {
     "global.index-url": "index",
     "global.extra-index-url": "extra",
@@ -45,10 +51,13 @@ _INDEX_SETTINGS = {
     "UV_TORCH_BACKEND": "index",
     "PIP_INDEX_URL": "index",
     "UV_INDEX_URL": "index",
+    "UV_DEFAULT_INDEX": "index",
+    "UV_INDEX": "index",
     "PIP_EXTRA_INDEX_URL": "extra",
     "UV_EXTRA_INDEX_URL": "extra",
 }
 _SPECIFIER = re.compile(r"(?:[\w./-]+::)?([a-z0-9][\w.-]*)(?:\[([^\]]*)\])? ?(.*)", re.DOTALL)
+_REDIRECTION = re.compile(r"[0-9]?>")
 _WHEEL = re.compile(r"([a-z]\w*)-([0-9][^-]*)-.*\.whl")
 
 
@@ -67,7 +76,10 @@ class Package:
 
 @dataclass(frozen=True)
 class Install:
-    """One call of a package manager. `from_file` means that it also installs a list which history does not show."""
+    """One call of a package manager. `from_file` means that it also installs a list which history does not show.
+
+    `environment` is the Python environment that it acts on. `program` is the installer's own name.
+    """
 
     step: int
     manager: str
@@ -77,34 +89,41 @@ class Install:
     index: str
     extra_indexes: str
     from_file: bool
+    environment: str = ""
+    program: str = ""
 
 
-def find_installs(steps: Iterable[Step]) -> Iterator[Install]:
+def find_installs(steps: Sequence[Step], env: Mapping[str, str]) -> Iterator[Install]:
     lasting: dict[str, str] = {}
+    path = "" if any("PATH" in step.settings for step in steps) else env.get("PATH", "")
     for step in steps:
         lasting.update(_indexes_in(step.settings))
         in_this_step: dict[str, str] = {}
+        path = step.settings.get("PATH", path)
+        active = starting_environment(path)
         for command in step.commands:
             if command[-4:-2] == ("config", "set"):
                 lasting.update(_indexes_in({command[-2]: command[-1]}))
             in_this_step.update(_indexes_in(environment(command)))
-            install = _read_install(step.index, command, {**lasting, **in_this_step})
+            active = follow_environment(command, active)
+            install = read_install(step.index, command, {**lasting, **in_this_step})
             if install:
-                yield install
+                yield replace(install, environment=environment_of(command, active))
 
 
 def _indexes_in(settings: Mapping[str, str]) -> dict[str, str]:
     return {kind: settings[name] for name, kind in _INDEX_SETTINGS.items() if name in settings}
 
 
-def _read_install(step: int, command: Command, default_indexes: Mapping[str, str]) -> Install | None:
+def read_install(step: int, command: Command, default_indexes: Mapping[str, str]) -> Install | None:
     verb = next((place for place, word in enumerate(command) if word in _INSTALLING or word in _REMOVING), None)
     if verb is None or command[0] in ("echo", "printf"):
         return None
     programs = (word.rpartition("/")[2].rstrip("0123456789.") for word in reversed(command[:verb]))
-    manager = next((_MANAGERS[program] for program in programs if program in _MANAGERS), None)
-    if manager is None:
+    known = [program for program in programs if program in _MANAGERS]
+    if not known:
         return None
+    manager = _MANAGERS[known[0]]
 
     packages = []
     options = {word for word in command[:verb] if word.startswith("-")}
@@ -112,6 +131,8 @@ def _read_install(step: int, command: Command, default_indexes: Mapping[str, str
     words = iter(command[verb + 1 :])
     for word in words:
         option, _separator, value = word.partition("=")
+        if _REDIRECTION.match(word):
+            break
         if not word.startswith("-"):
             packages.append(_read_package(word.lower()))
             continue
@@ -130,7 +151,10 @@ def _read_install(step: int, command: Command, default_indexes: Mapping[str, str
         options=frozenset(options),
         index=indexes["index"][:1024],
         extra_indexes=indexes["extra"][:1024],
-        from_file=bool(options & _FILE_OPTIONS) or (manager == "pip" and (not packages or command[verb] == "sync")),
+        from_file=bool(options & _FILE_OPTIONS)
+        or (manager in ("pip", "conda") and not all(packages or [None]))
+        or command[verb] == "sync",
+        program="uv" if "uv" in known else known[0],
     )
 
 

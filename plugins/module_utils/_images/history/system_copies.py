@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..._common.versions import Version, dotted, leading_version
-from ..._cuda.contents import CUDA, CUDNN, Copy
+from ..._cuda.contents import CUDA, CUDNN, Copy, OwnDriver
 from .installs import Install, Package
 from .steps import Step
 
@@ -17,6 +17,8 @@ _NOT_A_RUNTIME = re.compile(r"cuda-(?:compat|drivers|keyring|repo)|libcudnn|libn
 _CUDNN_PACKAGE = re.compile(r"(?:lib)?cudnn([0-9]{1,2})?(?:-.*)?")
 _DEVEL_PACKAGE = re.compile(r"-dev(?:el)?\b|-(?:toolkit|nvcc|compiler|minimal-build)\b")
 _RUNFILE = re.compile(r"\bcuda_([0-9]{1,2}\.[0-9]{1,2})[0-9._]{0,30}linux(?:_sbsa)?\.run")
+# Not compat/lib: NGC's images make that link at their start, and only where it suits the driver.
+COMPAT_FOLDER = re.compile(r"/cuda[^\s:]{0,200}/compat/?(?![^\s:>])")
 _DISTRIBUTION_TOOLKIT = "nvidia-cuda-toolkit"
 
 
@@ -59,6 +61,15 @@ def compat_release(env: Mapping[str, str], steps: Sequence[Step]) -> Version | N
         elif mentions and "install" in command:
             release = _compat_in(mentions[0]) or release
     return release
+
+
+def own_driver(env: Mapping[str, str], steps: Sequence[Step], compat: Version) -> OwnDriver | None:
+    """Find where the image puts its cuda-compat on the loader's path for good, whatever the host's driver."""
+    named_by = "LD_LIBRARY_PATH" if COMPAT_FOLDER.search(env.get("LD_LIBRARY_PATH", "")) else ""
+    for step in steps:
+        if "ld.so.conf" in step.text and any(COMPAT_FOLDER.search(" ".join(command)) for command in step.commands):
+            named_by = f"step {step.index}"
+    return OwnDriver(named_by, compat) if named_by and compat else None
 
 
 def _compat_in(package: str) -> Version | None:

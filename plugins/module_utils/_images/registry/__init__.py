@@ -1,1 +1,1 @@
-"""Reading an image's manifest and config from a registry."""
+"""Reading an image from a registry."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import ssl
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from urllib.request import parse_http_list
 from ..._common.errors import GpugateError
 from ..._common.masking import excerpt
 from .credentials import IDENTITY_TOKEN, Credentials, stored_credentials
-from .reference import DIGEST, Reference
+from .reference import DIGEST, DOCKER_HUB, Reference
 from .transport import NotTlsError, Reply, Transport, check_destination, is_loopback, retry_after
 
 _MANIFEST_TYPES = (
@@ -26,6 +27,7 @@ _MANIFEST_TYPES = (
 _MAX_MANIFEST = 4 * 2**20
 _MAX_CONFIG = 8 * 2**20
 _MAX_TOKEN = 2**20
+_IF_LOCAL = " For an image that was built locally, name its repo, or `docker save` it and write docker-archive:PATH."
 _DOCKER_CERTIFICATES = Path("/etc/docker/certs.d")
 
 
@@ -69,6 +71,10 @@ class Repository:
         self._verify(body, digest, "config")
         return self._parse(body, "config")
 
+    def layer(self, digest: str) -> Iterable[bytes]:
+        """Whoever reads the bytes checks them against the digest."""
+        return self._get(f"blobs/{digest}", None).chunks
+
     def _verify(self, body: bytes, digest: str, what: str) -> None:
         algorithm, _separator, expected = digest.partition(":")
         if hashlib.new(algorithm, body).hexdigest() != expected:
@@ -86,17 +92,22 @@ class Repository:
             )
         return document
 
-    def _get(self, path: str, limit: int) -> Reply:
+    def _get(self, path: str, limit: int | None) -> Reply:
         reply = self._send(path, limit)
         # Another host's challenge must not draw this registry's credentials.
         if reply.status == 401 and not reply.foreign:
             self._log_in(reply)
             reply = self._send(path, limit)
+        if reply.status == 404 and path.startswith("blobs/"):
+            raise GpugateError(
+                f"{self._reference.registry} has the manifest of {self._reference}, but not its blob {path[6:25]}. "
+                "It was deleted or never arrived: push the image again."
+            )
         if reply.status != 200:
             raise self._failure(reply)
         return reply
 
-    def _send(self, path: str, limit: int) -> Reply:
+    def _send(self, path: str, limit: int | None) -> Reply:
         headers = {"Accept": ", ".join(_MANIFEST_TYPES), **self._authorization}
         try:
             return self._transport.request(f"{self._base}/v2/{self._reference.repository}/{path}", headers, limit)
@@ -145,13 +156,14 @@ class Repository:
 
     def _failure(self, reply: Reply) -> GpugateError:
         image, registry = self._reference, self._reference.registry
+        local = _IF_LOCAL if registry == DOCKER_HUB else ""
         if reply.status in (401, 403) and not reply.foreign:
             return GpugateError(
-                f"{registry} denies access to {image}, or has no such image. {self._identity} "
-                f"Check the name, then run `docker login {registry}` or give username and password."
+                f"{registry} denies access to {image}, or has no such image{_complaint(reply)}. {self._identity} "
+                f"Check the name, then run `docker login {registry}` or give username and password.{local}"
             )
         if reply.status == 404:
-            return GpugateError(f"{registry} has no {image}. Check the name and the tag.")
+            return GpugateError(f"{registry} has no {image}. Check the name and the tag.{local}")
         if reply.status == 429:
             wait = retry_after(reply.headers)
             when = f"in {wait:.0f} s" if wait else "later"

@@ -1,15 +1,21 @@
-"""HTTP for a registry: replies are bounded in size and time, and credentials stay with the host they were meant for."""
+"""HTTP for a registry: replies are bounded in size and time, and credentials stay with the host they were meant for.
+
+Ansible's `urls.Request` would replace only the four lines that build an opener. Left to follow redirects, it goes from
+HTTPS down to HTTP, drops a credential on all of them or on none, and does not say that another host answered. It has
+no retries, and no bound on a reply's size or whole time.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import ipaddress
 import ssl
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import urljoin, urlsplit
@@ -23,6 +29,7 @@ _MAX_REDIRECTS = 5
 _MAX_RETRIES = 3
 _MAX_WAIT = 20
 _MAX_ERROR_BODY = 4096
+_STREAM_CHUNK = 1 << 18
 
 
 class NotTlsError(GpugateError):
@@ -31,12 +38,13 @@ class NotTlsError(GpugateError):
 
 @dataclass(frozen=True)
 class Reply:
-    """`foreign` means that a redirect led to another host, whose reply this is."""
+    """`foreign` means that a redirect led to another host, whose reply this is. A stream comes as `chunks`."""
 
     status: int
     headers: Message
     body: bytes
     foreign: bool = False
+    chunks: Iterable[bytes] = ()
 
 
 def is_loopback(url: str) -> bool:
@@ -73,8 +81,8 @@ class Transport:
         self._context = context
         self._timeout = timeout
 
-    def request(self, url: str, headers: Mapping[str, str], limit: int, data: bytes | None = None) -> Reply:
-        """Follow redirects, and wait out a busy server for a short while."""
+    def request(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None = None) -> Reply:
+        """Follow redirects, and wait out a busy server for a short while. With no `limit`, the reply is a stream."""
         for attempt in range(_MAX_RETRIES + 1):
             reply = self._follow(url, headers, limit, data)
             asked = retry_after(reply.headers)
@@ -84,13 +92,13 @@ class Transport:
             time.sleep(wait)
         return reply
 
-    def _follow(self, url: str, headers: Mapping[str, str], limit: int, data: bytes | None) -> Reply:
+    def _follow(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None) -> Reply:
         origin, foreign = urlsplit(url)[:2], False
         for _hop in range(_MAX_REDIRECTS + 1):
             reply = self._exchange(url, headers, limit, data)
             location = reply.headers.get("Location")
             if reply.status not in _REDIRECTS or not location:
-                return Reply(reply.status, reply.headers, reply.body, foreign)
+                return replace(reply, foreign=foreign)
             destination = location if "://" in location.partition("?")[0] else urljoin(url, location)
             check_destination(url, destination)
             url = destination
@@ -99,27 +107,41 @@ class Transport:
                 headers = {name: value for name, value in headers.items() if name != "Authorization"}
         raise GpugateError(f"{origin[1]} redirects more than {_MAX_REDIRECTS} times. Check the registry and any proxy.")
 
-    def _exchange(self, url: str, headers: Mapping[str, str], limit: int, data: bytes | None) -> Reply:
+    def _exchange(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None) -> Reply:
         # An opener with no other handlers follows no redirect and raises for no status.
         opener = urllib.request.OpenerDirector()
         opener.add_handler(urllib.request.ProxyHandler({} if is_loopback(url) else None))
         opener.add_handler(urllib.request.HTTPHandler())
         opener.add_handler(urllib.request.HTTPSHandler(context=self._context))
         host = urlsplit(url).netloc
-        try:
+        with self._explaining(host):
             request = urllib.request.Request(url, data, {"User-Agent": "gpugate", **headers})
-            with opener.open(request, timeout=self._timeout) as response:
-                success = response.status == 200
-                body = self._read(response, limit if success else _MAX_ERROR_BODY)
-        except urllib.error.URLError as error:
-            raise self._explain(host, error.reason) from error
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            raise self._explain(host, error) from error
-        if success and len(body) > limit:
+            response = opener.open(request, timeout=self._timeout)
+            most = limit if response.status == 200 else _MAX_ERROR_BODY
+            if most is None:
+                return Reply(200, response.headers, b"", chunks=self._stream(host, response))
+            with response:
+                body = self._read(response, most)
+        if response.status == 200 and len(body) > most:
             raise GpugateError(
                 f"{host} sent more than {limit} bytes for a small document. Check that it is a container registry."
             )
         return Reply(response.status, response.headers, body)
+
+    def _stream(self, host: str, response: http.client.HTTPResponse) -> Iterator[bytes]:
+        with self._explaining(host), response:
+            yield from iter(lambda: response.read(_STREAM_CHUNK), b"")
+            if response.length:
+                raise ConnectionError("the reply was cut short")
+
+    @contextlib.contextmanager
+    def _explaining(self, host: str) -> Iterator[None]:
+        try:
+            yield
+        except urllib.error.URLError as error:
+            raise self._explain(host, error.reason) from error
+        except (OSError, http.client.HTTPException, ValueError) as error:
+            raise self._explain(host, error) from error
 
     def _read(self, response: http.client.HTTPResponse, limit: int) -> bytes:
         """Read to the end, or to just past `limit`."""

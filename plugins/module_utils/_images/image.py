@@ -1,23 +1,25 @@
-"""An image's manifest and config. No layer is ever fetched."""
+"""An image's manifest and config, wherever they come from."""
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
-from ..._cuda.contents import Contents
-from ..history.evidence import read_contents
-from .client import Access, Repository
-from .reference import DIGEST, parse_reference
+from .._common.errors import GpugateError
+from .._common.masking import excerpt
+from .._cuda.cards import architecture_name
+from .._cuda.contents import Contents
+from .history.evidence import read_contents
+from .registry.reference import DIGEST
 
 _CONFIG_TYPES = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
-_ARCHITECTURE_ALIASES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 _DEFAULT_VARIANTS = {"amd64": "v1", "arm64": "v8"}
 _MAX_INDEX_DEPTH = 3
+# Docker stops at 127.
+_MAX_LAYERS = 1_000
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,20 @@ class Image:
     env: tuple[str, ...]
     labels: Mapping[str, str]
     history: tuple[str, ...]
+    command: tuple[str, ...] = ()
+    other_architectures: tuple[str, ...] = ()
+
+    @property
+    def step_sizes(self) -> dict[int, int]:
+        return {layer.step: layer.size for layer in self.layers if layer.step is not None}
 
     def contents(self) -> Contents:
-        return read_contents(self.env, self.labels, self.history, self.platform.split("/")[1])
+        """Return what the history shows."""
+        paired = all(layer.step is not None for layer in self.layers)
+        sizes = self.step_sizes if paired else None
+        contents = read_contents(self.env, self.labels, self.history, self.platform.split("/")[1], sizes)
+        unseen = contents.unseen if paired else ("it does not account for every layer", *contents.unseen)
+        return replace(contents, unseen=unseen, other_architectures=tuple(self.other_architectures))
 
 
 def parse_platform(text: str) -> str:
@@ -53,28 +66,36 @@ def parse_platform(text: str) -> str:
 
 def _platform(fields: Mapping[str, Any]) -> str:
     architecture = str(fields.get("architecture") or "unknown")
-    architecture = _ARCHITECTURE_ALIASES.get(architecture, architecture)
+    architecture = architecture_name(architecture)
     variant = fields.get("variant")
     suffix = f"/{variant}" if variant and variant != _DEFAULT_VARIANTS.get(architecture) else ""
     return f"{excerpt(str(fields.get('os') or 'unknown'), 20)}/{excerpt(architecture + suffix, 40)}"
 
 
-def fetch_image(name: str, platform: str, access: Access) -> Image:
-    reference, platform = parse_reference(name), parse_platform(platform)
-    repository = Repository(reference, access)
-    manifest, digest = repository.manifest(reference.digest or reference.tag)
+@contextlib.contextmanager
+def malformed_as_error(name: str) -> Iterator[None]:
     try:
-        for _depth in range(_MAX_INDEX_DEPTH):
-            if "manifests" in manifest:
-                manifest, digest = repository.manifest(choose_manifest(str(reference), manifest, platform))
-        if manifest["config"].get("mediaType") not in _CONFIG_TYPES:
-            raise GpugateError(f"{reference} is an artifact, such as a chart or a signature. Name a container image.")
-        return build_image(str(reference), digest, manifest, repository.config(_digest(manifest["config"])))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise GpugateError(
-            f"The manifest or config of {reference} is malformed ({type(error).__name__}: {excerpt(str(error))}). "
-            "Build and push the image again."
+            f"The manifest or config of {name} is malformed ({type(error).__name__}: {excerpt(str(error))}). "
+            "Build the image again, and push or save it."
         ) from error
+
+
+def resolve_index(
+    name: str, manifest: Mapping[str, Any], platform: str, fetch: Callable[[str], Mapping[str, Any]]
+) -> tuple[Mapping[str, Any], str, tuple[str, ...]]:
+    """Return the image's manifest, its digest if an index led to it, and the architectures that the indexes offer."""
+    digest, offered = "", set()
+    for _depth in range(_MAX_INDEX_DEPTH):
+        if "manifests" in manifest:
+            offered |= {_platform(entry.get("platform") or {}).split("/")[1] for entry in manifest["manifests"]}
+            digest = choose_manifest(name, manifest, platform)
+            manifest = fetch(digest)
+    if manifest["config"].get("mediaType") not in _CONFIG_TYPES:
+        raise GpugateError(f"{name} is an artifact, such as a chart or a signature. Name a container image.")
+    return manifest, digest, tuple(sorted(offered - {"unknown"}))
 
 
 def choose_manifest(name: str, index: Mapping[str, Any], platform: str) -> str:
@@ -87,12 +108,14 @@ def choose_manifest(name: str, index: Mapping[str, Any], platform: str) -> str:
     variants = sorted(each for each in offered if each.startswith(f"{platform}/"))
     for choice in (platform, *variants, ""):
         if choice in offered:
-            return _digest(offered[choice])
+            return digest_of(offered[choice])
     others = excerpt(", ".join(sorted(offered)), 300) or "none"
     raise GpugateError(f"{name} has no image for {platform}. Set platform to one that it has: {others}.")
 
 
 def build_image(name: str, digest: str, manifest: Mapping[str, Any], config: Mapping[str, Any]) -> Image:
+    if len(manifest["layers"]) > _MAX_LAYERS:
+        raise ValueError(f"it has more than {_MAX_LAYERS} layers")
     history = config.get("history") or []
     makers = [place for place, entry in enumerate(history) if entry.get("empty_layer") is not True]
     paired = len(makers) == len(manifest["layers"])
@@ -102,16 +125,17 @@ def build_image(name: str, digest: str, manifest: Mapping[str, Any], config: Map
         digest=digest,
         platform=_platform(config),
         layers=tuple(
-            Layer(_digest(layer), _size(layer), makers[place] if paired else None)
+            Layer(digest_of(layer), _size(layer), makers[place] if paired else None)
             for place, layer in enumerate(manifest["layers"])
         ),
         env=tuple(map(str, settings.get("Env") or ())),
         labels={key: str(value) for key, value in (settings.get("Labels") or {}).items()},
         history=tuple(str(entry.get("created_by") or "") for entry in history),
+        command=tuple(map(str, settings.get("Entrypoint") or settings.get("Cmd") or ())),
     )
 
 
-def _digest(descriptor: Mapping[str, Any]) -> str:
+def digest_of(descriptor: Mapping[str, Any]) -> str:
     if not DIGEST.fullmatch(descriptor["digest"]):
         raise ValueError("a digest is neither sha256 nor sha512")
     return str(descriptor["digest"])

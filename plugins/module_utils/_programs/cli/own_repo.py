@@ -1,0 +1,27 @@
+"""Which repo a member means."""
+
+from __future__ import annotations
+
+import os
+
+from ..._common import paths
+from ..._common.errors import GpugateError
+from ..._common.masking import excerpt
+from ..._system.host_config import HostConfig
+
+
+def own_repo(named: str | None, config: HostConfig) -> str:
+    """Take the one that is named, else that of DOCKER_HOST, else the only one that the account can reach."""
+    if named:
+        if named not in config.repos:
+            raise GpugateError(
+                f"This host has no repo '{excerpt(named)}'. It has: {', '.join(config.repos) or 'none'}."
+            )
+        return named
+    reachable = [repo for repo in config.repos if os.access(paths.gate_socket(repo), os.W_OK)]
+    chosen = [repo for repo in reachable if os.environ.get("DOCKER_HOST") == f"unix://{paths.gate_socket(repo)}"]
+    if len(chosen or reachable) == 1:
+        return (chosen or reachable)[0]
+    if reachable:
+        raise GpugateError(f"Say which repo you mean, with --repo or DOCKER_HOST: {', '.join(reachable)}.")
+    raise GpugateError("This login is a member of no repo. Ask to be added to one, then log in again.")
