@@ -77,7 +77,8 @@ def elf(body=b"", needed=(), strings_last=False):
 def torch(version="2.14.1+cu130", cuda="13.0", targets=(75, 80, 86, 90, 100, 120), site=SITE):
     flags = ";".join(f"-gencode;arch=compute_{each},code=sm_{each}" for each in targets)
     return {
-        f"{site}/torch/version.py": f"__all__ = ['cuda', 'hip', 'rocm']\n__version__ = {version!r}\ncuda: Optional[str] = {cuda!r}\nhip = None\n",
+        f"{site}/torch/version.py": f"__all__ = ['cuda', 'hip', 'rocm']\n__version__ = {version!r}\n"
+        f"cuda: Optional[str] = {cuda!r}\nhip = None\n",
         f"{site}/torch/include/ATen/cuda/CUDAConfig.h": f'#define NVCC_FLAGS_EXTRA "{flags}"\n',
     }
 

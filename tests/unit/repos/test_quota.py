@@ -24,7 +24,7 @@ GIB = 2**30
 
 class Kernel:
     def __init__(self):
-        self.files, self.limits, self.mounts = {}, {}, []
+        self.files, self.limits, self.mounts = {}, {}, {}
         self.calls_left = float("inf")
 
     def set_project(self, descriptor, project, inherit):
@@ -110,7 +110,7 @@ def test_links_pipes_and_mounts_lead_nowhere(kernel, home, tmp_path):
     (home / "workspace/to-folder").symlink_to(tmp_path / "other")
     (home / "workspace/to-file").symlink_to(tmp_path / "other/file")
     os.mkfifo(home / "workspace/pipe")
-    kernel.mounts.append(Mount(f"{home}/workspace/dataset", "xfs"))
+    kernel.mounts[f"{home}/workspace/dataset"] = Mount("xfs", "8:1", "/")
     align(home, GIB)
     assert set(kernel.files) == {home, home / "workspace", home / "workspace/data"}
 
@@ -136,7 +136,7 @@ def test_an_operators_own_project_is_left_alone(kernel, home):
 
 def test_what_a_quota_would_miss_or_cannot_work_on_is_refused(kernel, home, monkeypatch):
     assert list(quota.quota_problems(home)) == []
-    kernel.mounts.append(Mount(f"{home}/docker", "xfs"))
+    kernel.mounts[f"{home}/docker"] = Mount("xfs", "8:1", "/")
     assert "docker is a mount" in next(quota.quota_problems(home))
     monkeypatch.setattr(platform, "release", lambda: "5.4.0")
     assert "Linux 5.14" in next(quota.quota_problems(home))
@@ -144,7 +144,11 @@ def test_what_a_quota_would_miss_or_cannot_work_on_is_refused(kernel, home, monk
 
 @pytest.mark.parametrize(("kind", "cure"), [("xfs", "rootflags"), ("ext4", "tune2fs"), ("btrfs", "on XFS or ext4")])
 def test_the_cure_suits_the_filesystem(kind, cure):
-    mounts = [Mount("/", "tmpfs"), Mount("/srv", kind), Mount("/srv/gpugate2", "tmpfs")]
+    mounts = {
+        "/": Mount("tmpfs", "0:1", "/"),
+        "/srv": Mount(kind, "8:1", "/"),
+        "/srv/gpugate2": Mount("tmpfs", "0:2", "/"),
+    }
     assert cure in quota.why_unenforced(Path("/srv/gpugate"), mounts)
 
 

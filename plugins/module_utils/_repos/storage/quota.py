@@ -14,7 +14,7 @@ from pathlib import Path
 from ..._common.changes import Changes
 from ..._common.errors import GpugateError
 from ..._common.text import size_text
-from ..._system.mounts import Mount, mount_points_below, read_mounts
+from ..._system.mounts import Mounts, mount_of, mounts_below, read_mounts
 from . import quota_calls, quota_tree
 from .quota_filter import IOCTL_NUMBERS
 
@@ -45,16 +45,16 @@ def quota_problems(home: Path) -> Iterator[str]:
             f"{nearest} is in project {project}, which gpugate did not set up, and a file has only one project. "
             f"Keep that quota and remove this limit, or clear it with `chattr -R -P -p 0 {nearest}`."
         )
-    for point in mount_points_below(home, mounts):
+    for point in mounts_below(str(home), mounts):
         if point in (f"{home}/workspace", f"{home}/docker"):
             yield f"{point} is a mount, which a quota on {home} would not cover. Mount {home} instead."
 
 
-def why_unenforced(folder: Path, mounts: list[Mount]) -> str:
-    # The first of the longest: a later mount on the same point is the seal.
-    mount = max((each for each in mounts if folder.is_relative_to(each.point)), key=lambda each: len(each.point))
-    cure = _CURES.get(mount.filesystem, "Put gpugate_data_root on XFS or ext4, mounted with prjquota.")
-    return f"{folder} is on a filesystem ({mount.filesystem}) that does not enforce project quotas. {cure}"
+def why_unenforced(folder: Path, mounts: Mounts) -> str:
+    mount = mount_of(str(folder), mounts)
+    filesystem = mount.filesystem if mount else "unknown"
+    cure = _CURES.get(filesystem, "Put gpugate_data_root on XFS or ext4, mounted with prjquota.")
+    return f"{folder} is on a filesystem ({filesystem}) that does not enforce project quotas. {cure}"
 
 
 def has_quota(home: Path) -> bool:

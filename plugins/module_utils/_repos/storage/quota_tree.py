@@ -13,7 +13,7 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ..._system.mounts import mount_points_below, read_mounts
+from ..._system.mounts import mounts_below, read_mounts
 from .quota_calls import opened, set_project
 
 # The file has gone, or has become a link or a socket.
@@ -35,7 +35,7 @@ def leave_project(top: Path) -> None:
 
 def visit(top: Path, act: Callable[[int, bool], None], with_top: bool = True) -> None:
     """Act on each folder and file, opened. No link is followed, and no mount is entered."""
-    mounts = set(mount_points_below(top, read_mounts()))
+    mounts = set(mounts_below(str(top), read_mounts()))
     device = top.stat().st_dev
     for folder, subfolders, files, descriptor in os.fwalk(top, onerror=_raise_unless_race):
         if os.fstat(descriptor).st_dev != device:
