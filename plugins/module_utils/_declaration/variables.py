@@ -45,6 +45,7 @@ _OF_THE_REPORTS = (
     *(f"images_{name}" for name in ("fail", "platform", "tls", "ca_path", "read_layers", "repo", "json")),
     *(f"images_{name}" for name in ("driver", "cuda_version", "brand", "compute_capability")),
 )
+_REFUSED_BLANKS = {**dict.fromkeys(("inventory_path", "allow_reload", "allow_untested"), ("", None)), "proxy": ("",)}
 
 KNOWN = frozenset({"repos", "dri_kind", "amd_kind", *SETTING_NAMES, *_OTHER_READERS, *_SITE_READERS, *_OF_THE_REPORTS})
 
@@ -99,7 +100,7 @@ def check_site_variables(variables: Mapping[str, object], findings: Findings) ->
     )
     findings.attempt(socket_folders, variables.get(SOCKET_FOLDERS, []))
     # Ansible's own checks of the roles' and modules' arguments are stricter here than the readers.
-    for name, blanks in (("inventory_path", ("", None)), ("allow_reload", ("", None)), ("proxy", ("",))):
+    for name, blanks in _REFUSED_BLANKS.items():
         if name in variables and variables[name] in blanks:
             findings.refuse(PREFIX + name, "has no value. Give it one, or remove the line.")
     proxy = variables.get("proxy")

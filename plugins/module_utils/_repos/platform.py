@@ -16,6 +16,7 @@ _NO_OVERLAY = ("nfs", "nfs4", "cifs", "smb3", "9p", "virtiofs", "lustre", "gpfs"
 _NO_OVERLAY_LOCAL = ("overlay", "ecryptfs", "vfat", "exfat", "ntfs", "ntfs3", "fuseblk", "drvfs")
 _SELINUX = Path("/sys/fs/selinux/enforce")
 _VOLATILE = ("tmpfs", "ramfs")
+_LINKS = "link add name near type veth peer name far\nlink add name probe type bridge\n"
 _KERNEL_CURE = "Boot the distribution's standard kernel, or install its extra modules; on WSL, run `wsl --update`."
 
 
@@ -42,7 +43,7 @@ def kernel_gaps() -> Iterator[str]:
         yield f"This kernel has no overlay filesystem, which Docker needs for images. {_KERNEL_CURE}"
     sample = HostConfig(network="10.0.0.0/16", repos={"probe": RepoConfig(0, (1, 2))})
     for feature, program, script in (
-        ("veth and bridge links", ("ip", "-batch", "-"), "link add a type veth peer name b\nlink add c type bridge\n"),
+        ("veth and bridge links", ("ip", "-batch", "-"), _LINKS),
         ("the nftables features of gpugate's firewall", ("nft", "-f", "-"), ruleset.script(sample, "127.0.0.1")),
     ):
         if find_program(program[0]) and (probe := run("unshare", "--net", *program, stdin=script, check=False)).code:
