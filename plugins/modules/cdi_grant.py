@@ -47,6 +47,18 @@ options:
   grace_seconds:
     description: The time from SIGTERM to SIGKILL, up to 120. It is remembered like O(on_revoke), and at first V(30).
     type: int
+  drain:
+    description:
+      - CDI names, or V(all). Jobs on those cards go on, and no new container starts on them, under any name.
+      - The host remembers it. When not given it stays as it is, and V([]) lifts it.
+    type: raw
+    version_added: 1.1.0
+  on_unhealthy:
+    description:
+      - V(report) names a sick card, and V(cordon) also starts no new container on it until it has recovered.
+      - It is remembered like O(drain), and at first V(report).
+    type: str
+    version_added: 1.1.0
   accept_moved_cards:
     description: Bind grants whose names have moved to the cards that those names reach now, if nothing conflicts.
     type: bool
@@ -124,10 +136,12 @@ stopped:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._common.changes import Changes
+from ..module_utils._declaration import maintenance
 from ..module_utils._declaration.requests import read_request
 from ..module_utils._enforcement.change import change_grants
 from ..module_utils._enforcement.host import operators_host
 from ..module_utils._module import failing_clearly, finish
+from ..module_utils._repos.maintenance.declared import plan_maintenance, record_maintenance
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
@@ -138,6 +152,8 @@ ARGUMENT_SPEC = {
     "state": {"type": "str", "choices": ["present", "absent"]},
     "on_revoke": {"type": "str"},
     "grace_seconds": {"type": "int"},
+    "drain": {"type": "raw"},
+    "on_unhealthy": {"type": "str"},
     "accept_moved_cards": {"type": "bool", "default": False},
     "specs_pending": {"type": "bool", "default": False},
     "repos_revision": {"type": "str"},
@@ -154,7 +170,12 @@ def main() -> None:
     )
     changes = Changes(module.check_mode)
     with failing_clearly(module):
-        returned = change_grants(read_request(module.params), operators_host(), changes)
+        request, params = read_request(module.params), module.params
+        drain = None if params["drain"] is None else maintenance.drain(params["drain"])
+        on_unhealthy = params["on_unhealthy"] and maintenance.on_unhealthy(params["on_unhealthy"])
+        wanted = plan_maintenance(drain, on_unhealthy, request.specs_pending, changes)
+        returned = change_grants(request, operators_host(), changes)
+        record_maintenance(wanted, changes)
     finish(module, changes, **returned)
 
 

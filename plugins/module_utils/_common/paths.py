@@ -15,6 +15,9 @@ SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
 STATE_DIR = Path("/var/lib/gpugate")
 GRANTS = STATE_DIR / "grants.json"
 IN_SERVICE = STATE_DIR / "in-service.json"
+MAINTENANCE = STATE_DIR / "maintenance.json"
+DRIVER_UPGRADE = STATE_DIR / "driver-upgrade.json"
+HEALTH = STATE_DIR / "health.json"
 
 RUN_DIR = Path("/run/gpugate")
 # Guards the firewall, the links and the mounts. Programs of every release must agree on its name.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 
 from .._common.times import format_time
-from . import hardware, values
+from . import hardware, maintenance, values
 from .findings import Findings
 from .keys import VARIABLE_WISHES, meant
 from .repos import Repo
@@ -33,6 +33,8 @@ _OTHER_READERS: Mapping[str, Callable[[object, str], object]] = {
     "revoke_grace_seconds": grace_seconds,
     "accept_moved_cards": values.boolean,
     "purge": values.boolean,
+    "drain": maintenance.drain,
+    "on_unhealthy": maintenance.on_unhealthy,
 }
 _SITE_READERS: Mapping[str, Callable[[object, str], object]] = {
     "nvidia_toolkit_version": hardware.toolkit_version,

@@ -49,6 +49,11 @@ def evidence(catalog: Catalog) -> list[Path]:
     return [*sorted(paths.CDI_DIR.glob("*")), *sorted(NVIDIA_CARDS.glob("*/information")), *nodes]
 
 
+def card_nodes() -> list[str]:
+    """Return the nodes that belong to a card, whatever the specs say."""
+    return sorted(str(path) for pattern in _GPU_NODES for path in Path("/dev").glob(pattern) if path.is_char_device())
+
+
 def _node_paths(catalog: Catalog) -> set[str]:
     # A container can hold a node that no spec names any more.
     found = {str(path) for pattern in _GPU_NODES for path in Path("/dev").glob(pattern)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +11,7 @@ from .._cdi.names import why_not_on_platform
 from .._common.errors import GpugateError
 from .._common.times import format_time
 from .grant import Grant
+from .outages import Outage, outage_of, read_outages
 from .states import admitting, trouble
 from .store import Store, read_store
 
@@ -37,20 +38,22 @@ class Admission:
         return f"repo {self.repo} has no grant for {name}. {cure}"
 
 
-def admission_of(store: Store, repo: str, now: datetime) -> Admission:
+def admission_of(store: Store, repo: str, now: datetime, outages: Sequence[Outage] = ()) -> Admission:
     grants = [grant for grant in store.grants if grant.repo == repo]
-    granted = frozenset(grant.device for grant in admitting(grants, now))
+    admitted = admitting(grants, now)
+    out = {g.device: outage.describe(g.device) for g in admitted if (outage := outage_of(outages, g.device, g.cards))}
+    granted = frozenset(grant.device for grant in admitted).difference(out)
     return Admission(
         repo=repo,
         granted=granted,
-        withheld={grant.device: _why_withheld(grant, now) for grant in grants if grant.device not in granted},
+        withheld={g.device: out.get(g.device) or _why_withheld(g, now) for g in grants if g.device not in granted},
         platform=store.platform,
     )
 
 
 def read_admission(grants_path: Path, repo: str, now: datetime) -> Admission:
     try:
-        return admission_of(read_store(grants_path), repo, now)
+        return admission_of(read_store(grants_path), repo, now, read_outages(grants_path.parent))
     except GpugateError as error:
         return Admission(repo, store_error=str(error))
 

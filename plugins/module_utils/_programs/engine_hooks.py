@@ -6,14 +6,18 @@ import logging
 import os
 from typing import NoReturn
 
+from .._common import paths
 from .._common.changes import Changes
 from .._common.commands import find_program
 from .._common.errors import GpugateError
 from .._common.patience import within
 from .._enforcement.host import WARDEN_ACCOUNT, Host
 from .._enforcement.reconcile import reconcile
+from .._grants.ledger import Ledger
+from .._grants.outages import read_outages
 from .._repos.daemon_start import prepare_daemon
 from .._repos.limits.daemon import prepare_limits
+from .._repos.maintenance.masks import align_masks
 from .._repos.network.reconcile import align_network
 from .._repos.storage.reconcile import FOLDER_SECONDS, align_mounts
 from .._repos.storage.view import shared_directories, show_folders, view_pid
@@ -43,6 +47,10 @@ def start(repo: str) -> NoReturn:
     show_folders(Namespace(unit_names.view(repo), pid), shared_directories(), changes)
     with changes.warning_of("The daemon starts without some of its folders."):
         within(FOLDER_SECONDS, "One of the read_only_paths", lambda: align_mounts(repo, config, changes))
+    with changes.warning_of("A restart policy may start a job on a card that is out of service."):
+        if read_outages(paths.STATE_DIR):
+            with Ledger(paths.GRANTS).lock():
+                align_masks(changes, [repo])
     for warning in changes.warnings:
         log.error("%s", warning)
     prepare_limits(repo, config)

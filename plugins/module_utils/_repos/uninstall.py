@@ -12,6 +12,7 @@ from .._declaration.requests import Request
 from .._declaration.settings import Settings
 from .._enforcement.change import change_grants
 from .._enforcement.host import operators_host
+from .._grants.outages import outage_files
 from .._grants.store import read_store
 from .._system import unit_names
 from .._system.host_config import HostConfig
@@ -37,6 +38,8 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
             guard_reload(settings.allow_reload)
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
+        for file in outage_files(paths.STATE_DIR):
+            changes.remove(file)
         if purge:
             for repo in homes.kept_repos(config):
                 homes.purge(repo, config, changes)

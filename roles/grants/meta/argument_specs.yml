@@ -21,6 +21,16 @@ argument_specs:
       gpugate_revoke_grace_seconds:
         description: The time from SIGTERM to SIGKILL, up to 120. By default V(30).
         type: int
+      gpugate_drain:
+        description: CDI names, or V(all), on whose cards running work finishes and nothing new starts.
+        type: raw
+        version_added: 1.1.0
+      gpugate_on_unhealthy:
+        description: >-
+          V(report) names a sick card, and V(cordon) also starts nothing new on it until it has recovered. By default
+          V(report).
+        type: str
+        version_added: 1.1.0
       gpugate_accept_moved_cards:
         description: >-
           Bind grants whose names have moved to the cards that they reach now. Pass it with C(-e) for one run.

@@ -4,6 +4,8 @@
     repos: "{{ gpugate_repos }}"
     on_revoke: "{{ gpugate_on_revoke | default('report') }}"
     grace_seconds: "{{ gpugate_revoke_grace_seconds | default(30) }}"
+    drain: "{{ gpugate_drain | default([], true) }}"
+    on_unhealthy: "{{ gpugate_on_unhealthy | default('report') }}"
     accept_moved_cards: "{{ gpugate_accept_moved_cards | default(omit) }}"
     specs_pending: "{{ cdi_specs_result.changed | default(false) }}"
     repos_revision: "{{ grants_repos_revision | default(omit) }}"

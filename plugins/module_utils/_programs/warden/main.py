@@ -13,6 +13,7 @@ from .duty import attempt
 from .grants import keep_grants
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
+from .outages import keep_masks
 from .retired import measure_retired_repos
 from .revocations import act_on_revocations
 from .upgrades import follow_upgrades
@@ -25,6 +26,7 @@ _DUTIES = (
     keep_sockets,
     keep_mounts,
     keep_folders_shared,
+    keep_masks,
     revive_jobs,
     follow_upgrades,
     measure_retired_repos,

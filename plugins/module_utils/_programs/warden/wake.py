@@ -6,6 +6,7 @@ import functools
 import time
 
 from ..._common import paths
+from ..._grants.outages import outage_files
 from ..._system import systemd, unit_names
 from ..._system.docker.stored_containers import has_services
 from ..._system.host_config import read_host_config
@@ -29,7 +30,8 @@ def revive_jobs() -> None:
 
     def take_turn() -> None:
         nonlocal seen, due
-        marks = [path.stat().st_mtime_ns for path in (paths.GRANTS, paths.CDI_DIR) if path.exists()]
+        evidence = (paths.GRANTS, paths.CDI_DIR, *outage_files(paths.STATE_DIR))
+        marks = [path.stat().st_mtime_ns for path in evidence if path.exists()]
         if marks != seen or time.monotonic() >= due:
             seen, due = marks, time.monotonic() + _RECHECK_SECONDS
             # Asking a stopped daemon would start it.

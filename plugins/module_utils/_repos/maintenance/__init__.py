@@ -1,0 +1,1 @@
+"""Taking cards out of service while their jobs run on."""
