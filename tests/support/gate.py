@@ -16,6 +16,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.server import S
 from ansible_collections.gpugate.host.plugins.module_utils._gate.settings_file import SettingsFile
 from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.requests import Switchboard
 
 WORKSPACE = "/srv/gpugate/alpha/workspace"
 PATIENCE = 10
@@ -153,6 +154,25 @@ class Rig:
 
     def grant(self, *devices):
         write_store(self.folder / "grants.json", Store(tuple(Grant("alpha", device) for device in devices)))
+
+    @contextlib.contextmanager
+    def warden(self, **handlers):
+        """Answer the gate's requests with these handlers."""
+        switchboard, over = Switchboard(handlers, lambda _repo: self.folder / "warden.sock"), threading.Event()
+        switchboard.listen_for(["alpha"])
+
+        def serve():
+            while not over.is_set():
+                switchboard.accept_within(0.005)
+
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+            switchboard.listen_for([])
 
     def connect(self, first_bytes=b""):
         connection = socket.socket(socket.AF_UNIX)

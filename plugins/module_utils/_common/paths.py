@@ -58,3 +58,8 @@ def gate_counters(repo: str) -> Path:
 def bind_roots(repo: str) -> Path:
     """It is beside the counters, since a gate's sandbox shows it that folder of /run alone."""
     return gate_counters(repo).with_name("bind-roots.json")
+
+
+def warden_socket(repo: str) -> Path:
+    """It is beside the counters too, so no other repo's gate can reach it."""
+    return gate_counters(repo).with_name("warden.sock")

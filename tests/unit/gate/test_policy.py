@@ -170,6 +170,25 @@ def test_what_hands_over_the_host_is_refused_by_name(field, value):
     assert f"HostConfig.{field}" in refusal(create, {field: value})
 
 
+def test_a_refusal_lists_every_fault_once():
+    asked = {
+        **cdi("nvidia.com/gpu=7", "nvidia.com/gpu=8"),
+        **publish("22", "::1"),
+        **mount(Type="bind", Source="/opt/b", BindOptions={"Propagation": "rshared"}),
+        "Binds": ["/opt/a:/a:shared", "/opt/a:/again"],
+        "CapAdd": ["SYS_ADMIN", "IPC_LOCK", "NET_ADMIN"],
+        "Future": 1,
+    }
+    heading, *lines = refusal(create, asked).split("\n- ")
+    named = ["Propagation", "SYS_ADMIN", "NET_ADMIN", "Future", "gpu=7", "gpu=8", "::1", '"22"', "shared", "/a", "/b"]
+    assert heading == "this request has 11 faults:"
+    assert [word for word, line in zip(named, lines) if word not in line] == []
+
+
+def test_a_flood_of_faults_is_cut_short():
+    assert refusal(create, {f"Future{number}": 1 for number in range(50)}).endswith("\n- and 30 more.")
+
+
 @pytest.mark.parametrize("value", [None, False, 0, "", [], {}, {"Deep": None}])
 def test_an_unknown_field_with_no_value_is_dropped(value):
     assert forwarded({"Future": value}) == {}

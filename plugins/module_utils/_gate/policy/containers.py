@@ -10,7 +10,7 @@ from .calls import Call, judge_body
 from .devices import cdi_request, cdi_spelling, requested_devices, require_grants
 from .mounts import Bind, ReadFacts, ReadLink, plan_mounts
 from .ports import confine_ports
-from .refusal import HardwareRefusal, Refusal
+from .refusal import Faults, HardwareRefusal, Refusal, Refusals
 from .settings import Settings
 
 # Below API 1.45 the engine refuses volume sub-paths.
@@ -33,26 +33,37 @@ def judge_creation(
     read_link: ReadLink,
     read_facts: ReadFacts = dict,
 ) -> Creation:
-    """`admission` is called only if the container asks for hardware."""
+    """Refuse with every fault of the request. `admission` is called only if the container asks for hardware."""
+    faults = Faults()
     try:
         document = judge_body(call.route, body)
-        requested = document.get("HostConfig", {})
-        devices = requested_devices(requested)
-        plan = plan_mounts(requested, settings, read_link, read_facts)
-    except HardwareRefusal as refusal:
-        raise Refusal(f"{refusal} {cdi_spelling(admission())}") from None
-
+    except Refusals as refusals:
+        document = faults.add(refusals)
+    requested = document.get("HostConfig", {})
     host_config = {key: value for key, value in requested.items() if key not in ("Devices", "DeviceRequests")}
+
+    devices = requested_devices(requested, faults)
     if devices:
-        require_grants(devices, admission())
+        with faults.noting():
+            require_grants(devices, admission())
         host_config["DeviceRequests"] = [cdi_request(devices)]
+    if "PortBindings" in requested:
+        with faults.noting():
+            host_config["PortBindings"] = confine_ports(requested["PortBindings"], settings)
+    with faults.noting():
+        plan = plan_mounts(requested, settings, read_link, read_facts)
+    if faults.found:
+        raise Refusals([_with_spelling(fault, admission) for fault in faults.found])
+
     if plan.binds:
         host_config.update(Binds=plan.volume_specs, Mounts=plan.mounts)
         if call.api_minor is not None and call.api_minor < _SUBPATH_API_MINOR:
             call = call._replace(api_minor=_SUBPATH_API_MINOR)
-    if "PortBindings" in requested:
-        host_config["PortBindings"] = confine_ports(requested["PortBindings"], settings)
     return Creation(call, {**document, "HostConfig": host_config}, devices, plan.binds)
+
+
+def _with_spelling(fault: Refusal, admission: Callable[[], Admission]) -> Refusal:
+    return Refusal(f"{fault} {cdi_spelling(admission())}") if isinstance(fault, HardwareRefusal) else fault
 
 
 def stored_devices(container: dict[str, Any]) -> list[str]:

@@ -7,21 +7,24 @@ from typing import Any
 
 from ..._cdi.names import is_valid_name
 from ..._grants.admission import Admission
-from .refusal import HardwareRefusal, Refusal, quoted
+from .refusal import Faults, HardwareRefusal, Refusal, Refusals, quoted
 
 
-def requested_devices(host_config: dict[str, Any]) -> list[str]:
+def requested_devices(host_config: dict[str, Any], faults: Faults) -> list[str]:
     """Return the CDI names that a HostConfig asks for, and refuse every other way to ask for a device."""
-    names = [name for request in host_config.get("DeviceRequests", ()) for name in _names_in_request(request)]
-    names += [_name_in_mapping(mapping) for mapping in host_config.get("Devices", ())]
+    names: list[str] = []
+    for request in host_config.get("DeviceRequests", ()):
+        with faults.noting():
+            names += _names_in_request(request)
+    for mapping in host_config.get("Devices", ()):
+        with faults.noting():
+            names.append(_name_in_mapping(mapping))
     return list(dict.fromkeys(names))
 
 
 def require_grants(names: Iterable[str], admission: Admission) -> None:
-    for name in names:
-        reason = admission.refusal(name)
-        if reason is not None:
-            raise Refusal(reason)
+    if refusals := [Refusal(reason) for name in names if (reason := admission.refusal(name)) is not None]:
+        raise Refusals(refusals)
 
 
 def cdi_request(names: list[str]) -> dict[str, Any]:

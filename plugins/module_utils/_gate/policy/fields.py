@@ -72,7 +72,7 @@ _BIND_OPTIONS = struct(
 
 _MOUNT = struct(
     {
-        "Type": matching("bind|volume|tmpfs|image", "use a mount of type bind, volume, tmpfs or image."),
+        "Type": text,
         "Source": text,
         "Target": text,
         "ReadOnly": flag,

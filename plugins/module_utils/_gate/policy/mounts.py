@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Optional
 
+from .bind_advice import outside
 from .bind_roots import RESERVED_PREFIX, RootFacts, is_reserved, reserved_volume, root_of
-from .refusal import HardwareRefusal, Refusal, quoted
+from .refusal import Faults, Refusal, quoted
 from .settings import Settings
 
 # Gives the target of a symlink, or None for anything else.
@@ -55,38 +56,50 @@ def plan_mounts(
     host_config: dict[str, Any], settings: Settings, read_link: ReadLink, read_facts: ReadFacts = dict
 ) -> MountPlan:
     volume_specs, mounts, binds = [], [], []
+    faults = Faults()
 
     def add_bind(source: str, target: str, read_only: bool, create_source: bool) -> None:
         root, subpath = _locate(source, settings, read_link)
         binds.append(Bind(root, subpath, target, read_only or root != settings.workspace, create_source))
 
     for spec in host_config.get("Binds", ()):
-        source, has_target, rest = spec.partition(":")
-        if has_target and source.startswith("/"):
-            target, _separator, modes = rest.partition(":")
-            add_bind(source, target, "ro" in _bind_modes(modes), create_source=True)
-            continue
-        if has_target:
-            require_own_volume(source)
-        volume_specs.append(spec)
+        with faults.noting():
+            source, has_target, rest = spec.partition(":")
+            if has_target and source.startswith("/"):
+                target, _separator, modes = rest.partition(":")
+                add_bind(source, target, "ro" in _bind_modes(modes, faults), create_source=True)
+                continue
+            if has_target:
+                require_own_volume(source)
+            volume_specs.append(spec)
 
     for mount in host_config.get("Mounts", ()):
-        if mount.get("Type") == "bind":
-            create_source = mount.get("BindOptions", {}).get("CreateMountpoint", False)
-            add_bind(mount.get("Source", ""), mount.get("Target", ""), mount.get("ReadOnly", False), create_source)
-            continue
-        if "Type" not in mount:
-            raise Refusal("a mount with no Type is refused. Give it the type bind, volume, tmpfs or image.", 400)
-        if mount["Type"] == "volume":
-            require_own_volume(mount.get("Source", ""))
-        mounts.append(mount)
+        with faults.noting():
+            if _type_of(mount) == "bind":
+                create_source = mount.get("BindOptions", {}).get("CreateMountpoint", False)
+                add_bind(mount.get("Source", ""), mount.get("Target", ""), mount.get("ReadOnly", False), create_source)
+                continue
+            if mount["Type"] == "volume":
+                require_own_volume(mount.get("Source", ""))
+            mounts.append(mount)
 
+    faults.raise_all()
     facts = read_facts() if binds else {}
     others = [*(mount.get("Target", "") for mount in mounts), *host_config.get("Tmpfs", ())]
     others += [spec.split(":")[1 if ":" in spec else 0] for spec in volume_specs]
     targets = [clean_path(target) for target in (*others, *(bind.target for bind in binds))]
     forwarded = [*binds, *(inner for bind in binds for inner in _mounts_inside(bind, facts, targets))]
     return MountPlan(volume_specs, mounts + [_as_volume_mount(bind, settings, facts) for bind in forwarded], binds)
+
+
+def _type_of(mount: dict[str, Any]) -> str:
+    kind: str = mount.get("Type", "")
+    if kind not in ("bind", "volume", "tmpfs", "image"):
+        raise Refusal(
+            f"the type {quoted(kind)} in HostConfig.Mounts is refused: use bind, volume, tmpfs or image.",
+            403 if kind else 400,
+        )
+    return kind
 
 
 def _mounts_inside(bind: Bind, facts: Mapping[str, RootFacts], targets: list[str]) -> list[Bind]:
@@ -139,11 +152,11 @@ def _roots(settings: Settings) -> tuple[str, ...]:
     return (settings.workspace, *settings.read_only_paths)
 
 
-def _bind_modes(text: str) -> list[str]:
+def _bind_modes(text: str, faults: Faults) -> list[str]:
     modes = text.split(",")
     for mode in modes:
         if mode not in _BIND_MODES:
-            raise Refusal(f"the bind option {quoted(mode)} is refused: mounts may not propagate. Use ro or rw.")
+            faults.add(Refusal(f"the bind option {quoted(mode)} is refused: mounts may not propagate. Use ro or rw."))
     return modes
 
 
@@ -159,7 +172,7 @@ def _locate(source: str, settings: Settings, read_link: ReadLink) -> tuple[str, 
         path = clean_path(path)
         root = max((root for root in _roots(settings) if _is_within(path, root)), key=len, default=None)
         if root is None:
-            raise _outside(source, path, settings)
+            raise outside(source, path, settings)
         subpath = path[len(root) :].lstrip("/")
         redirected = _follow_first_link(root, subpath, read_link)
         if redirected is None:
@@ -182,18 +195,6 @@ def _follow_first_link(root: str, subpath: str, read_link: ReadLink) -> str | No
             return posixpath.join(parent, target, *parts[index + 1 :])
         parent = here
     return None
-
-
-def _outside(source: str, resolved: str, settings: Settings) -> Refusal:
-    if _is_within(resolved, "/dev/shm"):
-        return Refusal(f"the bind of {quoted(source)} is refused: it is the host's. Use --shm-size or --ipc=host.")
-    if _is_within(resolved, "/dev"):
-        return HardwareRefusal(f"the bind of {quoted(source)} is refused: grants name devices, not their nodes.")
-    read_only = f", or read-only from {', '.join(settings.read_only_paths)}" if settings.read_only_paths else ""
-    return Refusal(
-        f"the bind of {quoted(source)} is refused: it leads outside the repo's folders. Bind from "
-        f"{settings.workspace}{read_only}, or ask the operator to add the folder to `read_only_paths`."
-    )
 
 
 def _as_volume_mount(bind: Bind, settings: Settings, facts: Mapping[str, RootFacts]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .refusal import Refusal, quoted
+from .refusal import Faults, Refusal, quoted
 from .settings import Settings
 
 HOST_LOOPBACK = "127.0.0.1"
@@ -14,17 +14,16 @@ _PORT_OR_RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")
 
 
 def confine_ports(port_bindings: dict[str, Any], settings: Settings) -> dict[str, list[dict[str, str]]]:
+    faults = Faults()
     # To engines before 29, a port with no bindings means one binding with every default.
-    return {
-        container_port: [
-            {
-                "HostIp": _address(binding.get("HostIp", ""), settings),
-                "HostPort": _port(binding.get("HostPort", ""), settings),
-            }
-            for binding in bindings or [{}]
-        ]
-        for container_port, bindings in port_bindings.items()
-    }
+    confined = {port: [{**binding} for binding in bindings or [{}]] for port, bindings in port_bindings.items()}
+    for binding in (binding for bindings in confined.values() for binding in bindings):
+        with faults.noting():
+            binding["HostIp"] = _address(binding.get("HostIp", ""), settings)
+        with faults.noting():
+            binding["HostPort"] = _port(binding.get("HostPort", ""), settings)
+    faults.raise_all()
+    return confined
 
 
 def _address(requested: str, settings: Settings) -> str:

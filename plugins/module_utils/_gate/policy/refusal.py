@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..._common.errors import GpugateError
 
 _LONGEST_QUOTE = 200
+_MOST_LISTED = 20
 
 
 class Refusal(GpugateError):
@@ -22,6 +26,45 @@ class Refusal(GpugateError):
 
 class HardwareRefusal(Refusal):
     """A way to reach hardware other than by CDI name. Whoever knows the repo's grants adds the right spelling."""
+
+
+class Refusals(Refusal):
+    """All the faults of a request, or of a part of it. `rest` is what passed, so that later rules can judge that."""
+
+    def __init__(self, faults: Sequence[Refusal], rest: Any = None) -> None:
+        lines = list(dict.fromkeys(map(str, faults)))
+        more = [f"and {len(lines) - _MOST_LISTED} more."] if len(lines) > _MOST_LISTED else []
+        listed = "\n- ".join([f"this request has {len(lines)} faults:", *lines[:_MOST_LISTED], *more])
+        super().__init__(lines[0] if len(lines) == 1 else listed, max(fault.status for fault in faults))
+        self.faults = faults
+        self.rest = rest
+
+
+class Faults:
+    """Gathers refusals, so that one failed run names them all. Whoever makes one must call `raise_all`."""
+
+    def __init__(self) -> None:
+        self.found: list[Refusal] = []
+
+    def add(self, refusal: Refusal) -> Any:
+        """Return what passed in spite of it, if anything did."""
+        if isinstance(refusal, Refusals):
+            self.found += refusal.faults
+            return refusal.rest
+        self.found.append(refusal)
+        return None
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        """A refusal ends the block, and not the judging."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.add(refusal)
+
+    def raise_all(self, rest: Any = None) -> None:
+        if self.found:
+            raise Refusals(self.found, rest)
 
 
 def quoted(text: str) -> str:

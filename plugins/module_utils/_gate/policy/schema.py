@@ -1,15 +1,17 @@
 """The vocabulary of the allow-list tables.
 
 A rule takes a value and its place in the request. It returns what to forward, where None is nothing, or it refuses.
+The rule of a list or an object judges every member before it refuses, unless the request is malformed.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any, Callable
 
-from .refusal import Refusal, quoted
+from .refusal import Faults, Refusal, quoted
 
 Rule = Callable[[Any, str], Any]
 
@@ -78,10 +80,22 @@ def at_least(lowest: int, advice: str) -> Rule:
     return rule
 
 
+def _judged(rule: Rule, value: Any, where: str, faults: Faults) -> Any:
+    try:
+        return rule(value, where)
+    except Refusal as refusal:
+        if refusal.status == HTTPStatus.BAD_REQUEST:
+            raise
+        return faults.add(refusal)
+
+
 def list_of(item: Rule, *, or_one_string: bool = False) -> Rule:
     def rule(value: Any, where: str) -> list[Any]:
         items = [value] if or_one_string and isinstance(value, str) else _array(value, where)
-        return [item(each, f"{where}[{index}]") for index, each in enumerate(items)]
+        faults = Faults()
+        judged = [_judged(item, each, f"{where}[{index}]", faults) for index, each in enumerate(items)]
+        faults.raise_all([each for each in judged if each is not None])
+        return judged
 
     return rule
 
@@ -90,10 +104,14 @@ def map_of(item: Rule, keys: Rule = anything) -> Rule:
     """An object whose keys the client chooses. The engine takes these as they are, with no folding."""
 
     def rule(value: Any, where: str) -> dict[str, Any]:
-        return {
-            keys(key, where): None if each is None else item(each, f"{where}[{quoted(key)}]")
+        faults = Faults()
+        judged = {
+            key: None if each is None else _judged(item, each, f"{where}[{quoted(key)}]", faults)
             for key, each in _object(value, where).items()
+            if _judged(keys, key, where, faults) is not None
         }
+        faults.raise_all(judged)
+        return judged
 
     return rule
 
@@ -105,17 +123,20 @@ def struct(table: Mapping[str, Rule]) -> Rule:
     def rule(value: Any, where: str) -> dict[str, Any]:
         prefix = f"{where}." if where else ""
         judged: dict[str, Any] = {}
+        faults = Faults()
         for key, member in _object(value, where).items():
             known = by_folded_name.get(fold(key))
             if known is None:
                 if not is_unset(member):
-                    raise unknown(f"the field {quoted(prefix + key)}")
+                    faults.add(unknown(f"the field {quoted(prefix + key)}"))
                 continue
             name, field = known
             if name in judged:
                 raise Refusal(f"{prefix}{name} appears twice, in different letter case. Send it once.", 400)
-            judged[name] = None if member is None else field(member, prefix + name)
-        return {name: member for name, member in judged.items() if member is not None}
+            judged[name] = None if member is None else _judged(field, member, prefix + name, faults)
+        passed = {name: member for name, member in judged.items() if member is not None}
+        faults.raise_all(passed)
+        return passed
 
     return rule
 

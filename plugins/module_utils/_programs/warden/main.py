@@ -14,6 +14,7 @@ from .grants import keep_grants
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
 from .outages import keep_masks
+from .requests import Handler, answer_gates
 from .retired import measure_retired_repos
 from .revocations import act_on_revocations
 from .upgrades import follow_upgrades
@@ -36,7 +37,9 @@ _DUTIES = (
 def watch() -> NoReturn:
     attempt(wake_repos)
     host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
-    for duty in (*_DUTIES, lambda: act_on_revocations(host, grants_changed)):
+    # What a gate may ask for, by verb.
+    handlers: dict[str, Handler] = {}
+    for duty in (*_DUTIES, lambda: act_on_revocations(host, grants_changed), lambda: answer_gates(handlers)):
         threading.Thread(target=_or_die, args=(duty,), daemon=True).start()
     keep_grants(host, grants_changed)
 
