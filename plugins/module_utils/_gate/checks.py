@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from .._grants.admission import Admission, read_admission
-from .cuda import cuda_warning
+from .cuda import cuda_warning, find_image
 from .journal import Journal
+from .owners import account_name, mark_new_container
 from .policy.calls import Call, judge_body
 from .policy.containers import judge_creation, stored_devices
 from .policy.devices import require_grants
 from .policy.document import encode
 from .policy.mounts import require_current_roots, require_own_volume
+from .policy.owners import marked
 from .policy.routes import Step
 from .policy.settings import Settings
 from .policy.views import container_as_requested, with_warning, without_reserved_volumes
@@ -49,6 +51,7 @@ class Checks:
             return Clearance(call, edit=without_reserved_volumes)
         if step is Step.CREATE_VOLUME:
             require_own_volume(document.get("Name", ""))
+            document = marked(document, account_name(self._uid, settings))
         if step is Step.REMOVE_VOLUME:
             require_own_volume(call.name)
         return Clearance(call, encode(document) if call.route.body else b"")
@@ -57,12 +60,14 @@ class Checks:
         creation = judge_creation(
             call, body, settings, partial(_admission, settings), read_link, partial(read_root_facts, settings)
         )
-        warning = cuda_warning(creation, settings, self._engine)
+        image = find_image(creation, settings, self._engine)
+        warning = cuda_warning(creation, image, settings, self._engine)
         for bind in creation.binds:
             if bind.root == settings.workspace:
                 provide_source(bind, self._uid)
         edit = partial(with_warning, warning=warning) if warning else None
-        return Clearance(creation.call, encode(creation.document), edit)
+        document = mark_new_container(creation.document, image, self._uid, settings, self._engine)
+        return Clearance(creation.call, encode(document), edit)
 
     def _clear_stored_container(self, call: Call, settings: Settings) -> Clearance | Reply:
         reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")

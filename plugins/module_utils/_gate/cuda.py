@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from typing import Any
 
 from .._common.errors import GpugateError
 from .._common.inventory_file import read_inventory
@@ -17,17 +18,22 @@ _NVIDIA = "nvidia.com/"
 _IMAGE_REFERENCE = re.compile(r"[\w.:@/\[\]-]+", re.ASCII)
 
 
-def cuda_warning(creation: Creation, settings: Settings, engine: Engine) -> str | None:
+def find_image(creation: Creation, settings: Settings, engine: Engine) -> dict[str, Any] | None:
+    reference = creation.document.get("Image", "")
+    is_plain = _IMAGE_REFERENCE.fullmatch(reference)
+    return engine.look_up(settings.engine_socket, f"/images/{reference}/json")[1] if is_plain else None
+
+
+def cuda_warning(creation: Creation, image: dict[str, Any] | None, settings: Settings, engine: Engine) -> str | None:
     """Return a warning, or refuse. Whatever cannot be looked up passes: the engine reports a missing image itself."""
     names = {name for name in creation.devices if name.startswith(_NVIDIA)}
     reference = creation.document.get("Image", "")
-    if not names or settings.cuda_check == "off" or not _IMAGE_REFERENCE.fullmatch(reference):
+    if not names or settings.cuda_check == "off":
         return None
     try:
         inventory = read_inventory(settings.inventory_path)
     except GpugateError as error:
         return f"this image was not checked against the driver. {error}"
-    image = engine.look_up(settings.engine_socket, f"/images/{reference}/json")[1]
     if inventory is None or image is None:
         return None
     newest_first = engine.look_up(settings.engine_socket, f"/images/{image['Id']}/history")[1] or []

@@ -176,7 +176,7 @@ def test_a_broken_upload_never_looks_complete(rig, chunks, ended):
     assert rig.engine.seen == []
 
 
-@pytest.mark.parametrize("path", [b"/images/load", b"/volumes/create"])
+@pytest.mark.parametrize("path", [b"/images/load", b"/networks/create"])
 def test_a_client_that_waits_for_100_continue_gets_it(rig, path):
     client = rig.connect(b"POST %b HTTP/1.1\r\nHost: d\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n" % path)
     read_until(client, b"100 Continue\r\n\r\n")

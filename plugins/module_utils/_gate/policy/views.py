@@ -6,6 +6,7 @@ from typing import Any
 
 from .bind_roots import is_reserved
 from .mounts import clean_path, join_source
+from .owners import without_marked_mounts
 from .ports import HOST_LOOPBACK
 from .settings import Settings
 
@@ -33,7 +34,7 @@ def container_as_requested(container: dict[str, Any], settings: Settings) -> dic
             for binding in bindings or ():
                 if binding["HostIp"] == settings.loopback_address:
                     binding["HostIp"] = HOST_LOOPBACK
-    return container
+    return without_marked_mounts(container)
 
 
 def without_reserved_volumes(listing: dict[str, Any]) -> dict[str, Any]:

@@ -128,7 +128,8 @@ class Engine:
 
     def look_up(self, address: str, path: str) -> tuple[Reply, Any]:
         """Ask the engine a question of the gate's own. The document is None unless the answer is a 200."""
-        reply = self.fetch(address, message_head(b"GET %b HTTP/1.1" % quote(path, safe="/:@").encode(), _HOST))
+        target = quote(path, safe="/:@", errors="replace")
+        reply = self.fetch(address, message_head(b"GET %b HTTP/1.1" % target.encode(), _HOST))
         return reply, json.loads(reply.body) if reply.head.status_code == 200 else None
 
     def abandon(self) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_STOP_SECONDS = 10
+# The gate sets it on each container and volume.
+OWNER_LABEL = "gpugate.owner"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class StoredContainer:
     # Negative for no limit.
     stop_seconds: int = DEFAULT_STOP_SECONDS
     shares_ipc: bool = False
+    owner: str | None = None
 
 
 def read_container(engine_data: Path, container_id: str) -> StoredContainer:
@@ -49,6 +52,7 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
         error=str(state.get("Error") or ""),
         stop_seconds=stop_seconds if isinstance(stop_seconds, int) else DEFAULT_STOP_SECONDS,
         shares_ipc=host_config.get("IpcMode") == "host",
+        owner=((config.get("Config") or {}).get("Labels") or {}).get(OWNER_LABEL),
     )
 
 
