@@ -73,6 +73,6 @@ def everything(host):
     """Return what a run might change: files, rules, routes and units."""
     return host.run(
         "find /etc /usr/local /var/lib/gpugate /srv /run/gpugate -printf '%p %s %m %g %T@\\n' 2>&1"
-        "| grep -vE 'pycache|/counters';"
+        "| grep -vE 'pycache|/counters|gpugate/(load|usage|history)';"
         "nft -s list ruleset; ip route; cat /proc/sys/net/ipv4/ip_forward; systemctl list-units --plain 'gpugate*'"
     ).stdout.splitlines()

@@ -42,7 +42,7 @@ def place(
     reach = {name: card_map.of_name(name) for name in card_map.names} if card_map else {}
     cards = []
     for position, gpu in enumerate(gpus):
-        names = _names_of(gpu, card_map)
+        names = names_of(gpu, card_map)
         cards.append(
             {
                 **gpu,
@@ -61,7 +61,7 @@ def on_no_card(host: Mapping[str, Any], key: str) -> list[Record]:
     return [record for record in host[key] if not any(record in card[key] for card in host["cards"])]
 
 
-def _names_of(gpu: Record, card_map: CardMap | None) -> set[str]:
+def names_of(gpu: Record, card_map: CardMap | None) -> set[str]:
     names = set(gpu["device_nodes"])
     if gpu["pci_address"]:
         names.add(f"pci-{gpu['pci_address']}")

@@ -66,7 +66,8 @@ def metrics(host):
 
 def files_and_units(host):
     return host.run(
-        "find /etc /var/lib/gpugate /run/gpugate /usr/local/lib/gpugate -type f -printf '%p %s %T@\\n' | sort;"
+        "find /etc /var/lib/gpugate /run/gpugate /usr/local/lib/gpugate -type f -printf '%p %s %T@\\n' | sort"
+        "| grep -vE 'gpugate/(load|usage|history)/';"
         "systemctl list-units --plain --no-legend --state=running 'gpugate-*' docker.service"
     ).stdout
 

@@ -37,6 +37,10 @@ def find_nvidia_cards(machine: Machine, timeout: float) -> Findings:
         output = run(program, *arguments, timeout=timeout, check=False)
         return output.stdout + output.stderr
 
+    return question_driver(machine, ask)
+
+
+def question_driver(machine: Machine, ask: Ask) -> Findings:
     try:
         return interrogate(machine, ask)
     except GpugateError as error:

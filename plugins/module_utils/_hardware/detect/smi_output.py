@@ -31,12 +31,22 @@ def without_processes(text: str, is_one_card: bool = False) -> str | None:
 
 def read_report(text: str) -> list[Gpu] | None:
     """Read the output of `-q -x`. Return None where it holds no whole report."""
+    log = _parsed(text)
+    return None if log is None else [_gpu(element, log) for element in log.findall("gpu") if _text(element, "uuid")]
+
+
+def card_sections(text: str, is_one_card: bool = False) -> list[tuple[ElementTree.Element, str]]:
+    """Return each card of `-q -x` twice: parsed up to its processes, and as it was printed."""
+    log = _parsed(without_processes(text, is_one_card) or "")
+    return [] if log is None else list(zip(log.findall("gpu"), [text] if is_one_card else text.split(_CARD)[1:]))
+
+
+def _parsed(text: str) -> ElementTree.Element | None:
     found = _REPORT.search(text)
     try:
-        log = ElementTree.fromstring(found[0] if found else "")
+        return ElementTree.fromstring(found[0] if found else "")
     except ElementTree.ParseError:
         return None
-    return [_gpu(element, log) for element in log.findall("gpu") if _text(element, "uuid")]
 
 
 def unreachable_cards(text: str) -> dict[str, str]:

@@ -45,7 +45,7 @@ class GrantKeeper:
     def take_turn(self) -> bool:
         """Reconcile if anything may have changed, and return whether it may have."""
         host = self._host
-        current = _fingerprint([host.ledger.path, *evidence(self._catalog)])
+        current = fingerprint([host.ledger.path, *evidence(self._catalog)])
         has_ended = self._next_end is not None and host.now() >= self._next_end
         if current == self._seen and host.uptime() < self._due and not has_ended:
             return False
@@ -69,7 +69,7 @@ class GrantKeeper:
         return max(0, min(LOOK_SECONDS, until_end))
 
 
-def _fingerprint(files: Iterable[Path]) -> list[tuple[object, ...]]:
+def fingerprint(files: Iterable[Path]) -> list[tuple[object, ...]]:
     marks: list[tuple[object, ...]] = []
     for file in files:
         try:

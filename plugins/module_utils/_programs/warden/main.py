@@ -17,6 +17,7 @@ from .outages import keep_masks
 from .requests import Handler, answer_gates
 from .retired import measure_retired_repos
 from .revocations import act_on_revocations
+from .sampler import sample_the_cards
 from .upgrades import follow_upgrades
 from .wake import revive_jobs, wake_repos
 
@@ -31,6 +32,7 @@ _DUTIES = (
     revive_jobs,
     follow_upgrades,
     measure_retired_repos,
+    sample_the_cards,
 )
 
 

@@ -16,6 +16,10 @@ Like the real thing, it regenerates no CDI spec. CARD counts the profile's cards
   driver-version VERSION     upgrade the driver, which renames the files that a spec mounts
   delay-nodes SECONDS        at each boot, GPU drivers and their nodes come this late; 0 turns it off
   release-nodes              end this boot's delay now
+  load CARD PERCENT          the card is this busy, until the next boot
+  process CARD PID [MIB]     a process of the host computes on the card, until it ends
+  display CARD PID [MIB]     the same for one that only draws
+  idle CARD                  no load and no process
 
 /etc/lab/hardware names the profile that a host starts from: none, nvidia, nvidia-mig, nvidia-no-toolkit,
 nvidia-no-driver, wsl or amd. Hosts with NVIDIA's driver have the units nvidia-persistenced and
@@ -29,14 +33,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import build
+from . import activity, build
 from .machine import MIG_UUIDS, STATE, UVM_MAJORS, Machine, from_profile, load, save
 
 _CARD_STATES = {"remove-card": "removed", "lose-card": "lost", "restore-card": "present"}
 
 
-def change(machine: Machine, command: str, value: str = "") -> None:
-    if command in _CARD_STATES:
+def change(machine: Machine, command: str, value: str = "", *more: str) -> None:
+    if command in activity.COMMANDS:
+        activity.change(machine.cards[int(value)], command, *more)
+    elif command in _CARD_STATES:
         machine.cards[int(value)].state = _CARD_STATES[command]
     elif command == "swap-indexes":
         machine.indexes_swapped = not machine.indexes_swapped
@@ -72,6 +78,8 @@ def _boot() -> None:
     is_first_boot = not STATE.exists()
     machine = from_profile(Path("/etc/lab/hardware").read_text().strip()) if is_first_boot else load()
     machine.waiting = machine.boot_delay > 0
+    for card in machine.cards:
+        activity.change(card, "idle")
     save(machine)
     build.cover_kernel_trees(machine)
     build.show(machine)
@@ -87,7 +95,7 @@ def main(arguments: list[str]) -> None:
         _boot()
     elif arguments == ["show"]:
         print(STATE.read_text())
-    elif len(arguments) in (1, 2):
+    elif arguments:
         with open(STATE.with_suffix(".lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             machine = load()

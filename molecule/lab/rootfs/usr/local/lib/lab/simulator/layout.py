@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple, Union
 
+from . import activity
 from .machine import CAPS_MAJOR, DRM_MAJOR, DXG_MAJOR, KFD_MAJOR, NVIDIA_MAJOR, RENDER_GID, VIDEO_GID, Card, Machine
 
 
@@ -112,6 +113,8 @@ def _amd(machine: Machine) -> Layout:
     topology = "/sys/class/kfd/kfd/topology/nodes"
     entries: Layout = {
         "/dev/kfd": Node(KFD_MAJOR, 0, 0o660, RENDER_GID),
+        # A layout has no empty folders.
+        "/sys/class/kfd/kfd/proc/.keep": File(""),
         f"{topology}/0/properties": File("simd_count 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0\n"),
     }
     for number, card in enumerate(machine.fitted("amd"), 1):
@@ -119,6 +122,11 @@ def _amd(machine: Machine) -> Layout:
         entries[f"{home}/product_name"] = File(f"{card.name}\n")
         entries[f"{home}/unique_id"] = File(f"{card.uuid}\n")
         entries[f"{home}/mem_info_vram_total"] = File(f"{card.memory_mib << 20}\n")
+        entries[f"{home}/mem_info_vram_used"] = File(f"{activity.memory_used_mib(card) << 20}\n")
+        entries[f"{home}/gpu_busy_percent"] = File(f"{card.load_percent}\n")
+        entries[f"{topology}/{number}/gpu_id"] = File(f"{4000 + number}\n")
+        for pid, memory_mib, _kind, _name in activity.running(card):
+            entries[f"/sys/class/kfd/kfd/proc/{pid}/vram_{4000 + number}"] = File(f"{memory_mib << 20}\n")
         entries[f"{topology}/{number}/properties"] = File(
             f"simd_count 416\nlocation_id {int(card.address.split(':')[1], 16) << 8}\ndomain 0\n"
             f"drm_render_minor {card.drm_render}\nunique_id {int(card.uuid, 16)}\n"

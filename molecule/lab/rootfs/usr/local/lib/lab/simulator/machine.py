@@ -35,6 +35,9 @@ class Card:
     drm_render: int
     state: str = "present"  # or "removed" from its slot, or "lost" while the machine ran
     mig_uuids: list[str] = field(default_factory=list)
+    load_percent: int = 0
+    # Each is a pid, its MiB, and C for one that computes or G for one that draws.
+    processes: list[tuple[int, int, str]] = field(default_factory=list)
 
     def drm_nodes(self) -> dict[str, int]:
         return {f"card{self.drm_card}": self.drm_card, f"renderD{self.drm_render}": self.drm_render}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import sys
 
+from . import activity
 from .machine import Card, Machine, load
 
 _NOT_LOADED = (
@@ -96,7 +97,11 @@ def _card_report(machine: Machine, card: Card) -> str:
     <uuid>{card.uuid}</uuid>
     <minor_number>{"N/A" if machine.wsl else card.minor}</minor_number>
     <pci><pci_bus_id>{_bus_id(card)}</pci_bus_id></pci>
-    <fb_memory_usage><total>{card.memory_mib} MiB</total></fb_memory_usage>
+    <fb_memory_usage>
+      <total>{card.memory_mib} MiB</total>
+      <used>{activity.memory_used_mib(card)} MiB</used>
+    </fb_memory_usage>
+    {activity.report(machine, card)}
   </gpu>
 """
 

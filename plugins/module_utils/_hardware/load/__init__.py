@@ -1,0 +1,1 @@
+"""What the cards are doing: their load, their memory and their processes, and the sample that the warden publishes."""

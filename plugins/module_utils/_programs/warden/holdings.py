@@ -1,0 +1,48 @@
+"""Who holds which card, for the sampler. It is cheap enough to ask each second, and takes no lock."""
+
+from __future__ import annotations
+
+from ..._cdi.cards import CardMap
+from ..._cdi.specs import Catalog
+from ..._common.errors import GpugateError
+from ..._enforcement.containers import find_holders, stored_container
+from ..._enforcement.live_devices import LiveDevices, evidence, read_live_devices
+from ..._grants.holders import Holder
+from ..._system import cgroups
+from ..._system.host_config import read_host_config
+from .grants import fingerprint
+
+
+class Holdings:
+    def __init__(self) -> None:
+        # None while they cannot be read.
+        self.holders: list[Holder] | None = None
+        self.accounts: dict[str, str | None] = {}
+        self._running: object = None
+        self._live: LiveDevices | None = None
+        self._evidence: object = None
+
+    @property
+    def card_map(self) -> CardMap | None:
+        return self._live.card_map if self._live else None
+
+    def update(self, thoroughly: bool) -> bool:
+        """Return whether the holders have changed. Unless `thoroughly`, it looks only if a container came or went."""
+        before = self.holders
+        try:
+            config = read_host_config()
+            running = [cgroups.containers(repo) for repo in config.repos]
+            if thoroughly or running != self._running:
+                self._running, live = running, self._live_devices()
+                self.holders = find_holders(live, config) if any(running) else []
+                self.accounts = {each.id: stored_container(each.repo, each.id, config).owner for each in self.holders}
+        except (GpugateError, OSError):
+            # The duty that keeps the grants reads the same things, and says what is wrong with them.
+            self.holders = None
+        return self.holders != before
+
+    def _live_devices(self) -> LiveDevices:
+        seen = fingerprint(evidence(self._live.catalog if self._live else Catalog({}, ())))
+        if self._live is None or seen != self._evidence:
+            self._live, self._evidence = read_live_devices(), seen
+        return self._live

@@ -1,0 +1,1 @@
+"""Who uses the cards: now, and over time."""

@@ -1,0 +1,110 @@
+"""When the warden asks the drivers, and what it publishes."""
+
+import json
+import stat
+from concurrent.futures import Future
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.load import sample as published
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Job, Load, Process
+from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.sampler import Requests, Sampler
+from support.load import IDLE, card, holdings, reading, sample
+from support.status import holder
+
+
+class Rig:
+    def __init__(self, host):
+        self.now, self.asked, self.heard, self.answer = 1000, [], [], reading(IDLE, IDLE)
+        self.holdings = holdings(host.live.card_map)
+        self.sampler = Sampler(self.holdings, [self.heard.append], self._ask)
+
+    def _ask(self):
+        self.asked.append(self.now - 1000)
+        question = Future()
+        if self.answer:
+            question.set_result(self.answer)
+        return question
+
+    def run(self, seconds, wanted=False):
+        for _second in range(seconds):
+            self.sampler.is_wanted |= wanted
+            self.sampler.take_turn(self.now)
+            self.now += 1
+
+    def start_job(self):
+        self.holdings.holders, self.holdings.has_changed = [holder("alpha", "train", "GPU-0")], True
+        self.holdings.accounts = {"0" * 64: "alice"}
+
+
+@pytest.fixture
+def rig(host):
+    return Rig(host)
+
+
+def test_idle_cards_are_left_in_peace_and_a_new_job_is_seen_at_once(rig):
+    rig.run(100)
+    rig.start_job()
+    rig.run(40)
+    assert rig.asked == [0, 60, 100, 115, 130]
+    assert rig.heard == [rig.answer] * 5
+
+
+def test_the_drivers_rest_however_often_members_ask(rig):
+    rig.run(10, wanted=True)
+    assert rig.asked == [0, 4, 8]
+
+
+def test_the_sample_names_the_repo_the_container_and_the_account(rig):
+    inside, outside = Process(7, 10, repo="alpha", container_id="0" * 64), Process(8, 20, account="carol")
+    rig.answer = reading(Load(90, processes=(inside, outside, Process(9, is_graphics=True))), IDLE)
+    rig.start_job()
+    rig.run(2)
+    first = published.read_sample().card("GPU-0 MIG-a")
+    assert published.read_sample() == rig.sampler.sample
+    assert (first.device, first.jobs) == ("nvidia.com/gpu=0", (Job("alpha", "train", "0" * 64, "alice", ("GPU-0",)),))
+    assert (first.load.processes[0].container, first.load.processes[0].account) == ("train", "alice")
+    assert first.load.outsiders == [outside]
+
+
+@pytest.mark.parametrize("answered_once", [True, False])
+def test_a_hung_driver_is_asked_once_and_its_cards_are_unknown_and_still_held(rig, answered_once):
+    rig.run(10 * answered_once)
+    rig.answer, rig.asked = None, []
+    rig.start_job()
+    rig.run(300, wanted=True)
+    found = published.read_sample()
+    assert len(rig.asked) == 1
+    assert [(each.state, each.load, len(each.jobs)) for each in found.cards] == [
+        ("driver_broken", Load(), 1),
+        ("driver_broken", Load(), 0),
+    ]
+    assert rig.now - found.uptime < published.STALE_SECONDS
+    assert "no answer" in found.problems[0]
+
+
+def test_holders_that_cannot_be_read_are_unknown(rig):
+    rig.holdings.holders = None
+    rig.run(2)
+    assert published.read_sample().cards[0].jobs is None
+
+
+def test_a_reader_knows_an_old_sample_a_later_releases_and_a_damaged_one(host):
+    assert published.fresh_sample(60) is None
+    published.write_sample(sample(card(0), age=600))
+    document = json.loads(published.sample_file().read_text())
+    published.sample_file().write_text(json.dumps({**document, "later": {"a": 1}}))
+    assert published.read_sample().is_stale()
+    published.sample_file().write_text('{"format": 1}')
+    with pytest.raises(GpugateError, match="writes it anew"):
+        published.read_sample()
+
+
+def test_any_account_can_ask_for_a_sample_even_after_run_was_tidied(host):
+    requests = Requests()
+    for _round in range(2):
+        assert (published.request_sample(), requests.wait(0)) == (False, False)
+        assert stat.S_IMODE(published.request_pipe().stat().st_mode) == 0o622
+        assert (published.request_sample(), requests.wait(0), requests.wait(0)) == (True, True, False)
+        published.request_pipe().unlink()
