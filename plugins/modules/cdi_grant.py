@@ -117,8 +117,14 @@ grants:
     exclusive: {description: Whether the cards are reserved., type: bool}
     until: {description: "The end in UTC, or V(null).", type: str}
     cards: {description: The cards that the name was granted for., type: list, elements: str}
-    state: {description: "V(active), V(suspended), V(missing) or V(expired).", type: str}
-    reason: {description: Why the grant is suspended or missing., type: str}
+    state:
+      description:
+        - V(active), V(suspended), V(missing) or V(expired).
+        - A loan with C(lent_by) can also be V(booked), V(arriving) or V(returning), and its owner's grant V(lent).
+      type: str
+    reason: {description: "Why the grant is suspended, missing or lent.", type: str}
+    lent_by: {description: The repo that lends its reserved card. Only such a loan has it., type: str}
+    from: {description: "The start of such a loan in UTC, or V(null).", type: str}
 holders:
   description:
     - The containers that still hold a revoked device.

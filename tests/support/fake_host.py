@@ -18,7 +18,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._enforcement.host imp
 from ansible_collections.gpugate.host.plugins.module_utils._enforcement.live_devices import LiveDevices
 from ansible_collections.gpugate.host.plugins.module_utils._enforcement.reconcile import enforce_revocations, reconcile
 from ansible_collections.gpugate.host.plugins.module_utils._enforcement.stopping import stop_container
-from ansible_collections.gpugate.host.plugins.module_utils._grants import audit, stops, store
+from ansible_collections.gpugate.host.plugins.module_utils._grants import audit, loans_file, stops, store
 from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
 from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder
 from support.cards import NOW, catalog, nvidia_names
@@ -114,6 +114,7 @@ class FakeHost(Host):
         self._patch(os, "fsync", lambda _descriptor: None)
         for module, name, step in (
             (store, "write_atomically", "write the store"),
+            (loans_file, "write_atomically", "write the loans"),
             (stops, "write_atomically", "write the stops"),
             (audit, "append_missing", "write the audit log"),
         ):
@@ -166,6 +167,9 @@ class FakeHost(Host):
 
     def is_set_up(self, repo):
         return repo in REPOS
+
+    def knows_loans(self):
+        return True
 
     def remember_engine(self):
         """There is no engine to ask."""

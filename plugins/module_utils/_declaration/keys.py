@@ -56,7 +56,8 @@ GRANT_WISHES = _wishes(
         "memory mem percent": _SPLIT_CARD,
         "name gpu card index id uuid": "Name the card with `device`, like device: nvidia.com/gpu=0.",
         "expires expiry end ends to for duration days hours ttl": "Give its end, like until: 2027-01-04 09:00.",
-        "from start starts since": "A grant starts with the run that records it. Add it when it is due.",
+        "start starts since": "A loan with `lent_by` starts at its `from`, and any other grant with the run.",
+        "lender owner borrowed_from lent_from lent_to": "Under the borrower's `grants`, name the owner in `lent_by`.",
         "shared share reserved reserve": "A card is shared unless its grant says `exclusive: true`.",
     }
 )

@@ -14,6 +14,7 @@ from .._grants.grant import Grant
 from . import values
 from .findings import Findings, strictly
 from .keys import GRANT_WISHES, LIMIT_WISHES, REPO_WISHES, read_keys
+from .loans import checked_loan
 from .until import end_time
 from .values import DeclarationError
 
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 REPO_KEYS = ("name", "users", "ports", "read_only_paths", "limits", "grants", "fork_of")
 _LIMIT_KEYS = ("memory", "cpus", "pids", "disk")
-_GRANT_KEYS = ("device", "exclusive", "until")
+_GRANT_KEYS = ("device", "exclusive", "until", "lent_by", "from")
 # Short enough for the group gpugate-NAME, and with no dot, which stands for a dash in the name of its slice.
 _REPO_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,23}")
 
@@ -51,6 +52,8 @@ class Repo:
             "grants": [
                 {"device": grant.device, "exclusive": grant.exclusive}
                 | ({"until": format_time(grant.until)} if grant.until else {})
+                | ({"lent_by": grant.lent_by} if grant.lent_by else {})
+                | ({"from": format_time(grant.start)} if grant.start else {})
                 for grant in self.grants
             ],
             "fork_of": self.fork_of,
@@ -163,12 +166,15 @@ def _grant(repo: str, value: object, where: str, findings: Findings) -> Grant:
     # A forgotten date would lend the card for ever.
     for key in (key for key, term in entry.items() if term is None):
         findings.refuse(f"{where}.{key}", "has no value. Give it one, or remove the line.")
-    return Grant(
+    grant = Grant(
         repo,
         _optional(entry, "device", where, device_name, findings) or "",
         exclusive=bool(_optional(entry, "exclusive", where, values.boolean, findings)),
         until=_optional(entry, "until", where, end_time, findings),
+        lent_by=_optional(entry, "lent_by", where, repo_name, findings) or "",
+        start=_optional(entry, "from", where, end_time, findings),
     )
+    return checked_loan(grant, entry.keys(), where, findings)
 
 
 def _check_apart(repos: Mapping[str, Repo], findings: Findings) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
 
 from .._common.times import format_time
+from .._grants.loans import double_booking
 from . import hardware, maintenance, values
 from .findings import Findings
 from .keys import VARIABLE_WISHES, meant
@@ -115,6 +116,17 @@ def check_site_variables(variables: Mapping[str, object], findings: Findings) ->
 def check_names_apart(repos: Collection[Repo], now: datetime, findings: Findings) -> None:
     """Find the conflicts that show in the names alone. Only the host knows which other names share a card."""
     grants = [grant for repo in repos for grant in repo.grants if not grant.has_ended(now)]
+    loans, grants = [g for g in grants if g.lent_by], [g for g in grants if not g.lent_by]
+    for loan in loans:
+        if not any(g.exclusive and g.repo == loan.lent_by for g in grants):
+            findings.refuse(
+                "gpugate_repos",
+                f"{loan.repo} borrows {loan.device} from {loan.lent_by}, which is no repo that has reserved a card. "
+                "Check `lent_by`, or give the owner's grant `exclusive: true`.",
+            )
+    for first, second in itertools.combinations(loans, 2):
+        if first.device == second.device and (clash := double_booking(first, second, now)):
+            findings.refuse("gpugate_repos", clash)
     for first, second in itertools.combinations(grants, 2):
         reserved, other = (first, second) if first.exclusive else (second, first)
         everything = reserved.device.partition("=")[0] + "=all"
@@ -124,7 +136,7 @@ def check_names_apart(repos: Collection[Repo], now: datetime, findings: Findings
             findings.refuse(
                 "gpugate_repos",
                 f"{reserved.repo} has {reserved.device} exclusively, so {other.repo} cannot have {other.device}. "
-                "Remove one of the two grants, or drop `exclusive`.",
+                "Remove one of the two grants, or drop `exclusive`. To lend the card, add `lent_by` and `until`.",
             )
 
 

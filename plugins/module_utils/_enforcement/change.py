@@ -10,6 +10,7 @@ from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._declaration.requests import Request
 from .._grants.holders import Holder, Standing, standing
+from .._grants.loans import on_their_way
 from .._grants.states import troubles
 from .._grants.stops import Stop
 from .._grants.store import Store
@@ -20,11 +21,16 @@ from .situation import Situation
 
 # One closes the fences, one stops what slipped in meanwhile, and one hands over. The rest is for other writers.
 _MOST_ROUNDS = 5
+_TOO_OLD = "The programs on this host are too old for `lent_by`. site.yml upgrades them, and grants.yml does not."
 _RUN_AGAIN = "Run again once it has ended; a container on a lost card may need a reboot."
 
 
 def change_grants(request: Request, host: Host, changes: Changes) -> dict[str, Any]:
     """Return `grants`, `holders` and `stopped`. Raise GpugateError only where nothing has changed."""
+    if any(grant.lent_by for grant in request.granted) and not host.knows_loans():
+        if not changes.check_mode:
+            raise GpugateError(f"{_TOO_OLD} Nothing was recorded.")
+        changes.warnings.append(_TOO_OLD)
     if changes.check_mode:
         return _Change(replace(request, repos_revision=None), Rehearsal(host), changes).run()
     return _Change(replace(request, specs_pending=False), host, changes).run()
@@ -64,8 +70,8 @@ class _Change:
                 self._require_no_later_declaration(situation.store, this.record)
                 stops = self._carry_out(situation, this)
             self._stop(stops)
-            # Closing a fence may be all that a withheld reservation waits for.
-            if not (this.withheld and (stops or this.fences)):
+            # Closing a fence may be all that a withheld reservation or a loan waits for.
+            if not ((this.withheld or on_their_way(this.record.grants)) and (stops or this.fences)):
                 break
         return situation, this
 
@@ -146,8 +152,7 @@ class _Change:
 
 
 def _terms(store: Store) -> set[tuple[object, ...]]:
-    """What only a run can change, and the warden cannot."""
-    return {(grant.key, grant.exclusive, grant.until) for grant in store.grants}
+    return {(grant.key, grant.terms) for grant in store.grants}
 
 
 def _as_text(store: Store) -> str:

@@ -15,6 +15,7 @@ from .._common.errors import GpugateError
 from .._declaration.requests import Request
 from .._grants.grant import Grant
 from .._grants.holders import Holder, in_the_way
+from .._grants.lending import is_out
 from .._grants.planning import explain_undefined, plan_grants, undefined_names
 from .._grants.stops import Stop
 from .._grants.store import Store
@@ -49,6 +50,7 @@ def next_round(request: Request, situation: Situation, tried: Collection[Holder]
         grace_seconds=before.grace_seconds if request.grace_seconds is None else request.grace_seconds,
         platform=live.platform,
     )
+    goal = situation.with_loans_moved(goal)
     stops = situation.stops(goal)
     blocking = [
         (holder, grant)
@@ -63,6 +65,9 @@ def next_round(request: Request, situation: Situation, tried: Collection[Holder]
     held = [grant for _holder, grant in blocking]
     withheld = [grant for grant in plan.new_reservations if grant in held or _is_open_to_others(grant, situation)]
     grants = withhold(withheld, goal.grants, before.grants, situation.holders, live.card_map, now)
+    # A loan that was called back is on record only until its card is home.
+    declared = {grant.key for grant in wanted}
+    grants = tuple(grant for grant in grants if grant.key in declared or not grant.lent_by or is_out(grant))
     return Round(
         record=replace(goal, grants=grants),
         fences=situation.fence_steps(grants),

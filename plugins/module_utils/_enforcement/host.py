@@ -21,6 +21,7 @@ from .._grants.store import Store
 from .._system import systemd, unit_names
 from .._system.docker.version import remember_engine_version
 from .._system.host_config import repos_revision
+from .._system.programs import installed_programs_have
 from .containers import Container, find_holders
 from .fence import Fences, SetFence
 from .live_devices import LiveDevices, read_live_devices
@@ -71,6 +72,9 @@ class Host:
 
     def is_set_up(self, repo: str) -> bool:
         return paths.repo_config_dir(repo).exists()
+
+    def knows_loans(self) -> bool:
+        return installed_programs_have("_grants/loans_file.py")
 
     def live_devices(self) -> LiveDevices:
         return read_live_devices()

@@ -9,6 +9,7 @@ from dataclasses import replace
 from .._common.documents import DamagedError
 from .._common.errors import GpugateError
 from .._grants.holders import Holder, revoked_holders
+from .._grants.loans import on_their_way
 from .._grants.planning import without_control_nodes
 from .._grants.states import settle
 from .._grants.stops import Stop
@@ -39,7 +40,7 @@ def reconcile(host: Host) -> Situation:
             host.set_fence(step)
         host.record(found.store, settled.store)
         host.log_stops()
-    return settled
+        return _pass_on_lent_cards(host) if on_their_way(settled.store.grants) else settled
 
 
 def enforce_revocations(host: Host) -> list[Holder]:
@@ -66,6 +67,16 @@ def put_on_record(host: Host, stops: Sequence[Stop]) -> list[Stop]:
     except GpugateError as error:
         log.error("%s", error)
     return noted
+
+
+def _pass_on_lent_cards(host: Host) -> Situation:
+    """With a fresh look, since a job can start on a card until its fence has closed."""
+    found = host.look()
+    moved = replace(found, store=found.with_loans_moved(_settled(found).store))
+    host.record(found.store, moved.store)
+    for step in found.fence_steps(moved.store.grants):
+        host.set_fence(step)
+    return moved
 
 
 def _close_every_fence(host: Host) -> None:

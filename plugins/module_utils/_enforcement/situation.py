@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from .._grants.grant import Grant
 from .._grants.holders import Holder, revoked_holders, why_revoked
+from .._grants.loans import hand_over
 from .._grants.stops import Stop
 from .._grants.store import Store
-from .fence import Fences, SetFence, fence_steps, wanted_fences
+from .fence import Fences, SetFence, fence_steps, open_numbers, wanted_fences
 from .live_devices import LiveDevices
 
 
@@ -24,6 +25,13 @@ class Situation:
 
     def fence_steps(self, grants: Sequence[Grant]) -> list[SetFence]:
         return fence_steps(self.fences, wanted_fences(grants, self.holders, self.fences, self.live, self.now))
+
+    def with_loans_moved(self, store: Store) -> Store:
+        """A repo is on a card while its fence is open to it, and while a job that is to be stopped still runs there."""
+        occupied = {repo: self.live.cards_behind(open_numbers(rules)) for repo, rules in self.fences.items()}
+        for holder in self.holders if store.on_revoke == "stop" else ():
+            occupied[holder.repo] = occupied.get(holder.repo, frozenset()) | holder.cards
+        return replace(store, grants=hand_over(store.grants, occupied, self.live.card_map, self.now))
 
     def stops(self, store: Store) -> list[Stop]:
         """Return the stops that the store calls for."""

@@ -18,7 +18,7 @@ from .policy.mounts import require_current_roots, require_own_volume
 from .policy.owners import marked
 from .policy.routes import Step
 from .policy.settings import Settings
-from .policy.views import container_as_requested, with_warning, without_reserved_volumes
+from .policy.views import container_as_requested, with_warnings, without_reserved_volumes
 from .relay.engine import Engine, Reply
 from .workspace import provide_source, read_link, read_root_facts
 
@@ -65,7 +65,8 @@ class Checks:
         for bind in creation.binds:
             if bind.root == settings.workspace:
                 provide_source(bind, self._uid)
-        edit = partial(with_warning, warning=warning) if warning else None
+        warnings = [*([warning] if warning else ()), *creation.warnings]
+        edit = partial(with_warnings, warnings=warnings) if warnings else None
         document = mark_new_container(creation.document, image, self._uid, settings, self._engine)
         return Clearance(creation.call, encode(document), edit)
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from .._cdi.cards import overlap
 from .._cdi.names import why_not_on_platform
 from .._common.errors import GpugateError
 from .._common.times import format_time
-from .grant import Grant
+from .grant import ARRIVING, BOOKED, LENT, RETURNING, Grant
+from .lending import describe_loan
 from .outages import Outage, outage_of, read_outages
 from .states import admitting, trouble
 from .store import Store, read_store
@@ -23,6 +25,8 @@ class Admission:
     withheld: Mapping[str, str] = field(default_factory=dict)
     platform: str = "native"
     store_error: str = ""
+    # What to tell whoever creates a container on one of the granted names.
+    notices: Mapping[str, str] = field(default_factory=dict)
 
     def refusal(self, name: str) -> str | None:
         if name in self.granted:
@@ -48,6 +52,7 @@ def admission_of(store: Store, repo: str, now: datetime, outages: Sequence[Outag
         granted=granted,
         withheld={g.device: out.get(g.device) or _why_withheld(g, now) for g in grants if g.device not in granted},
         platform=store.platform,
+        notices={g.device: notice for g in grants if g.device in granted and (notice := _notice(g, store, now))},
     )
 
 
@@ -58,6 +63,21 @@ def read_admission(grants_path: Path, repo: str, now: datetime) -> Admission:
         return Admission(repo, store_error=str(error))
 
 
+def _notice(grant: Grant, store: Store, now: datetime) -> str | None:
+    fate = "is stopped" if store.on_revoke == "stop" else "is fenced off the card"
+    if grant.lent_by:
+        return f"{describe_loan(grant)}. When the loan ends, a container that still runs on it {fate}."
+    booked = [g for g in store.grants if g.state_at(now) == BOOKED and overlap(g.cards, grant.cards)]
+    loan = min(booked, key=lambda loan: loan.start or now, default=None)
+    return f"{describe_loan(loan)}. When the loan starts, a container that still runs on it {fate}." if loan else None
+
+
 def _why_withheld(grant: Grant, now: datetime) -> str:
+    if grant.state_at(now) == LENT:
+        return grant.reason
+    if grant.state_at(now) in (BOOKED, RETURNING):
+        return f"{describe_loan(replace(grant, state=BOOKED))}, and that loan has not started."
+    if grant.state_at(now) == ARRIVING:
+        return f"{describe_loan(grant)}, and other jobs are still leaving the card. Try again in a moment."
     ended = f"ended at {format_time(grant.until or now)}. Ask the operator for a later `until`."
     return f"the grant of {grant.device} to repo {grant.repo} {trouble(grant, now) or ended}"

@@ -30,9 +30,9 @@ def events_between(before: Sequence[Grant], after: Sequence[Grant]) -> Iterator[
             if grant.state != ACTIVE:
                 yield STATES[grant.state].event, grant
             continue
-        if (previous.exclusive, previous.until) != (grant.exclusive, grant.until):
+        if previous.terms != grant.terms:
             yield "change", grant
-        if previous.cards != grant.cards:
+        if previous.cards | previous.lent != grant.cards | grant.lent:
             yield "move", grant
         if previous.state != grant.state:
             yield STATES[grant.state].event, grant

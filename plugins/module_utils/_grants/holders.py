@@ -12,6 +12,7 @@ from typing import Any
 from .._cdi.cards import Cards, beyond, overlap
 from .._common.times import format_time
 from .grant import MISSING, Grant
+from .lending import describe_loan
 from .states import cards_of, in_force
 
 # What an NVIDIA card is called while neither its driver nor a spec gives its UUID.
@@ -51,6 +52,8 @@ def standing(holder: Holder, grants: Sequence[Grant], now: datetime) -> Standing
     lacking = beyond(holder.cards, cards_of(holder.repo, own))
     if not lacking:
         return Standing.GRANTED
+    if any(overlap(lacking, grant.lent) for grant in own):
+        return Standing.REVOKED
     renumbered = holder.devices and set(holder.devices) <= {grant.device for grant in own}
     maybe_missing = all(map(_UNIDENTIFIED.fullmatch, lacking)) and any(grant.state == MISSING for grant in own)
     return Standing.ASTRAY if renumbered or maybe_missing else Standing.REVOKED
@@ -72,6 +75,9 @@ def in_the_way(holders: Sequence[Holder], reservations: Sequence[Grant]) -> list
 def why_revoked(holder: Holder, grants: Sequence[Grant], now: datetime) -> str:
     """`grants` are those that are in force or on their way to it."""
     lost = beyond(holder.cards, cards_of(holder.repo, in_force(grants, now)))
+    for loan in in_force(grants, now):
+        if loan.lent_by == holder.repo and overlap(loan.cards, lost):
+            return describe_loan(loan)
     loans = [g for g in grants if g.repo == holder.repo and g.has_ended(now) and overlap(g.cards, lost)]
     reason = next(
         (f"its repo's loan of {loan.device} ended at {format_time(loan.until)}" for loan in loans if loan.until),

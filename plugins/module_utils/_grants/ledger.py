@@ -44,5 +44,5 @@ class Ledger:
         if new == old and not entries:
             return
         numbered = tuple({**entry, "serial": n} for n, entry in enumerate(entries, audit.last_serial(self.log) + 1))
-        write_store(self.path, replace(new, last_entries=numbered or old.last_entries))
+        write_store(self.path, replace(new, last_entries=numbered or old.last_entries), old)
         audit.append_missing(self.log, numbered)

@@ -11,7 +11,9 @@ from .._cdi.cards import CardMap, beyond, overlap
 from .._cdi.names import nearest, why_not_on_platform
 from .._cdi.specs import SpecProblem
 from .._common.errors import GpugateError
-from .grant import Grant
+from .grant import ARRIVING, Grant
+from .lending import whole
+from .loans import loan_conflicts, plan_loans
 from .states import cards_of, in_force, settle
 
 
@@ -26,6 +28,26 @@ def plan_grants(
     recorded: Sequence[Grant], wanted: Sequence[Grant], card_map: CardMap, now: datetime, accept_moved: bool = False
 ) -> Plan:
     """Every wanted name must be recorded already, defined, or past its end: see `undefined_names`."""
+    before, wishes = ([whole(grant) for grant in each if not grant.lent_by] for each in (recorded, wanted))
+    own, claims = _own_grants(before, wishes, card_map, now, accept_moved)
+    standing = in_force(own, now)
+    if conflicts := list(_conflicts(standing, claims, card_map)):
+        raise GpugateError(" ".join([*conflicts, "Remove one grant, or drop `exclusive`."]))
+    loans = plan_loans(recorded, wanted, [g for g in standing if g.exclusive], card_map, now, accept_moved)
+    if conflicts := list(loan_conflicts(loans, standing, card_map, now)):
+        raise GpugateError(" ".join(conflicts))
+
+    grants = settle([*own, *loans], card_map, now)
+    lent = {grant.key: grant.lent for grant in grants}
+    claims = [replace(claim, cards=claim.cards - lent[claim.key], lent=lent[claim.key]) for claim in claims]
+    reserved = [grant for grant in in_force(recorded, now) if grant.exclusive and grant.state != ARRIVING]
+    return Plan(grants, tuple(g for g in claims if g.exclusive and beyond(g.cards, cards_of(g.repo, reserved))))
+
+
+def _own_grants(
+    recorded: Sequence[Grant], wanted: Sequence[Grant], card_map: CardMap, now: datetime, accept_moved: bool
+) -> tuple[list[Grant], list[Grant]]:
+    """Return the grants as if nothing were lent, and those of them that claim something new."""
     ends = {grant.key: grant.until for grant in wanted}
     # A loan that has ended comes back only with another end, and then as a new grant.
     kept = [g for g in recorded if g.key in ends and not (g.has_ended(now) and g.until != ends[g.key])]
@@ -42,12 +64,7 @@ def plan_grants(
             grant = without_control_nodes(grant, card_map)
             claims.append(grant)
         grants.append(grant)
-
-    if conflicts := list(_conflicts(in_force(grants, now), claims, card_map)):
-        raise GpugateError(" ".join([*conflicts, "Remove one grant, or drop `exclusive`."]))
-    reserved = [grant for grant in in_force(recorded, now) if grant.exclusive]
-    new_reservations = (g for g in claims if g.exclusive and beyond(g.cards, cards_of(g.repo, reserved)))
-    return Plan(settle(grants, card_map, now), tuple(new_reservations))
+    return grants, claims
 
 
 def without_control_nodes(grant: Grant, card_map: CardMap) -> Grant:
@@ -59,7 +76,7 @@ def shared_reservations(grants: Sequence[Grant], card_map: CardMap, now: datetim
     """Name the reservations that stand, though another repo has their memory. Release 1.0 allowed that."""
     return [
         f"{conflict} Remove one grant, or drop `exclusive`."
-        for first, second in _rivals(in_force(grants, now))
+        for first, second in _rivals([grant for grant in in_force(grants, now) if not grant.lent_by])
         if (conflict := _memory_conflict(first, second, card_map))
     ]
 
@@ -96,7 +113,7 @@ def undefined_names(
     recorded: Sequence[Grant], wanted: Sequence[Grant], card_map: CardMap, now: datetime
 ) -> list[Grant]:
     """Return the new grants that no spec defines. A standing grant outlives its device."""
-    standing = {grant.key for grant in in_force(recorded, now)}
+    standing = {grant.key for grant in recorded if not grant.has_ended(now)}
     return [g for g in wanted if g.device not in card_map.names and g.key not in standing and not g.has_ended(now)]
 
 

@@ -1,8 +1,9 @@
-"""The life of a recorded grant, in two tables: what each state means, and what leads to it.
+"""The life of a recorded grant, in tables: what each state means, and what leads to it.
 
-A grant's state follows from what is found now, and not from its past. The one exception is EXPIRED, which is final:
-setting the clock back must not revive a loan whose card has moved on. The tables keep this true: no grant that admits
-reaches a card that another repo's reservation remembers.
+A grant's state follows from what is found now, and not from its past. One exception is EXPIRED, which is final: setting
+the clock back must not revive a loan whose card has moved on. The other is a card that is lent, which passes between
+two repos only once `loans.hand_over` has seen it free. The tables keep this true: no grant that admits reaches a card
+that another repo's reservation remembers.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ from typing import NamedTuple
 
 from .._cdi.cards import CardMap, beyond, overlap
 from .._common.times import format_time
-from .grant import ACTIVE, EXPIRED, MISSING, SUSPENDED, Grant
+from .grant import ACTIVE, ARRIVING, BOOKED, EXPIRED, LENT, MISSING, RETURNING, SUSPENDED, Grant
+from .lending import less_what_is_lent, whole
 
 
 class Meaning(NamedTuple):
@@ -32,6 +34,11 @@ STATES = {
     SUSPENDED: Meaning(admits=False, keeps_cards=True, event="suspend"),
     MISSING: Meaning(admits=False, keeps_cards=True, event="vanish"),
     EXPIRED: Meaning(admits=False, keeps_cards=False, event="expire"),
+    BOOKED: Meaning(admits=False, keeps_cards=False, event="book"),
+    ARRIVING: Meaning(admits=False, keeps_cards=True, event="borrow"),
+    RETURNING: Meaning(admits=False, keeps_cards=False, event="return"),
+    # It keeps those of its cards that are not lent.
+    LENT: Meaning(admits=False, keeps_cards=True, event="lend"),
 }
 
 
@@ -57,6 +64,22 @@ TRANSITIONS = {
     Finding.MOVED: NextState(shared=ACTIVE, exclusive=SUSPENDED),
 }
 
+
+class ByTheClock(NamedTuple):
+    early: str
+    due: str
+    ended: str
+
+
+# For a loan with `lent_by`. Where this table gives ACTIVE, the one above has the last word.
+LOAN_TRANSITIONS = {
+    BOOKED: ByTheClock(early=BOOKED, due=ARRIVING, ended=EXPIRED),
+    ARRIVING: ByTheClock(early=RETURNING, due=ARRIVING, ended=RETURNING),
+    **dict.fromkeys((ACTIVE, SUSPENDED, MISSING), ByTheClock(early=RETURNING, due=ACTIVE, ended=RETURNING)),
+    RETURNING: ByTheClock(early=RETURNING, due=ARRIVING, ended=RETURNING),
+    EXPIRED: ByTheClock(early=EXPIRED, due=EXPIRED, ended=EXPIRED),
+}
+
 _CURE = "Grant the card by its UUID name, or run playbooks/grants.yml once with -e gpugate_accept_moved_cards=true."
 
 
@@ -74,9 +97,10 @@ def cards_of(repo: str, grants: Iterable[Grant]) -> set[str]:
 
 def settle(grants: Sequence[Grant], card_map: CardMap, now: datetime) -> tuple[Grant, ...]:
     """Return the grants in the states that the clock and the hardware give them."""
-    named = [replace(grant, cards=frozenset(map(card_map.best_name, grant.cards))) for grant in grants]
-    reservations = [grant for grant in in_force(named, now) if grant.exclusive]
-    return tuple(sorted((_settled(grant, reservations, card_map, now) for grant in named), key=lambda g: g.key))
+    named = [replace(grant, cards=frozenset(map(card_map.best_name, grant.cards))) for grant in map(whole, grants)]
+    reservations = [grant for grant in in_force(named, now) if grant.exclusive and not grant.lent_by]
+    rules = ((_settled_loan if grant.lent_by else _settled, grant) for grant in named)
+    return less_what_is_lent([rule(grant, reservations, card_map, now) for rule, grant in rules])
 
 
 def trouble(grant: Grant, now: datetime) -> str | None:
@@ -86,8 +110,7 @@ def trouble(grant: Grant, now: datetime) -> str | None:
             f"is on record as ended, though it runs until {format_time(grant.until)}: the host's clock was ahead, or "
             "is behind now. Check the clock. To restore the loan, move its `until` by a minute and run grants.yml."
         )
-    meaning = STATES[grant.state_at(now)]
-    return f"is {grant.state}: {grant.reason}" if meaning.keeps_cards and not meaning.admits else None
+    return f"is {grant.state}: {grant.reason}" if grant.state_at(now) in (SUSPENDED, MISSING) else None
 
 
 def troubles(grants: Iterable[Grant], now: datetime) -> list[str]:
@@ -101,6 +124,14 @@ def _settled(grant: Grant, reservations: Sequence[Grant], card_map: CardMap, now
         return replace(grant, state=state, reason=reason)
     cards = card_map.reached_now(grant.device) if finding is Finding.MOVED else grant.cards
     return replace(grant, cards=cards, state=state, reason="")
+
+
+def _settled_loan(loan: Grant, reservations: Sequence[Grant], card_map: CardMap, now: datetime) -> Grant:
+    row = LOAN_TRANSITIONS[loan.state]
+    state = row.ended if loan.has_ended(now) else row.early if loan.start and now < loan.start else row.due
+    if state != ACTIVE:
+        return replace(loan, state=state, reason="")
+    return _settled(loan, [grant for grant in reservations if grant.repo != loan.lent_by], card_map, now)
 
 
 def _examine(grant: Grant, reservations: Sequence[Grant], card_map: CardMap, now: datetime) -> tuple[Finding, str]:

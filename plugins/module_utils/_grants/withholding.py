@@ -7,8 +7,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from .._cdi.cards import CardMap, beyond, overlap
-from .grant import Grant
+from .grant import ACTIVE, ARRIVING, Grant
 from .holders import Holder, Standing, standing
+from .lending import whole
 from .states import cards_of, in_force, settle
 
 
@@ -28,8 +29,8 @@ def withhold(
         for old in earlier:
             # A shared grant that was suspended would follow its name onto the card that has just been freed.
             stays_put = old.exclusive or not beyond(card_map.reached_now(old.device), old.cards)
-            if old.repo == claim.repo and stays_put and not beyond(old.cards, claim.cards):
-                interim.setdefault(old.key, replace(old, until=claim.until))
+            if old.repo == claim.repo and stays_put and not beyond(whole(old).cards, whole(claim).cards):
+                interim.setdefault(old.key, _stand_in(old, claim))
     for claim in waiting:
         grants = list(interim.values())
         to_keep = overlap(claim.cards, cards_of(claim.repo, earlier))
@@ -45,3 +46,11 @@ def withhold(
         if exposed or beyond(to_keep, cards_of(claim.repo, in_force(grants, now))):
             interim[claim.key] = replace(claim, exclusive=False)
     return settle(list(interim.values()), card_map, now)
+
+
+def _stand_in(old: Grant, claim: Grant) -> Grant:
+    """A borrowed card that the repo is now to keep is its own meanwhile."""
+    kept = replace(old, until=claim.until)
+    if not old.lent_by:
+        return kept
+    return replace(kept, lent_by="", start=None, state=ACTIVE, exclusive=old.state != ARRIVING)

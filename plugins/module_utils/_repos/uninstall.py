@@ -12,6 +12,7 @@ from .._declaration.requests import Request
 from .._declaration.settings import Settings
 from .._enforcement.change import change_grants
 from .._enforcement.host import operators_host
+from .._grants.loans_file import LOANS_FILE
 from .._grants.outages import outage_files
 from .._grants.store import read_store
 from .._system import unit_names
@@ -26,7 +27,7 @@ from .units.host_units import host_units
 
 _CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
 _PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz")
-_RECORDS = (paths.GRANTS.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
+_RECORDS = (paths.GRANTS.name, LOANS_FILE, "grants.lock", "audit.log", paths.IN_SERVICE.name)
 
 
 def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from .._common.times import read_time
 from .._gate.counters import COUNTERS
-from .._grants.grant import ACTIVE, EXPIRED, MISSING, SUSPENDED
+from .._grants.grant import ACTIVE, LENT, LOAN_STATES
 from .._hardware.detect.gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK
 from .placement import ABSENT
 from .snapshot import PARTS, Status
@@ -16,7 +16,7 @@ from .wording import printable
 Sample = tuple[str, Mapping[str, object], int]
 
 _CARD_STATES = (OK, NO_DRIVER, DRIVER_BROKEN, LOST, ABSENT)
-_GRANT_STATES = (ACTIVE, SUSPENDED, MISSING, EXPIRED)
+_GRANT_STATES = (*LOAN_STATES, LENT)
 _HELP = {
     "check_timestamp_seconds": "When these metrics were taken.",
     "inventory_timestamp_seconds": "When the inventory was last recorded.",

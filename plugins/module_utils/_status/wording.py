@@ -53,6 +53,8 @@ def health(state: str) -> str:
 def grant_terms(grant: Mapping[str, Any]) -> list[str]:
     terms = [grant["state"]] if grant["state"] != ACTIVE else []
     terms += ["exclusive"] if grant["exclusive"] else []
+    terms += [f"lent by {grant['lent_by']}"] if grant.get("lent_by") else []
+    terms += [f"from {grant['from']}"] if grant.get("from") else []
     return terms + ([f"until {grant['until']}"] if grant["until"] else [])
 
 

@@ -20,14 +20,15 @@ from support.repos import (
     verdict,
 )
 
+LOANS = "/var/lib/gpugate/loans.json"
 POLITE = "sh -c 'trap \"echo saved; exit\" USR1; while :; do sleep 0.1; done'"
 NEXT_YEAR = (datetime.now(timezone.utc) + timedelta(days=365)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def bring_the_end_forward(host, seconds):
+def bring_the_end_forward(host, seconds, of=NEXT_YEAR, file=""):
     """Return the loan's new end. No run is at work by then, so whatever follows is the warden's doing."""
     end = host.run(f"date -u -d '+{seconds} seconds' +%FT%TZ").stdout.strip()
-    host.run(f"flock /var/lib/gpugate/grants.lock sed -i s/{NEXT_YEAR}/{end}/ {STORE}")
+    host.run(f"flock /var/lib/gpugate/grants.lock sed -i s/{of}/{end}/ {file} {STORE}")
     return end
 
 
@@ -174,3 +175,21 @@ def test_the_end_of_a_loan_stops_a_running_job(host):
     expiry, stop = audit(host)[-2:]
     assert (expiry["event"], expiry["account"], expiry["time"] >= end) == ("expire", "gpugate-warden", True)
     assert (stop["container"], stop["reason"]) == ("borrower", f"its repo's loan of {GPU0} ended at {end}")
+
+
+def test_a_reserved_card_is_lent_and_comes_back_with_no_run(host):
+    loan = {"device": GPU0, "lent_by": "g", "from": NEXT_YEAR, "until": "2999-01-01"}
+    grant(host, {"g": [exclusive(GPU0)], "g-x": [loan]}, on_revoke="stop", revoke_grace_seconds=1)
+    assert "When the loan starts" in host.docker("g", f"run -d --name owners --device {GPU0} {SLEEPER}").stderr
+    assert "has not started" in use(host, "g-x", GPU0, "/dev/nvidia0")
+
+    bring_the_end_forward(host, 2, file=LOANS)
+    eventually(lambda: use(host, "g-x", GPU0, "/dev/nvidia0") == "open", "the loan to start")
+    assert (pid_of(host, "g", "owners"), kernel_verdict(host, "g", "/dev/nvidia0")) == (0, "fenced")
+    created = host.docker("g-x", f"run -d --name borrowers --device {GPU0} {SLEEPER}")
+    assert "until 2999-01-01T00:00:00Z. When the loan ends" in created.stderr
+    assert "lent by g" in host.run("gpugate list", user="bob").stdout
+
+    bring_the_end_forward(host, 2, of="2999-01-01T00:00:00Z", file=LOANS)
+    eventually(lambda: use(host, "g", GPU0, "/dev/nvidia0") == "open", "the card to come back")
+    assert (pid_of(host, "g-x", "borrowers"), kernel_verdict(host, "g-x", "/dev/nvidia0")) == (0, "fenced")

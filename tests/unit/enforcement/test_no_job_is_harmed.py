@@ -17,11 +17,12 @@ PAIRS = {"lab.test/pair=ab": ["/dev/nvidia0", "/dev/nvidia1"], "lab.test/pair=bc
 # As release 1.0 reads them. One key more, and its warden closes every fence.
 STORE_KEYS = {"format", "grants", "on_revoke", "grace_seconds", "platform", "last_entries"}
 GRANT_KEYS = {"repo", "device", "exclusive", "until", "cards", "state", "reason"}
+NO_CARDS = ("expired", "booked", "returning")
 
 
 class Machine:
-    def __init__(self, host, seed):
-        self.host, self.random = host, random.Random(seed)
+    def __init__(self, host, seed, lends=False):
+        self.host, self.random, self.lends = host, random.Random(seed), lends
         host.spec |= PAIRS
         host.watch, host.before_signal = self.check_fences, self.check_signal
         # The jobs that must come to no harm, with what each can open.
@@ -31,11 +32,12 @@ class Machine:
 
     def in_force(self):
         path = self.host.ledger.path
-        if path.exists() and (text := path.read_text()) != self.stored_text:
-            self.stored_text, self.stored_grants, document = text, self.host.ledger.read().grants, json.loads(text)
+        texts = [file.read_text() for file in (path, path.with_name("loans.json")) if file.exists()]
+        if path.exists() and texts != self.stored_text:
+            self.stored_text, self.stored_grants, document = texts, self.host.ledger.read().grants, json.loads(texts[0])
             assert set(document) == STORE_KEYS
             assert all(set(grant) == GRANT_KEYS for grant in document["grants"])
-        return [grant for grant in self.stored_grants if not grant.has_ended(self.host.clock)]
+        return [grant for grant in self.stored_grants if grant.state_at(self.host.clock) not in NO_CARDS]
 
     def protect(self, *declarations):
         """Protect each job whose repo has its cards in all of these."""
@@ -49,7 +51,7 @@ class Machine:
         for job, reach in self.protected.items():
             assert job.reach >= reach, f"{job.name} was fenced off its card"
         for grant in self.in_force():
-            for repo in set(REPOS) - {grant.repo} if grant.exclusive else ():
+            for repo in set(REPOS) - {grant.repo} if grant.exclusive and grant.state != "arriving" else ():
                 assert not grant.cards & self.host.open_cards(repo), f"{grant} is open to {repo}"
                 assert not [job for job in self.host.running() if job.repo == repo and job.cards & grant.cards]
 
@@ -67,14 +69,33 @@ class Machine:
     def declaration(self):
         """Mostly an edit of what stands, since a random one nearly always conflicts."""
         pick, host = self.random, self.host
-        grants = [Grant(g.repo, g.device, g.exclusive, g.until) for g in self.in_force() if pick.random() < 0.8]
+        standing = [grant for grant in self.in_force() if not grant.lent_by]
+        grants = [Grant(g.repo, g.device, g.exclusive, g.until) for g in standing if pick.random() < 0.8]
         for _edit in range(pick.randint(1, 2) if host.spec else 0):
             until = host.clock + timedelta(hours=1) if pick.random() < 0.2 else None
             new = Grant(pick.choice(REPOS), pick.choice(sorted(host.spec)), pick.random() < 0.6, until)
             rivals = [g for g in grants if host.cards_named(g.device) & host.cards_named(new.device)]
             gone = [g for g in rivals if (pick.random() < 0.7 if g.repo == new.repo else g.exclusive or new.exclusive)]
             grants = [*(g for g in grants if g not in gone and g.key != new.key), new]
-        return grants
+        return [*grants, *self.loans(grants)] if self.lends else grants
+
+    def loans(self, grants):
+        """Most of those that stand, and often a new one, which starts now or later."""
+        pick, now = self.random, self.host.clock
+        owners, taken = [g for g in grants if g.exclusive and not g.until], {grant.key for grant in grants}
+        loans = {
+            g.key: Grant(g.repo, g.device, True, g.until, lent_by=g.lent_by, start=g.start)
+            for g in self.stored_grants
+            if g.lent_by and pick.random() < 0.8 and any(o.repo == g.lent_by for o in owners)
+        }
+        if owners and pick.random() < 0.6:
+            owner, start = pick.choice(owners), pick.choice([None, now + timedelta(minutes=30)])
+            parts = [
+                n for n in sorted(self.host.spec) if self.host.cards_named(n) <= self.host.cards_named(owner.device)
+            ]
+            key = pick.choice([repo for repo in REPOS if repo != owner.repo]), pick.choice([owner.device, *parts])
+            loans[key] = Grant(*key, True, now + timedelta(hours=1), lent_by=owner.repo, start=start)
+        return [loan for key, loan in loans.items() if key not in taken]
 
     @contextlib.contextmanager
     def failing(self):
@@ -102,17 +123,17 @@ class Machine:
 
     def run(self):
         host, wanted, standing = self.host, self.declaration(), {grant.key: grant for grant in self.in_force()}
-        terms = {"on_revoke": self.random.choice(["stop", "stop", "report"])}
+        terms = {"on_revoke": self.random.choice(["stop", "stop", "stop" if self.lends else "report"])}
         before = [(grant.repo, grant.cards) for grant in standing.values()]
-        after = [(grant.repo, self.cards_after(grant, standing.get(grant.key))) for grant in wanted]
-        self.protect(before, after)
+        self.protect(before, self.cards_by(wanted))
         host.during_wait, result, self.started = self.warden_interrupts, None, host.seconds
         with self.failing(), contextlib.suppress(GpugateError):
             result = host.run(*wanted, **terms)
         host.during_wait = lambda: None
         host.let_warden_act()
         if result and not result["failure"]:
-            assert {(g.key, g.exclusive) for g in self.in_force()} == {(g.key, g.exclusive) for g in wanted}
+            self.in_force()
+            assert {(g.key, g.terms) for g in self.stored_grants} == {(g.key, g.terms) for g in wanted}
             assert not host.run(*wanted, **terms)["changed"]
             self.seen.add("a handover" if "record the revocations" in result["actions"] else "a run")
         elif result and "withheld" in result["failure"]:
@@ -121,7 +142,19 @@ class Machine:
     def cards_after(self, wish, old):
         """A shared grant follows its name to other cards, and a reservation stays with its own."""
         named = self.host.cards_named(wish.device)
-        return old.cards if old and (named <= old.cards or (old.exclusive and wish.exclusive)) else named
+        if not old or bool(old.lent_by) != bool(wish.lent_by):
+            return named
+        had = old.cards | old.lent
+        return had if named <= had or (old.exclusive and wish.exclusive) else named
+
+    def cards_by(self, wanted):
+        """Who has which cards now, going by a declaration alone."""
+        now = self.host.clock
+        recorded = {grant.key: grant for grant in self.stored_grants if not grant.has_ended(now)}
+        due = [grant for grant in wanted if (grant.start or now) <= now and not grant.has_ended(now)]
+        cards = {grant: self.cards_after(grant, recorded.get(grant.key)) for grant in due}
+        lent = {card for grant in due if grant.lent_by for card in cards[grant]}
+        return [(grant.repo, cards[grant] if grant.lent_by else cards[grant] - lent) for grant in due]
 
     def start_job(self):
         if grants := self.in_force():
@@ -135,15 +168,22 @@ class Machine:
         if jobs := self.host.running():
             self.random.choice(jobs).is_running = False
 
+    def protect_from_the_warden(self):
+        """It may take only the cards whose loan is due."""
+        standing = [(grant.repo, grant.cards) for grant in self.in_force()]
+        booked = [g for g in self.stored_grants if g.lent_by and (g.start or self.host.clock) <= self.host.clock]
+        leaving = {card for g in booked if g.state != "active" and not g.has_ended(self.host.clock) for card in g.cards}
+        self.protect([(repo, cards - leaving) for repo, cards in standing])
+
     def pass_time(self):
         self.host.pass_time(minutes=40)
-        self.protect([(grant.repo, grant.cards) for grant in self.in_force()])
+        self.protect_from_the_warden()
         with self.failing():
             self.host.let_warden_act()
 
     def change_specs(self):
         """Indexes move, or the spec is gone for a while. A job whose names are unreadable cannot be excused."""
-        self.protect([(grant.repo, grant.cards) for grant in self.in_force()])
+        self.protect_from_the_warden()
         self.protected = {job: reach for job, reach in self.protected.items() if self.has_names(job)}
         self.host.renumber(*self.random.sample(CARDS, self.random.choice([0, 2, 3, 3])))
         self.host.spec |= PAIRS
@@ -158,6 +198,7 @@ class Machine:
             self.random.choice(rules)()
             self.protected = {}
         self.host.let_warden_act()
+        self.seen |= {event for event in ("borrow", "return") if self.host.logged(event)}
         logged = {entry["container"] for entry in self.host.logged("stop")}
         assert {job.name for job in self.host.jobs if job.signals} <= logged
 
@@ -175,3 +216,14 @@ def test_no_job_is_harmed_no_card_is_shared_and_every_stop_is_on_record(batch, t
         seen |= machine.seen
         assert (folder / "grants.json.bak").read_text() == "somebody's copy"
     assert seen == {"a run", "a handover", "a withheld reservation", "a stop", "GpugateError", "Killed"}
+
+
+def test_the_same_holds_while_reserved_cards_are_lent(tmp_path):
+    seen = set()
+    for seed in range(12):
+        (tmp_path / str(seed)).mkdir()
+        with FakeHost(tmp_path / str(seed)) as host:
+            machine = Machine(host, seed, lends=True)
+            machine.play(moves=30)
+        seen |= machine.seen
+    assert seen >= {"borrow", "return", "a stop", "Killed"}

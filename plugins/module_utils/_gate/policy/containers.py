@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Callable
 
@@ -23,6 +24,7 @@ class Creation:
     document: dict[str, Any]
     devices: list[str]
     binds: list[Bind]
+    warnings: Sequence[str] = ()
 
 
 def judge_creation(
@@ -42,10 +44,12 @@ def judge_creation(
     requested = document.get("HostConfig", {})
     host_config = {key: value for key, value in requested.items() if key not in ("Devices", "DeviceRequests")}
 
-    devices = requested_devices(requested, faults)
+    devices, warnings = requested_devices(requested, faults), []
     if devices:
         with faults.noting():
-            require_grants(devices, admission())
+            granted = admission()
+            require_grants(devices, granted)
+            warnings += [granted.notices[device] for device in devices if device in granted.notices]
         host_config["DeviceRequests"] = [cdi_request(devices)]
     if "PortBindings" in requested:
         with faults.noting():
@@ -59,7 +63,7 @@ def judge_creation(
         host_config.update(Binds=plan.volume_specs, Mounts=plan.mounts)
         if call.api_minor is not None and call.api_minor < _SUBPATH_API_MINOR:
             call = call._replace(api_minor=_SUBPATH_API_MINOR)
-    return Creation(call, {**document, "HostConfig": host_config}, devices, plan.binds)
+    return Creation(call, {**document, "HostConfig": host_config}, devices, plan.binds, warnings)
 
 
 def _with_spelling(fault: Refusal, admission: Callable[[], Admission]) -> Refusal:

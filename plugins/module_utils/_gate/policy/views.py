@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .bind_roots import is_reserved
@@ -41,5 +42,5 @@ def without_reserved_volumes(listing: dict[str, Any]) -> dict[str, Any]:
     return {**listing, "Volumes": [volume for volume in listing["Volumes"] or () if not is_reserved(volume["Name"])]}
 
 
-def with_warning(created: dict[str, Any], warning: str) -> dict[str, Any]:
-    return {**created, "Warnings": [*(created.get("Warnings") or ()), f"gpugate: {warning}"]}
+def with_warnings(created: dict[str, Any], warnings: Sequence[str]) -> dict[str, Any]:
+    return {**created, "Warnings": [*(created.get("Warnings") or ()), *(f"gpugate: {each}" for each in warnings)]}

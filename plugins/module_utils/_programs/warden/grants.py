@@ -15,7 +15,8 @@ from ..._common.errors import GpugateError
 from ..._enforcement.host import Host
 from ..._enforcement.live_devices import evidence
 from ..._enforcement.reconcile import reconcile
-from ..._grants.states import in_force, troubles
+from ..._grants.loans import next_turning_point, on_their_way
+from ..._grants.states import troubles
 from ..._system.inotify import FolderWatch
 from .duty import LOOK_SECONDS
 
@@ -56,8 +57,10 @@ class GrantKeeper:
             log.error("%s", error)
             self._due = host.uptime() + _RETRY_SECONDS
             return True
-        self._catalog, self._due = found.live.catalog, host.uptime() + _RECHECK_SECONDS
-        self._next_end = min((g.until for g in in_force(found.store.grants, found.now) if g.until), default=None)
+        # No file tells when the last job has left a card that is on its way to another repo.
+        pause = LOOK_SECONDS if on_their_way(found.store.grants) else _RECHECK_SECONDS
+        self._catalog, self._due = found.live.catalog, host.uptime() + pause
+        self._next_end = next_turning_point(found.store.grants, found.now)
         said, self._said = self._said, troubles(found.store.grants, found.now)
         for trouble in self._said:
             if trouble not in said:

@@ -1,0 +1,47 @@
+from datetime import date
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.findings import Findings
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import gather_repos, read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.variables import check_names_apart
+from support.cards import NOW
+
+GPU = "nvidia.com/gpu=1"
+OWNER = {"name": "nlp", "grants": [{"device": GPU, "exclusive": True}]}
+LOAN = {"device": GPU, "lent_by": "nlp", "from": date(2027, 3, 5), "until": date(2027, 3, 8)}
+
+
+def borrower(name="vision", **edits):
+    return {"name": name, "grants": [{key: value for key, value in (LOAN | edits).items() if value is not ...}]}
+
+
+def mistakes(*repos):
+    findings = Findings()
+    check_names_apart(gather_repos(repos, findings).values(), NOW, findings)
+    return " ".join(map(str, findings.mistakes))
+
+
+def test_loans_that_follow_one_another_are_valid_and_read_back_the_same():
+    typed = [OWNER, borrower(), borrower("speech", **{"from": "8 Mar 2027", "until": "2027-03-09", "exclusive": "yes"})]
+    repos = read_repos(typed)
+    assert mistakes(*typed) == ""
+    assert read_repos([repo.to_record() for repo in repos]) == repos
+    assert [repo.grants[0].exclusive for repo in repos] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("repos", "cause"),
+    [
+        ([borrower(until=...)], "needs an end"),
+        ([borrower(lent_by=...)], "Add `lent_by`"),
+        ([borrower(lent_by="vision")], "this repo itself"),
+        ([borrower(lent_by="npl")], "no repo that has reserved"),
+        ([borrower(exclusive=False)], "the borrower's alone"),
+        ([borrower(until=LOAN["from"])], "end a day later"),
+        ([borrower(lent_by=..., lender="nlp")], "name the owner in `lent_by`"),
+        ([borrower(), borrower("speech", **{"from": ...})], "overlap in time"),
+    ],
+)
+def test_a_mistake_is_named(repos, cause):
+    assert cause in mistakes(OWNER, *repos)
