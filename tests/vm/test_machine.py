@@ -26,6 +26,14 @@ EXT4_CURE = """
 systemctl stop gpugate-gate@ext gpugate-view@ext; umount /srv/gpugate/ext
 tune2fs -O project -Q prjquota /ext.img; sed -i 's/ loop,/ loop,prjquota,/' /etc/fstab; mount /srv/gpugate/ext
 """
+# Nobody serves the second, so it blocks as a dead NFS server does.
+SHARES = """
+mkdir -p /export /data/auto/share /data/dead; echo shared > /export/file
+systemd-mount --automount=yes --type=none --options=bind /export /data/auto/share
+modprobe fuse; options=fd=3,rootmode=40000,user_id=0,group_id=0
+systemd-run --unit hung sh -c "exec 3<> /dev/fuse; mount -i -t fuse -o $options dead /data/dead; sleep 9999"
+until grep -q /data/dead /proc/mounts; do sleep 0.2; done
+"""
 # Each line names a place, and says how many MiB of 100 could be written there.
 FILL = """
 fill() {
@@ -84,6 +92,19 @@ def test_apparmor_confines_containers(vm):
     result = in_container(vm, "xfs", script, "--cap-add SYS_ADMIN", direct=True)
     assert result.stdout == "docker-default (enforce)\n"
     assert "Permission denied" in result.stderr
+
+
+def test_an_automounted_share_can_be_bound_and_one_that_never_answers_fails_no_run(vm):
+    vm.run(f"set -e; {SHARES}")
+    repos = [XFS | {"read_only_paths": ["/data/auto"]}, EXT | {"read_only_paths": ["/data/dead"]}]
+    try:
+        run = play({vm: {}}, [{"gpugate.host.repos": {"repos": repos}}])
+        assert run.says("/data/auto holds automounted shares")
+        assert run.says("/data/dead gave no answer")
+        assert vm.run("findmnt --noheadings --output FSTYPE /data/auto/share").stdout == "autofs\n"
+        assert in_container(vm, "xfs", "cat /d/file", "-v /data/auto/share:/d").stdout == "shared\n"
+    finally:
+        vm.run("systemctl stop hung; umount --lazy /data/dead")
 
 
 def test_a_filesystem_without_quotas_is_refused_with_a_cure_that_works(vm):

@@ -100,19 +100,15 @@ def test_a_run_mends_what_the_warden_only_names_and_goes_on_without_a_deleted_ac
     assert set_up(host, REPOS).changed == 0
 
 
-def test_a_daemon_that_cannot_start_and_a_folder_that_never_answers_are_named_and_fail_no_run(host):
+def test_a_daemon_that_cannot_start_is_named_and_fails_no_run(host):
     host.run("touch /srv/gpugate/idle/docker; systemctl start --no-block gpugate-engine@idle")
-    # Nobody serves this filesystem, so it blocks as a dead NFS server does.
-    hung = "exec 3<> /dev/fuse; mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 dead /data/dead; sleep 99"
-    host.run(f"mkdir /data/dead; [ -e /dev/fuse ] || mknod /dev/fuse c 10 229; systemd-run --unit hung sh -c '{hung}'")
     try:
         eventually(lambda: "gpugate-engine@idle.service fails" in host.run("gpugate list").stdout, "the problem")
-        run = set_up(host, [{**REPOS[0], "read_only_paths": ["/data/dead"]}, {**REPOS[1], "users": ["alice", "bob"]}])
-        assert run.says("/data/dead gave no answer")
+        run = set_up(host, [REPOS[0], {**REPOS[1], "users": ["alice", "bob"]}])
         assert run.says("gpugate-engine@idle.service fails to start")
         assert host.docker("team", "ps -q", user="bob").stdout
     finally:
-        host.run("systemctl stop hung; umount --lazy /data/dead; rm /srv/gpugate/idle/docker", check=False)
+        host.run("rm /srv/gpugate/idle/docker")
 
 
 def test_containers_keep_their_binds_when_the_data_root_moves(converged):
