@@ -24,7 +24,9 @@ options:
 EXAMPLES = r"""
 - name: Show a table
   gpugate.host.show:
-    text: "{{ report.text }}"
+    text: |
+      REPO   CARDS
+      gpu-a  2
 """
 
 RETURN = r"""

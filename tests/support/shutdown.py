@@ -33,11 +33,8 @@ def assert_a_reboot_lets_jobs_save(host, repo):
 
     host.reboot()
 
-    assert {name: host.read(f"{workspace}/{name}").split() for name in _JOBS} == {
-        "saver": ["USR1", "saved"],
-        "slow": ["USR1"],
-        "paused": ["USR1", "saved"],
-    }
+    told = {name: host.read(f"{workspace}/{name}").split() for name in _JOBS}
+    assert told == {"saver": ["USR1", "saved"], "slow": ["USR1"], "paused": ["USR1", "saved"]}, told
     stopped = [entry["container"] for entry in audit(host) if entry.get("container") in _JOBS]
     assert sorted(stopped) == sorted(_JOBS)
     # Asked of the kernel, since a request would wake the daemon.

@@ -96,7 +96,7 @@ def test_apparmor_confines_containers(vm):
 
 def test_an_automounted_share_can_be_bound_and_one_that_never_answers_fails_no_run(vm):
     vm.run(f"set -e; {SHARES}")
-    repos = [XFS | {"read_only_paths": ["/data/auto"]}, EXT | {"read_only_paths": ["/data/dead"]}]
+    repos = [XFS | {"read_only_paths": ["/data/auto/share"]}, EXT | {"read_only_paths": ["/data/auto", "/data/dead"]}]
     try:
         run = play({vm: {}}, [{"gpugate.host.repos": {"repos": repos}}])
         assert run.says("/data/auto holds automounted shares")

@@ -80,8 +80,8 @@ def _check_folder(path: str, data_root: str, mounts: Mounts, where: str, finding
     if any(mount.filesystem == "autofs" for mount in (*mounts_below(real, mounts).values(), mounts.get(real)) if mount):
         findings.warn(
             where,
-            f"{path} holds automounted shares, and a container cannot mount one. Have each bound by its own path, "
-            "as in `-v /data/share:/share`, or list the shares themselves here.",
+            f"{path} holds automounted shares, and a container sees only those that are mounted when it starts. "
+            "Unless it is one share, list each share here instead.",
         )
 
 

@@ -65,6 +65,6 @@ def test_sudo_without_pipelining_serves_too(host):
 def test_a_folder_that_is_not_plainly_a_path_is_refused(host):
     before = state(host)
     run = play({host: {"persistenced_directories": ["/run/a", "/run", "/run/b\n/etc/c"]}}, SHIP[1:], check=False)
-    assert run.says("persistenced_directories must list absolute paths")
-    assert run.says(r"Correct or remove '/run', '/run/b\n/etc/c'")
+    assert run.says("'/run' must be an absolute path")
+    assert run.says(r"'/run/b\n/etc/c' must be an absolute path")
     assert state(host) == before

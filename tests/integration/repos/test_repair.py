@@ -53,6 +53,7 @@ def test_new_containers_see_the_mounts_of_today_while_an_old_one_holds_the_folde
     host.run(f"{mount(f'{folder}/a/late', 'late')}; umount {folder}/a/early; {mount(f'{folder}/a/early', 'again')}")
     eventually(lambda: read(host, f"{folder}/a", "late/file") == "late\n", "the late mount", 15)
     assert read(host, folder, "a/late/file") + read(host, folder, "a/early/file") == "late\nagain\n"
+    assert host.docker("team", f"exec job touch {folder}/a/late/x", check=False).stderr.count("Read-only") == 1
     writes = f"run --rm --net none -v {folder}:/d -v {folder}/a:/e busybox touch /d/a/late/x /e/late/x"
     assert host.docker("team", writes, check=False).stderr.count("Read-only file system") == 2
 

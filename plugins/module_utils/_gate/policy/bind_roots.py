@@ -16,7 +16,7 @@ _EDITION_MARK = "_v"
 class RootFacts(NamedTuple):
     """What the warden sees of a root. The gate's sandbox hides most of them."""
 
-    # It changes when the folder is replaced or remounted. The engine mounts a volume once for all its containers.
+    # It changes with the folder and with the mounts below it. The engine mounts a volume once for all its containers.
     edition: str = ""
     # The mount points below it, relative to it.
     mounts: tuple[str, ...] = ()

@@ -198,8 +198,8 @@ def _follow_first_link(root: str, subpath: str, read_link: ReadLink) -> str | No
 
 
 def _as_volume_mount(bind: Bind, settings: Settings, facts: Mapping[str, RootFacts]) -> dict[str, Any]:
-    # rbind brings the mounts below the root along. rslave brings later ones, and lets no unmounting spread back.
-    options = "rbind,rslave" if bind.root == settings.workspace else "rbind,rslave,ro"
+    # rbind brings the mounts below the root along. A later one must not follow, since it would arrive writable.
+    options = "rbind,rprivate" if bind.root == settings.workspace else "rbind,rprivate,ro"
     return {
         "Type": "volume",
         "Source": reserved_volume(bind.root, facts.get(bind.root, RootFacts()).edition),

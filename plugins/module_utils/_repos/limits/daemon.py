@@ -6,7 +6,6 @@ import logging
 from typing import Any
 
 from ..._common.changes import Changes
-from ..._common.errors import GpugateError
 from ..._declaration.repos import Repo
 from ..._system import systemd, unit_names
 from ..._system.host_config import HostConfig
@@ -30,11 +29,11 @@ def with_limits(daemon_config: dict[str, Any], repo: Repo) -> dict[str, Any]:
 def prepare_limits(repo: str, config: HostConfig) -> None:
     """Run in the process that is about to become the daemon."""
     unit = unit_names.slice_of(repo)
-    try:
+    changes = Changes(check_mode=False)
+    with changes.warning_of("The daemon starts with the shared memory that it had."):
         limit = systemd.show([unit], "MemoryMax")[unit]["MemoryMax"][0]
-        if limit.isdigit():
-            align_shared_memory(repo, int(limit), config, Changes(check_mode=False))
-    except (GpugateError, OSError) as error:
-        log.error("%s", error)
+        align_shared_memory(repo, int(limit) if limit.isdigit() else None, config, changes)
+    for warning in changes.warnings:
+        log.error("%s", warning)
     if has_quota(config.home(repo)):
         confine()

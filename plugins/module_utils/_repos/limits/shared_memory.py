@@ -40,7 +40,8 @@ def align_shared_memory(repo: str, memory_bytes: int | None, config: HostConfig,
         return
     segment_pages = pages // 2 if memory_bytes else _ANY_NUMBER_OF_PAGES
     description = f"give repo {repo} a /dev/shm of {size_text(pages * page)}"
-    changes.do(description, _resize, pid, pages * page, segment_pages)
+    with changes.warning_of(f"The shared memory of repo {repo} does not follow its memory limit."):
+        changes.do(description, _resize, pid, pages * page, segment_pages)
 
 
 def _obstacle(repo: str, config: HostConfig, holds_more: bool) -> str | None:
@@ -52,5 +53,5 @@ def _obstacle(repo: str, config: HostConfig, holds_more: bool) -> str | None:
 
 
 def _resize(pid: int, size: int, segment_pages: int) -> None:
-    run("nsenter", f"--target={pid}", "--ipc", "sh", "-c", _SET_SEGMENT_PAGES, str(segment_pages))
     run("nsenter", f"--target={pid}", "--mount", "mount", "--options", f"remount,size={size}", "/dev/shm")
+    run("nsenter", f"--target={pid}", "--ipc", "sh", "-c", _SET_SEGMENT_PAGES, str(segment_pages))

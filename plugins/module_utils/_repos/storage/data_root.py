@@ -11,8 +11,9 @@ from ..._common import paths
 from ..._common.commands import run
 from ..._common.files import read_text, write_atomically
 
-# Tells our mount from one of the operator's. Like the mount, it ends with the boot.
-_MARKER = paths.RUN_DIR / "sealed"
+# Tells our mount from one of the operator's. Like the mount, it ends with the boot and outlasts a deleted RUN_DIR.
+_MARKER = paths.RUN_DIR.with_name("gpugate.sealed")
+_MARKER_OF_1_0 = paths.RUN_DIR / "sealed"
 _SEAL = os.ST_NOSUID | os.ST_NODEV
 
 
@@ -26,7 +27,7 @@ def seal(data_root: str) -> None:
 
 
 def sealed_by_us() -> str | None:
-    return read_text(_MARKER)
+    return read_text(_MARKER) or read_text(_MARKER_OF_1_0)
 
 
 def unseal(data_root: str) -> None:
@@ -34,4 +35,5 @@ def unseal(data_root: str) -> None:
         # Private first, or the unmount would spread to the operator's own mounts below it.
         run("mount", "--make-rprivate", "--", data_root)
         run("umount", "--lazy", "--", data_root)
-    _MARKER.unlink()
+    for marker in (_MARKER, _MARKER_OF_1_0):
+        marker.unlink(missing_ok=True)

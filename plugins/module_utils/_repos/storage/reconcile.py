@@ -66,6 +66,6 @@ def _align_gate(repo: str, config: HostConfig, changes: Changes) -> None:
 def _facts(root: str, on_host: Mounts) -> RootFacts:
     below = mounts_below(root, on_host)
     return RootFacts(
-        edition=hashlib.sha256(repr(identity(root)).encode()).hexdigest()[:8],
+        edition=hashlib.sha256(repr((identity(root), below)).encode()).hexdigest()[:8],
         mounts=tuple(os.path.relpath(point, root) for point in below if below[point].filesystem != "autofs"),
     )
