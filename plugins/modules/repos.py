@@ -38,6 +38,14 @@ options:
   host_ports:
     description: A list of the ports, or ranges, on the host itself that repos may connect to, besides DNS.
     type: raw
+  shared_ports:
+    description: The ports, or ranges, that any repo may publish while they are free.
+    type: raw
+    version_added: 1.1.0
+  stock_flags:
+    description: What the gates do with C(--gpus) and the like. V(translate), or by default V(refuse).
+    type: raw
+    version_added: 1.1.0
   registry_mirrors:
     description: A list of the URLs of Docker Hub mirrors.
     type: raw
@@ -133,6 +141,8 @@ ARGUMENT_SPEC = {
     "cuda_check": {"type": "raw"},
     "dns": {"type": "raw"},
     "host_ports": {"type": "raw"},
+    "shared_ports": {"type": "raw"},
+    "stock_flags": {"type": "raw"},
     "registry_mirrors": {"type": "raw"},
     "insecure_registries": {"type": "raw"},
     "address_pools": {"type": "raw"},

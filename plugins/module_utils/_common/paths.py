@@ -47,6 +47,16 @@ def engine_socket(repo: str) -> Path:
     return RUN_DIR / "engine" / f"{repo}.sock"
 
 
+def relay_folder(repo: str) -> Path:
+    # A unit's instance spells this path with a dash for its slash, so the repo's own dashes are dots.
+    return RUN_DIR / "relays" / repo.replace("-", ".")
+
+
+def relay_socket(repo: str, uid: int) -> Path:
+    """It leads to the repo's gate, as that account."""
+    return relay_folder(repo) / f"{uid}.sock"
+
+
 def mounts_lock(repo: str) -> Path:
     return RUN_DIR / "mounts" / f"{repo}.lock"
 

@@ -36,6 +36,7 @@ REPO_WISHES = _wishes(
         "volumes mounts binds paths writable_paths": (
             "Containers write in the repo's workspace. List other folders that they may read under `read_only_paths`."
         ),
+        "shared_ports host_ports": "That is for the whole host: put `gpugate_` before it, beside gpugate_repos.",
         "state enabled": "To retire a repo, take it out of gpugate_repos. Its data is kept.",
     }
 )
@@ -64,7 +65,7 @@ GRANT_WISHES = _wishes(
 VARIABLE_WISHES = _wishes(
     {
         "grants gpus devices": "Cards go under `grants`, in an entry of gpugate_repos.",
-        "users ports limits read_only_paths": "That is a key of an entry of gpugate_repos.",
+        "users ports limits read_only_paths docker_socket": "That is a key of an entry of gpugate_repos.",
         "teams tenants projects": "Each team is an entry of gpugate_repos.",
     }
 )

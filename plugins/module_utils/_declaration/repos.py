@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .._cdi.names import is_valid_name
+from .._common.port_ranges import Ranges
 from .._common.times import format_time
 from .._grants.grant import Grant
 from . import values
@@ -20,7 +21,7 @@ from .values import DeclarationError
 
 T = TypeVar("T")
 
-REPO_KEYS = ("name", "users", "ports", "read_only_paths", "limits", "grants", "fork_of")
+REPO_KEYS = ("name", "users", "ports", "read_only_paths", "limits", "grants", "fork_of", "stock_flags", "docker_socket")
 _LIMIT_KEYS = ("memory", "cpus", "pids", "disk")
 _GRANT_KEYS = ("device", "exclusive", "until", "lent_by", "from")
 # Short enough for the group gpugate-NAME, and with no dot, which stands for a dash in the name of its slice.
@@ -31,7 +32,7 @@ _REPO_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,23}")
 class Repo:
     name: str
     users: tuple[str, ...] = ()
-    ports: tuple[int, int] | None = None
+    ports: Ranges = ()
     read_only_paths: tuple[str, ...] = ()
     memory_bytes: int | None = None
     cpus: float | None = None
@@ -39,13 +40,16 @@ class Repo:
     fork_of: str | None = None
     pids: int | None = None
     disk_bytes: int | None = None
+    # None follows gpugate_stock_flags.
+    stock_flags: str | None = None
+    docker_socket: bool = False
 
     def to_record(self) -> dict[str, Any]:
         """Return the repo as a tidy declaration, which reads back as the same repo."""
         return {
             "name": self.name,
             "users": list(self.users),
-            "ports": "{}-{}".format(*self.ports) if self.ports else None,
+            "ports": ", ".join("{}-{}".format(*each) for each in self.ports) or None,
             "read_only_paths": list(self.read_only_paths),
             "limits": {"memory": self.memory_bytes, "cpus": self.cpus}
             | {key: value for key, value in (("pids", self.pids), ("disk", self.disk_bytes)) if value},
@@ -57,6 +61,8 @@ class Repo:
                 for grant in self.grants
             ],
             "fork_of": self.fork_of,
+            **({"stock_flags": self.stock_flags} if self.stock_flags else {}),
+            **({"docker_socket": True} if self.docker_socket else {}),
         }
 
 
@@ -116,7 +122,7 @@ def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
     # A repo whose name is refused goes by its place, which is no other repo's name.
     name = _optional(entry, "name", where, repo_name, findings) or where
     users = findings.each(entry.get("users"), f"{where}.users", _user)
-    ports = _optional(entry, "ports", where, values.port_range, findings)
+    ports = _optional(entry, "ports", where, values.port_ranges, findings) or ()
     paths = findings.each(entry.get("read_only_paths"), f"{where}.read_only_paths", values.absolute_path)
     limits: Mapping[str, object] = {}
     if entry.get("limits") is not None:
@@ -132,6 +138,8 @@ def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
         disk_bytes=_optional(limits, "disk", f"{where}.limits", values.disk_bytes, findings),
         grants=_grants(name, entry.get("grants"), f"{where}.grants", findings),
         fork_of=_optional(entry, "fork_of", where, repo_name, findings),
+        stock_flags=_optional(entry, "stock_flags", where, values.stock_flags, findings),
+        docker_socket=bool(_optional(entry, "docker_socket", where, values.boolean, findings)),
     )
 
 
@@ -182,7 +190,7 @@ def _check_apart(repos: Mapping[str, Repo], findings: Findings) -> None:
     for where, repo in repos.items():
         if first_places.setdefault(repo.name, where) != where:
             findings.refuse(where, f"is a duplicate of {first_places[repo.name]}. Merge the two, or rename one.")
-    ranges = [(where, repo.name, repo.ports) for where, repo in repos.items() if repo.ports]
+    ranges = [(where, repo.name, each) for where, repo in repos.items() for each in repo.ports]
     for (first_place, first_name, first), (where, name, second) in itertools.combinations(ranges, 2):
         if name != first_name and first[0] <= second[1] and second[0] <= first[1]:
             findings.refuse(

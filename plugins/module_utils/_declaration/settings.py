@@ -5,18 +5,21 @@ from __future__ import annotations
 import ipaddress
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._common import paths
+from .._common.port_ranges import Ranges
+from .._common.trees import CLOSED_TREES, overlapping_tree
 from . import values
 from .findings import Findings, strictly
 from .keys import read_keys
 from .repos import Repo, gather_repos, repo_name
-from .shared_paths import CLOSED_TREES, check_shareable, overlapping_tree
+from .shared_paths import check_shareable
 from .values import DeclarationError
 
 PROXY_KEYS = ("http", "https", "no_proxy")
+_FIRST_UNPRIVILEGED_PORT = 1024
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Settings:
     network: str = "10.210.0.0/16"
     dns: tuple[str, ...] = ()
     host_ports: tuple[tuple[int, int], ...] = ()
+    shared_ports: Ranges = ()
+    stock_flags: str = "refuse"
     registry_mirrors: tuple[str, ...] = ()
     insecure_registries: tuple[str, ...] = ()
     proxy: Mapping[str, str] = field(default_factory=dict)
@@ -37,6 +42,10 @@ class Settings:
     purge_repos: tuple[str, ...] = ()
     allow_reload: bool = False
     allow_untested: bool = False
+
+    def of_repo(self, repo: Repo) -> Settings:
+        """Return them with what the repo overrides."""
+        return replace(self, stock_flags=repo.stock_flags or self.stock_flags)
 
 
 def read_settings(typed: Mapping[str, object]) -> Settings:
@@ -61,6 +70,11 @@ def gather_declaration(typed: Mapping[str, object], findings: Findings) -> tuple
         ipaddress.IPv4Network(settings.network).overlaps, map(ipaddress.IPv4Network, settings.address_pools)
     ):
         findings.refuse("gpugate_address_pools", f"{pool} overlaps gpugate_network, {settings.network}. Move one.")
+    if settings.shared_ports and settings.shared_ports[0][0] < _FIRST_UNPRIVILEGED_PORT:
+        findings.warn(
+            "gpugate_shared_ports",
+            "has ports below 1024, so a repo could take that of a service such as sshd while it is down.",
+        )
     for name in sorted({repo.name for repo in repos.values()} & set(settings.purge_repos)):
         findings.refuse("gpugate_purge_repos", f"{name} is still in gpugate_repos. Take it out of one of the two.")
     for where, repo in repos.items():
@@ -160,6 +174,8 @@ _VALUE_READERS: Mapping[str, Callable[[object, str], object]] = {
     "data_root": _data_root,
     "inventory_path": _unit_safe_path,
     "cuda_check": lambda value, where: values.choice(value, where, ("off", "warn", "refuse")),
+    "stock_flags": values.stock_flags,
+    "shared_ports": values.port_ranges,
     "network": _network,
     "proxy": _proxy,
     "image_store": lambda value, where: values.choice(value, where, ("auto", "classic", "containerd")),

@@ -3,25 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from pathlib import PurePosixPath
 
-from .._common import paths
+from .._common.trees import CLOSED_TREES, overlapping_tree
 from .findings import Findings, strictly
 from .values import DeclarationError
 
-CLOSED_TREES = (
-    *("/dev", "/proc", "/sys", "/run", "/var/run", "/etc", "/boot"),
-    *("/var/lib/docker", "/var/lib/containerd", str(paths.STATE_DIR)),
-)
 # Accepted with a warning: anything in the first, and the second only whole, since /usr/local/cuda is a fair choice.
 _CONFIDENTIAL_TREES = ("/root", "/var/log", "/var/spool", "/var/mail", "/var/backups")
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/home", "/tmp", "/var/tmp", "/var/cache")
-
-
-def overlapping_tree(path: str, trees: Sequence[str]) -> str | None:
-    given = PurePosixPath(path)
-    return next((t for t in trees if given.is_relative_to(t) or PurePosixPath(t).is_relative_to(given)), None)
 
 
 def check_shareable(path: str, data_root: str | None, where: str, findings: Findings) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from .._common.errors import GpugateError
+from .._common.port_ranges import Ranges, merged
 from .findings import strictly
 
 T = TypeVar("T")
@@ -84,6 +85,16 @@ def port_range(value: object, where: str) -> tuple[int, int]:
     if not (match and 1 <= int(match[1]) <= int(match[2] or match[1]) <= 65535):
         raise DeclarationError(where, f"{value!r} is not a port range. Write it like 8100-8199, lowest port first.")
     return int(match[1]), int(match[2] or match[1])
+
+
+def port_ranges(value: object, where: str) -> Ranges:
+    """Read a port, a range, or a list of them, with or without its brackets."""
+    entries = [part for part in value.split(",") if part.strip()] if isinstance(value, str) and "," in value else value
+    return merged(each(entries, where, port_range))
+
+
+def stock_flags(value: object, where: str) -> str:
+    return choice(value, where, ("refuse", "translate"))
 
 
 def memory_bytes(value: object, where: str) -> int:

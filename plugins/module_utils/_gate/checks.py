@@ -9,16 +9,18 @@ from typing import Any, Callable, NamedTuple
 from .._grants.admission import Admission, read_admission
 from .cuda import cuda_warning, find_image
 from .journal import Journal
+from .lookups import claim_ports, lookups, open_relays
 from .owners import account_name, mark_new_container
 from .policy.calls import Call, judge_body
 from .policy.containers import judge_creation, stored_devices
 from .policy.devices import require_grants
 from .policy.document import encode
+from .policy.host_binds import require_own_socket
 from .policy.mounts import require_current_roots, require_own_volume
 from .policy.owners import marked
 from .policy.routes import Step
 from .policy.settings import Settings
-from .policy.views import container_as_requested, with_warnings, without_reserved_volumes
+from .policy.views import container_as_requested, engine_as_granted, with_warnings, without_reserved_volumes
 from .relay.engine import Engine, Reply
 from .workspace import provide_source, read_link, read_root_facts
 
@@ -29,6 +31,8 @@ class Clearance(NamedTuple):
     call: Call
     body: bytes = b""
     edit: Callable[[Any], Any] | None = None
+    # Called once the engine has answered, or has failed to.
+    afterwards: Callable[[], None] | None = None
 
 
 class Checks:
@@ -49,6 +53,8 @@ class Checks:
             return Clearance(call, edit=partial(container_as_requested, settings=settings))
         if step is Step.LIST_VOLUMES:
             return Clearance(call, edit=without_reserved_volumes)
+        if step is Step.DESCRIBE_ENGINE:
+            return Clearance(call, edit=partial(engine_as_granted, admission=_admission(settings), settings=settings))
         if step is Step.CREATE_VOLUME:
             require_own_volume(document.get("Name", ""))
             document = marked(document, account_name(self._uid, settings))
@@ -58,13 +64,21 @@ class Checks:
 
     def _clear_creation(self, call: Call, body: bytes, settings: Settings) -> Clearance:
         creation = judge_creation(
-            call, body, settings, partial(_admission, settings), read_link, partial(read_root_facts, settings)
+            call,
+            body,
+            settings,
+            partial(_admission, settings),
+            read_link,
+            partial(read_root_facts, settings),
+            self._uid,
+            lookups(settings, self._engine),
         )
-        image = find_image(creation, settings, self._engine)
+        image = find_image(creation.document.get("Image", ""), settings, self._engine)
         warning = cuda_warning(creation, image, settings, self._engine)
         for bind in creation.binds:
             if bind.root == settings.workspace:
                 provide_source(bind, self._uid)
+        open_relays(creation.document["HostConfig"].get("Mounts"), settings)
         warnings = [*([warning] if warning else ()), *creation.warnings]
         edit = partial(with_warnings, warnings=warnings) if warnings else None
         document = mark_new_container(creation.document, image, self._uid, settings, self._engine)
@@ -77,15 +91,18 @@ class Checks:
         require_current_roots(container.get("Mounts") or [], settings)
         if call.route.step is Step.COPY_FILES:
             return Clearance(call)
+        require_own_socket(container, self._uid, settings)
         if devices := stored_devices(container):
             require_grants(devices, _admission(settings))
-            for device in devices:
-                self._journal.log(
-                    "admitted", uid=self._uid, device=device, container=container["Id"], name=container["Name"][1:]
-                )
-                self._journal.count("admitted_devices", settings.counters_path)
+        open_relays(container.get("Mounts"), settings)
+        end_start = claim_ports(container, settings)
+        for device in devices:
+            self._journal.log(
+                "admitted", uid=self._uid, device=device, container=container["Id"], name=container["Name"][1:]
+            )
+            self._journal.count("admitted_devices", settings.counters_path)
         # By ID, because the name could pass to another container before the engine reads it.
-        return Clearance(call._replace(name=container["Id"]))
+        return Clearance(call._replace(name=container["Id"]), afterwards=end_start)
 
 
 def _admission(settings: Settings) -> Admission:

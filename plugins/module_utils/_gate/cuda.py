@@ -18,8 +18,7 @@ _NVIDIA = "nvidia.com/"
 _IMAGE_REFERENCE = re.compile(r"[\w.:@/\[\]-]+", re.ASCII)
 
 
-def find_image(creation: Creation, settings: Settings, engine: Engine) -> dict[str, Any] | None:
-    reference = creation.document.get("Image", "")
+def find_image(reference: str, settings: Settings, engine: Engine) -> dict[str, Any] | None:
     is_plain = _IMAGE_REFERENCE.fullmatch(reference)
     return engine.look_up(settings.engine_socket, f"/images/{reference}/json")[1] if is_plain else None
 

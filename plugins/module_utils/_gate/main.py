@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from .._common.errors import GpugateError
 from .._common.paths import repo_config_dir
 from .journal import Journal
+from .member_relay import run_relay
 from .reload import LISTENER_DESCRIPTOR, await_successor, request_reload, take_office
 from .server import Server
 from .settings_file import SettingsFile
 
-_USAGE = "usage: gate.pyz REPO | gate.pyz --reload PID\n"
+_USAGE = "usage: gate.pyz REPO | gate.pyz --reload PID | gate.pyz --relay REPO/UID\n"
 
 
 def main(argv: Sequence[str]) -> int:
@@ -22,6 +23,8 @@ def main(argv: Sequence[str]) -> int:
     try:
         if len(argv) == 2 and argv[0] == "--reload" and argv[1].isdecimal() and int(argv[1]) > 0:
             request_reload(int(argv[1]))
+        elif len(argv) == 2 and argv[0] == "--relay":
+            run_relay(socket.socket(fileno=LISTENER_DESCRIPTOR), argv[1])
         elif len(argv) == 1 and not argv[0].startswith("-"):
             _serve(argv[0])
         else:

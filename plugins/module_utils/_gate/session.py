@@ -14,8 +14,9 @@ from .policy.calls import judge_head
 from .policy.document import encode
 from .policy.limits import MAX_REQUEST_SECONDS
 from .policy.refusal import Refusal
-from .policy.routes import Flow
+from .policy.routes import Flow, Step
 from .policy.settings import Settings
+from .relay.buildkit import copy_build
 from .relay.client import Client, error_response
 from .relay.engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
 from .relay.pollable_event import PollableEvent
@@ -47,6 +48,7 @@ class Session:
         self._request: Head | None = None
         self._closing = False
         self._responding = False
+        self._copy_input = copy_to_end
 
     def serve(self) -> None:
         # An OSError that gets this far means that the client has gone.
@@ -90,7 +92,7 @@ class Session:
             return False
         settings = self._settings.current()
         _require_member(self._client.uid, settings)
-        call = judge_head(request.method, request.target, request.headers)
+        call = judge_head(request.method, request.target, request.headers, settings.translates)
         self._client.note_framing(request)
         flow = call.route.flow
         self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
@@ -100,7 +102,15 @@ class Session:
         if isinstance(clearance, Reply):
             self._client.send_last(clearance.serialise(closing=True, head_only=request.method == b"HEAD"))
             return False
+        try:
+            return self._forward(clearance, request, settings)
+        finally:
+            if clearance.afterwards:
+                clearance.afterwards()
 
+    def _forward(self, clearance: Clearance, request: Head, settings: Settings) -> bool:
+        call, flow = clearance.call, clearance.call.route.flow
+        self._copy_input = copy_build if call.route.step is Step.BUILD and not settings.translates else copy_to_end
         message = self._message(clearance, request.http_version)
         if clearance.edit is not None:
             reply = self._engine.fetch(settings.engine_socket, message)
@@ -180,7 +190,7 @@ class Session:
         def upstream() -> None:
             if early := self._client.unparsed:
                 engine.sendall(early)
-            copy_to_end(client, engine)
+            self._copy_input(client, engine)
 
         run_both_ways(client, engine, upstream, lambda: copy_to_end(engine, client))
 

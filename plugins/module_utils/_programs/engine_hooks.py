@@ -19,6 +19,7 @@ from .._repos.daemon_start import prepare_daemon
 from .._repos.limits.daemon import prepare_limits
 from .._repos.maintenance.masks import align_masks
 from .._repos.network.reconcile import align_network
+from .._repos.relays import reopen_relays
 from .._repos.storage.reconcile import FOLDER_SECONDS, align_mounts
 from .._repos.storage.view import shared_directories, show_folders, view_pid
 from .._repos.without_bus import daemon_environment
@@ -51,6 +52,8 @@ def start(repo: str) -> NoReturn:
         if read_outages(paths.STATE_DIR):
             with Ledger(paths.GRANTS).lock():
                 align_masks(changes, [repo])
+    with changes.warning_of("Containers that bind the Docker socket may not start."):
+        reopen_relays(repo, config)
     for warning in changes.warnings:
         log.error("%s", warning)
     prepare_limits(repo, config)

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._common import paths
 from .._common.files import to_json
+from .._common.port_ranges import merged
 from .._declaration.settings import Settings
 from .._gate.policy.settings import Settings as GateSettings
 from .._system import unit_names
@@ -23,8 +24,10 @@ _PROXY_KEYS = {"http": "http-proxy", "https": "https-proxy", "no_proxy": "no-pro
 def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str, Any]:
     """No runtime is listed, so the daemon has runc alone. Its /run is private, so the defaults there can stay."""
     store = {} if settings.image_store == "auto" else {STORE_FEATURE: settings.image_store == CONTAINERD}
+    # To the daemon, the host's network is the repo's.
+    host_network = settings.stock_flags == "translate"
     return {
-        "builder": {"entitlements": {"network-host": False, "security-insecure": False, "device": False}},
+        "builder": {"entitlements": {"network-host": host_network, "security-insecure": False, "device": False}},
         "cdi-spec-dirs": [str(paths.CDI_DIR)],
         "cgroup-parent": unit_names.slice_of(repo),
         "data-root": str(config.engine_data(repo)),
@@ -68,4 +71,8 @@ def gate_config(
         inventory_path=Path(config.inventory_path),
         counters_path=paths.gate_counters(repo),
         former_workspaces=tuple(former_workspaces),
+        translates=settings.stock_flags == "translate",
+        docker_socket=config.repos[repo].docker_socket,
+        shared_ports=config.shared_ports,
+        others_ports=merged(each for name, other in config.repos.items() if name != repo for each in other.ports),
     ).to_document()

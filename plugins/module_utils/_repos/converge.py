@@ -28,6 +28,7 @@ from .members import find_members, members_file
 from .network.reconcile import align_network
 from .preflight import check_host_fits
 from .recovery import installed_config
+from .relays import close_relays
 from .requirements import host_python
 from .rollout import Rollout, exclusively
 from .sockets import align_sockets
@@ -50,8 +51,10 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         config = next_config(installed, repos, settings)
         repos = [spare_running_jobs(repo, changes) for repo in repos]
         unit_files = _unit_files(repos, config)
+        own_settings = {repo.name: settings.of_repo(repo) for repo in repos}
         daemon_files = {
-            repo.name: to_json(with_limits(daemon_config(repo.name, config, settings), repo)) for repo in repos
+            repo.name: to_json(with_limits(daemon_config(repo.name, config, own_settings[repo.name]), repo))
+            for repo in repos
         }
         rollout = Rollout(config, unit_files, daemon_files)
         reload = rollout.needs_reload or any(read_text(paths.UNIT_DIR / n) != text for n, text in unit_files.items())
@@ -64,7 +67,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         if installed.metrics_file != config.metrics_file:
             removal.remove_metrics(installed, changes)
         for repo in repos:
-            _write_repo(repo, daemon_files[repo.name], config, settings, changes)
+            _write_repo(repo, daemon_files[repo.name], config, own_settings[repo.name], changes)
         homes.ensure_workspaces(repos, config, changes)
         for repo in repos:
             align_quota(repo.name, config.home(repo.name), repo.disk_bytes, changes)
@@ -76,6 +79,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         _align_network_and_storage(config, changes)
         rollout.carry_out(reload, settings.allow_reload, changes)
         align_sockets(config.repos, changes)
+        close_relays([repo.name for repo in repos if not repo.docker_socket], changes)
         changes.warnings += failing_services()
         align_limits(repos, config, changes)
 
@@ -96,10 +100,14 @@ def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings
         network=settings.network,
         dns=settings.dns,
         host_ports=settings.host_ports,
+        shared_ports=settings.shared_ports,
         metrics_file=settings.metrics_file,
         repos={
             repo.name: RepoConfig(
-                numbers[repo.name] if repo.name in numbers else next(free), repo.ports, repo.read_only_paths
+                number=numbers[repo.name] if repo.name in numbers else next(free),
+                ports=repo.ports,
+                read_only_paths=repo.read_only_paths,
+                docker_socket=repo.docker_socket,
             )
             for repo in repos
         },

@@ -41,7 +41,7 @@ def kernel_gaps() -> Iterator[str]:
     )
     if "\toverlay\n" not in Path("/proc/filesystems").read_text() and "/overlay.ko" not in modules:
         yield f"This kernel has no overlay filesystem, which Docker needs for images. {_KERNEL_CURE}"
-    sample = HostConfig(network="10.0.0.0/16", repos={"probe": RepoConfig(0, (1, 2))})
+    sample = HostConfig(network="10.0.0.0/16", repos={"probe": RepoConfig(0, ((1, 2),))})
     for feature, program, script in (
         ("veth and bridge links", ("ip", "-batch", "-"), _LINKS),
         ("the nftables features of gpugate's firewall", ("nft", "-f", "-"), ruleset.script(sample, "127.0.0.1")),

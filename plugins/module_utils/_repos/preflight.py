@@ -10,8 +10,8 @@ from pathlib import Path
 
 from .._common import ownership, paths
 from .._common.commands import find_program, run
-from .._common.files import read_text
 from .._common.patience import NoAnswerError, within
+from .._common.port_ranges import covers
 from .._declaration.findings import Findings
 from .._declaration.repos import Repo, place
 from .._declaration.settings import Settings
@@ -22,18 +22,21 @@ from . import platform
 from .groups import find_group
 from .members import find_members
 from .network.firewall import ROUTE_PROTOCOL
+from .network.listeners import listening_ports
+from .network.shared_ports import read_leases
 from .storage.homes import is_foreign, is_ours
 from .storage.quota import quota_problems
 from .storage.view import view_pid
 
 _FOLDER_SECONDS = 5
-_LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 
 
 def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> list[str]:
     """Return warnings of what concerns one repo alone, and must not keep the rest of the host from converging."""
     findings = Findings(list(_setting_problems(settings, installed)))
-    listening, mounts = _listening_ports(), read_mounts()
+    leases = read_leases()
+    # The warden holds the ports that it has lent.
+    listening, mounts = listening_ports() - {port.number for port in leases}, read_mounts()
     # A host that has gpugate already goes on as it did.
     is_new = not (installed.network or settings.allow_untested)
     for doubt in platform.doubts(settings.data_root, mounts):
@@ -49,6 +52,12 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
             _check_folder(path, settings.data_root, mounts, f"{where}.read_only_paths", findings)
         for port in _newly_taken(repo, installed, listening):
             findings.refuse(f"{where}.ports", f"a service on the host listens on port {port}. Choose another range.")
+        for lent, holder in leases.items():
+            if holder != repo.name and covers(repo.ports, lent.number):
+                findings.warn(
+                    f"{where}.ports",
+                    f"a container of repo {holder} loses the shared port {lent}. It runs on; tell its team.",
+                )
     findings.raise_mistakes()
     return findings.warnings
 
@@ -126,20 +135,8 @@ def _repo_problems(repo: Repo, repos: Sequence[Repo], settings: Settings) -> Ite
 
 def _newly_taken(repo: Repo, installed: HostConfig, listening: set[int]) -> list[int]:
     """Forwarding a range takes its ports from whatever has them. Ports that are forwarded already cost nothing."""
-
-    def within(port: int, ports: tuple[int, int] | None) -> bool:
-        return ports is not None and ports[0] <= port <= ports[1]
-
-    taken = (port for port in sorted(listening) if within(port, repo.ports))
-    return [port for port in taken if not any(within(port, other.ports) for other in installed.repos.values())]
-
-
-def _listening_ports() -> set[int]:
-    ports = set()
-    for protocol, state in _LISTENING.items():
-        sockets = (line.split() for line in (read_text(Path("/proc/net", protocol)) or "").splitlines()[1:])
-        ports |= {int(fields[1].rpartition(":")[2], 16) for fields in sockets if fields[3] == state}
-    return ports
+    taken = (port for port in sorted(listening) if covers(repo.ports, port))
+    return [port for port in taken if not any(covers(other.ports, port) for other in installed.repos.values())]
 
 
 def _foreign_routes() -> list[ipaddress.IPv4Network]:

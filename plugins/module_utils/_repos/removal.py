@@ -17,6 +17,7 @@ from .._system.cgroups import processes
 from .._system.host_config import HostConfig
 from .groups import empty_group
 from .network.link import disconnect
+from .relays import close_relays
 from .shutdown import end_containers, plan_stops, record_end_of_containers
 from .storage.quota import lift_quota
 from .units import host_units, slice_units
@@ -34,6 +35,7 @@ def installed_repos(config: HostConfig) -> set[str]:
 def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) -> None:
     """Remove everything but the repo's data and its config folder."""
     changes.do(f"stop the containers, daemon and gate of {repo}", _stop, repo, config, reason)
+    close_relays([repo], changes)
     empty_group(repo, config.home(repo), changes)
     lift_quota(config.home(repo), changes)
     for name in slice_units.repo_unit_paths(repo):

@@ -12,6 +12,7 @@ from .._common import paths
 from .._common.documents import read_document
 from .._common.errors import GpugateError
 from .._common.files import read_text, to_json
+from .._common.port_ranges import Ranges, ports_of, read_ranges, stored_ports, without
 
 HOST_FORMAT = 1
 _CURE = "Restore it, or remove it and run site.yml."
@@ -21,8 +22,9 @@ _CURE = "Restore it, or remove it and run site.yml."
 class RepoConfig:
     # Fixed for the repo's life: its link and its addresses derive from it.
     number: int
-    ports: tuple[int, int] | None = None
+    ports: Ranges = ()
     read_only_paths: tuple[str, ...] = ()
+    docker_socket: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class HostConfig:
     host_ports: tuple[tuple[int, int], ...] = ()
     metrics_file: str | None = None
     repos: Mapping[str, RepoConfig] = field(default_factory=dict)
+    shared_ports: Ranges = ()
 
     def home(self, repo: str) -> Path:
         return Path(self.data_root, repo)
@@ -61,8 +64,13 @@ class HostConfig:
         base = ipaddress.IPv4Network(self.network).network_address + 8 * number
         return Link(f"gpugate{number}", f"{base}/29", str(base + 1), str(base + 2), str(base + 3))
 
+    def ports_to_share(self) -> Ranges:
+        """A repo's own ports stay its own, even inside the shared range."""
+        return without(self.shared_ports, (each for repo in self.repos.values() for each in repo.ports))
+
     def to_text(self) -> str:
-        return to_json({"format": HOST_FORMAT, **asdict(self)})
+        repos = {name: {**asdict(repo), **stored_ports(repo.ports)} for name, repo in self.repos.items()}
+        return to_json({"format": HOST_FORMAT, **asdict(self), "repos": repos})
 
 
 def read_host_config(path: Path | None = None) -> HostConfig:
@@ -80,9 +88,15 @@ def read_host_config(path: Path | None = None) -> HostConfig:
             host_ports=tuple((low, high) for low, high in document["host_ports"]),
             metrics_file=document["metrics_file"],
             repos={
-                name: RepoConfig(repo["number"], repo["ports"] and tuple(repo["ports"]), tuple(repo["read_only_paths"]))
+                name: RepoConfig(
+                    number=repo["number"],
+                    ports=ports_of(repo),
+                    read_only_paths=tuple(repo["read_only_paths"]),
+                    docker_socket=repo.get("docker_socket", False),
+                )
                 for name, repo in document["repos"].items()
             },
+            shared_ports=read_ranges(document.get("shared_ports", ())),
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise GpugateError(f"{path} is unreadable ({type(error).__name__}: {error}). {_CURE}") from error

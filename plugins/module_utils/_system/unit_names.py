@@ -36,6 +36,10 @@ def gate(repo: str) -> str:
     return f"gpugate-gate@{repo}.service"
 
 
+def relay(repo: str, uid: int | str, kind: str = "socket") -> str:
+    return f"gpugate-relay@{repo.replace('-', '.')}-{uid}.{kind}"
+
+
 def scope(container_id: str) -> str:
     return f"docker-{container_id}.scope"
 

@@ -32,6 +32,14 @@ argument_specs:
       gpugate_host_ports:
         description: A list of the ports on the host itself that repos may connect to, besides DNS.
         type: raw
+      gpugate_shared_ports:
+        description: The ports, or ranges, that any repo may publish while they are free.
+        type: raw
+        version_added: 1.1.0
+      gpugate_stock_flags:
+        description: What the gates do with C(--gpus) and the like, V(refuse) or V(translate). By default V(refuse).
+        type: raw
+        version_added: 1.1.0
       gpugate_registry_mirrors:
         description: A list of the URLs of Docker Hub mirrors.
         type: raw

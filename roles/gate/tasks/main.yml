@@ -13,6 +13,8 @@
     network: "{{ gpugate_network | default(omit) }}"
     dns: "{{ gpugate_dns | default(omit) }}"
     host_ports: "{{ gpugate_host_ports | default(omit) }}"
+    shared_ports: "{{ gpugate_shared_ports | default(omit) }}"
+    stock_flags: "{{ gpugate_stock_flags | default(omit) }}"
     registry_mirrors: "{{ gpugate_registry_mirrors | default(omit) }}"
     insecure_registries: "{{ gpugate_insecure_registries | default(omit) }}"
     address_pools: "{{ gpugate_address_pools | default(omit) }}"

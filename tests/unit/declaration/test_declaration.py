@@ -92,7 +92,7 @@ def test_a_doubtful_time_is_refused(spelling):
         ("[{name: a, memory: 8G}]", "Write it under the repo's `limits`"),
         ("[{name: a, grants: [{count: 1}]}]", "'count'. Cards are granted by name"),
         ("[{name: a, grants: [{device: a.b/c=0, days: 7}]}]", "Give its end, like until:"),
-        ("[{name: a, hosts: [x]}]", "unknown key 'hosts'. Use one of: fork_of, grants"),
+        ("[{name: a, hosts: [x]}]", "unknown key 'hosts'. Use one of: docker_socket, fork_of"),
         ("[{name: a, grants: [{device: a.b/c=0, unit: x}]}]", "unknown key 'unit'. Use one of"),
         ("[{name: a, ports: 9-1}]", "is not a port range"),
         ("[{name: a, ports: 80-90}, {name: b, ports: 90}]", "[1] (b).ports: 90-90 overlaps 80-90 of gpugate_repos[0]"),
@@ -142,7 +142,7 @@ def test_values_are_understood_and_read_back_the_same():
     limits: {memory: 1.5 GiB, cpus: "2", pids: "500", disk: 2TB},
     grants: [{device: a.b/c=0, exclusive: "no", until: 2027-01-04 09:00}, a.b/c=1, a.b/c=1]}]"""
     (repo,) = read_repos(yaml.safe_load(typed))
-    assert (repo.name, repo.users, repo.ports, repo.read_only_paths) == ("a", ("x",), (8100, 8199), ("/data/sets",))
+    assert (repo.name, repo.users, repo.ports, repo.read_only_paths) == ("a", ("x",), ((8100, 8199),), ("/data/sets",))
     assert (repo.memory_bytes, repo.cpus, repo.pids, repo.disk_bytes) == (3 * 2**29, 2, 500, 2**41)
     assert [(grant.exclusive, grant.until) for grant in repo.grants] == [(False, NINE), (False, None)]
     assert read_repos([repo.to_record()]) == (repo,)

@@ -156,7 +156,6 @@ def test_what_ml_work_needs_passes_unchanged(asked):
         ("OomScoreAdj", -1),
         ("OomKillDisable", True),
         ("CpuRealtimeRuntime", 1),
-        ("PublishAllPorts", True),
         ("PortBindings", {"80/sctp": []}),
         ("Mounts", [{"Type": "cluster"}]),
         ("Mounts", [{"Type": "bind", "BindOptions": {"Propagation": "rshared"}}]),

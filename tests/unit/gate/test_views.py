@@ -12,7 +12,9 @@ from support.gate import gate_json
 
 def test_settings_read_back_as_they_were_written():
     document = gate_json(uids=[1000, 1001], former_workspaces=["/old/alpha/workspace"])
-    assert json.loads(json.dumps(parse_settings(document).to_document())) == document
+    document |= {"more_ports": [[9000, 9000]], "shared_ports": [[1024, 32767]], "translates": True}
+    written = json.loads(json.dumps(parse_settings(document).to_document()))
+    assert {key: written[key] for key in document} == document
 
 
 @pytest.mark.parametrize("document", [[], gate_json(uids=["0"]), gate_json(read_only_paths="/data")])

@@ -63,7 +63,7 @@ def test_a_name_that_the_host_never_knew_is_a_mistake(machine):
 
 
 def test_without_host_json_the_warden_removes_nothing_and_a_run_gives_each_repo_its_old_address(machine):
-    machine.converge(Repo("a"), Repo("b", ports=(8000, 8009)))
+    machine.converge(Repo("a"), Repo("b", ports=((8000, 8009),)))
     before = paths.HOST_CONFIG.read_text()
     paths.HOST_CONFIG.unlink()
     machine.commands.clear()
@@ -71,7 +71,7 @@ def test_without_host_json_the_warden_removes_nothing_and_a_run_gives_each_repo_
     align_network(Changes(check_mode=False))
     assert machine.commands == []
 
-    machine.converge(Repo("b", ports=(8000, 8009)), Repo("a"))
+    machine.converge(Repo("b", ports=((8000, 8009),)), Repo("a"))
     assert paths.HOST_CONFIG.read_text() == before
 
 

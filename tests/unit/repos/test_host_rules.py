@@ -22,7 +22,10 @@ FORMAT_1 = """{"format": 1, "data_root": "/srv/gpugate", "inventory_path": "/i.j
 def test_format_1_opens_whole(tmp_path):
     (tmp_path / "host.json").write_text(FORMAT_1)
     config = read_host_config(tmp_path / "host.json")
-    assert json.loads(config.to_text()) == json.loads(FORMAT_1)
+    written, read = json.loads(config.to_text()), json.loads(FORMAT_1)
+    # Later releases add keys, which that release's programs pass over.
+    assert written.pop("repos")["a"].items() >= read.pop("repos")["a"].items()
+    assert written.items() >= read.items()
     assert config.link("a").repo_address == "10.210.1.10"
 
 

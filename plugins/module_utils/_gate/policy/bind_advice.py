@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import PurePosixPath
 
-from ..._declaration.shared_paths import CLOSED_TREES, overlapping_tree
+from ..._common.trees import CLOSED_TREES, overlapping_tree
 from .refusal import HardwareRefusal, Refusal, quoted
 from .settings import Settings
 
@@ -14,7 +14,7 @@ def outside(source: str, resolved: str, settings: Settings) -> Refusal:
     if path.is_relative_to("/dev/shm"):
         return Refusal(f"{refused} it is the host's. Use --shm-size or --ipc=host.")
     if path.is_relative_to("/dev"):
-        return HardwareRefusal(f"{refused} grants name devices, not their nodes.")
+        return HardwareRefusal(f"{refused} grants name devices, not their nodes.", resolved)
     read_only = f", or read-only from {', '.join(settings.read_only_paths)}" if settings.read_only_paths else ""
     return Refusal(
         f"{refused} it leads outside the repo's folders. Bind from {settings.workspace}{read_only}"

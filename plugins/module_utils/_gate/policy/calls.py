@@ -12,6 +12,7 @@ from .fields import NO_FIELDS
 from .refusal import Refusal, quoted
 from .routes import Route, find_route
 from .schema import unknown
+from .stock import BUILD_ON_HOST_NETWORK
 
 Header = tuple[bytes, bytes]
 
@@ -46,7 +47,7 @@ class Call(NamedTuple):
         return (f"{version}{path}?{query}" if query else version + path).encode()
 
 
-def judge_head(method: bytes, target: bytes, headers: Iterable[Header]) -> Call:
+def judge_head(method: bytes, target: bytes, headers: Iterable[Header], translates: bool = False) -> Call:
     """`headers` have lower-case names, as h11 gives them."""
     if method == b"PRI":
         raise Refusal("HTTP/2 is refused: the gate cannot judge it. Use HTTP/1.1.", 400)
@@ -67,6 +68,8 @@ def judge_head(method: bytes, target: bytes, headers: Iterable[Header]) -> Call:
                 415,
             )
     query = _judge_query(route, raw_query.decode("latin-1")) if raw_query else []
+    if ("networkmode", "host") in query and not translates:
+        raise Refusal(BUILD_ON_HOST_NETWORK)
     return Call(route, api_minor, name, query, forwarded, upgrade)
 
 

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Callable
 
 from ..._grants.admission import Admission
 from .calls import Call, judge_body
-from .devices import cdi_request, cdi_spelling, requested_devices, require_grants
+from .devices import cdi_request, judge_devices, require_grants, with_spelling
+from .draft import Draft, Lookups
+from .holdings import Holdings
+from .host_binds import take_host_binds
 from .mounts import Bind, ReadFacts, ReadLink, plan_mounts
-from .ports import confine_ports
-from .refusal import Faults, HardwareRefusal, Refusal, Refusals
+from .ports import confine_ports, fill_ports
+from .refusal import Faults, Refusals
 from .settings import Settings
+from .stock import judge_network, judge_security_options
 
 # Below API 1.45 the engine refuses volume sub-paths.
 _SUBPATH_API_MINOR = 45
+_NOTHING_KNOWN = Lookups()
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ def judge_creation(
     admission: Callable[[], Admission],
     read_link: ReadLink,
     read_facts: ReadFacts = dict,
+    uid: int | None = None,
+    lookups: Lookups = _NOTHING_KNOWN,
 ) -> Creation:
     """Refuse with every fault of the request. `admission` is called only if the container asks for hardware."""
     faults = Faults()
@@ -41,33 +49,33 @@ def judge_creation(
         document = judge_body(call.route, body)
     except Refusals as refusals:
         document = faults.add(refusals)
-    requested = document.get("HostConfig", {})
-    host_config = {key: value for key, value in requested.items() if key not in ("Devices", "DeviceRequests")}
+    draft, granted = Draft(document, settings, faults), cache(admission)
+    holdings, host_config = cache(lambda: Holdings(granted(), lookups.gpus())), draft.host_config
 
-    devices, warnings = requested_devices(requested, faults), []
+    devices = judge_devices(draft, holdings)
     if devices:
         with faults.noting():
-            granted = admission()
-            require_grants(devices, granted)
-            warnings += [granted.notices[device] for device in devices if device in granted.notices]
+            require_grants(devices, granted())
+        draft.warnings += [granted().notices[device] for device in devices if device in granted().notices]
         host_config["DeviceRequests"] = [cdi_request(devices)]
-    if "PortBindings" in requested:
-        with faults.noting():
-            host_config["PortBindings"] = confine_ports(requested["PortBindings"], settings)
+    judge_network(draft)
+    judge_security_options(draft)
+    openings = confine_ports(draft, lookups)
+    host_mounts = take_host_binds(draft, uid, lookups.exists)
     with faults.noting():
-        plan = plan_mounts(requested, settings, read_link, read_facts)
+        plan = plan_mounts(host_config, settings, read_link, read_facts)
     if faults.found:
-        raise Refusals([_with_spelling(fault, admission) for fault in faults.found])
+        raise Refusals([with_spelling(fault, holdings) for fault in faults.found])
 
+    if openings:
+        fill_ports(openings, draft, lookups)
     if plan.binds:
         host_config.update(Binds=plan.volume_specs, Mounts=plan.mounts)
         if call.api_minor is not None and call.api_minor < _SUBPATH_API_MINOR:
             call = call._replace(api_minor=_SUBPATH_API_MINOR)
-    return Creation(call, {**document, "HostConfig": host_config}, devices, plan.binds, warnings)
-
-
-def _with_spelling(fault: Refusal, admission: Callable[[], Admission]) -> Refusal:
-    return Refusal(f"{fault} {cdi_spelling(admission())}") if isinstance(fault, HardwareRefusal) else fault
+    if host_mounts:
+        host_config["Mounts"] = [*host_config.get("Mounts", ()), *host_mounts]
+    return Creation(call, document, devices, plan.binds, draft.warnings)
 
 
 def stored_devices(container: dict[str, Any]) -> list[str]:

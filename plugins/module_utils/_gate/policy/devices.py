@@ -1,24 +1,49 @@
-"""Devices: only granted CDI names, asked for in one way."""
+"""Devices: only granted CDI names reach the engine. A stock spelling is refused, or translated into them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Callable
 
-from ..._cdi.names import is_valid_name
+from ..._cdi.names import NVIDIA_KIND, is_valid_name
 from ..._grants.admission import Admission
-from .refusal import Faults, HardwareRefusal, Refusal, Refusals, quoted
+from .draft import OR_TRANSLATE, Draft
+from .holdings import AMD, DRI, NVIDIA, Choice, Holdings, choose
+from .refusal import HardwareRefusal, Refusal, Refusals, quoted
+from .stock_devices import StockRequest, is_stock_node, of_device_request, of_nodes, of_runtime
+
+_STOCK_RUNTIMES = ("nvidia", "amd")
+_NARROWING = "CUDA_VISIBLE_DEVICES"
 
 
-def requested_devices(host_config: dict[str, Any], faults: Faults) -> list[str]:
-    """Return the CDI names that a HostConfig asks for, and refuse every other way to ask for a device."""
+def judge_devices(draft: Draft, holdings: Callable[[], Holdings]) -> list[str]:
+    """Take every way of asking for a device out of the draft, and return the CDI names that they come to."""
+    host_config = draft.host_config
+    requests, mappings = host_config.pop("DeviceRequests", ()), host_config.pop("Devices", ())
     names: list[str] = []
-    for request in host_config.get("DeviceRequests", ()):
-        with faults.noting():
-            names += _names_in_request(request)
-    for mapping in host_config.get("Devices", ()):
-        with faults.noting():
+    stock: list[StockRequest] = []
+    for request in requests:
+        with draft.faults.noting():
+            if _is_plain(request):
+                names += _names_in_request(request)
+            else:
+                stock.append(of_device_request(request, holdings()))
+    for mapping in (mapping for mapping in mappings if not is_stock_node(mapping)):
+        with draft.faults.noting():
             names.append(_name_in_mapping(mapping))
+    if host_config.get("Runtime") in _STOCK_RUNTIMES:
+        stock.append(of_runtime(host_config.pop("Runtime"), draft, has_other_request=bool(requests or names)))
+    has_nvidia = any(NVIDIA in each.wish.families for each in stock) or any(NVIDIA_KIND in name for name in names)
+    stock += of_nodes(filter(is_stock_node, mappings), has_nvidia)
+
+    choices = []
+    for each in stock:
+        names += each.names
+        with draft.faults.noting():
+            choices.append(_translate(each, draft, holdings()))
+            names += choices[-1].names
+    if any(choice.has_surplus for choice in choices):
+        _narrow(draft, choices)
     return list(dict.fromkeys(names))
 
 
@@ -31,24 +56,66 @@ def cdi_request(names: list[str]) -> dict[str, Any]:
     return {"Driver": "cdi", "DeviceIDs": names}
 
 
-def cdi_spelling(admission: Admission) -> str:
-    """Say how this repo should ask for a device."""
-    granted = sorted(admission.granted)
-    example = granted[0] if granted else "nvidia.com/gpu=0"
-    holdings = f"is granted {', '.join(granted)}" if granted else "has no grants yet: ask the operator for one"
+def cdi_spelling(holdings: Holdings, fitting: Sequence[str] = ()) -> str:
+    """Say how this repo should ask for a device. The example is one of the `fitting` names, if there are any."""
+    admission = holdings.admission
+    granted = holdings.names(NVIDIA, AMD, DRI, "")
+    troubles = "".join(f" Note that {reason}" for reason in admission.withheld.values())
+    if not granted:
+        lack = admission.store_error or troubles.lstrip() or "It has no grants yet: ask the operator for one."
+        return f"Repo {admission.repo} has no device to use. {lack}"
+    example = [*fitting, *granted][0]
     return (
-        f"Ask for a device by its CDI name: `docker run --device {example}`, or `devices: [{example}]` in Compose. "
-        f"Repo {admission.repo} {holdings}."
+        f"Ask for each device by its CDI name: `docker run --device {example}`, or `devices: [{example}]` in Compose. "
+        f"Repo {admission.repo} is granted {', '.join(granted)}.{troubles}"
     )
 
 
-def _names_in_request(request: dict[str, Any]) -> list[str]:
+def with_spelling(fault: Refusal, holdings: Callable[[], Holdings]) -> Refusal:
+    if not isinstance(fault, HardwareRefusal):
+        return fault
+    fitting = holdings().names(AMD, DRI) if fault.node.startswith(("/dev/dri", "/dev/kfd")) else ()
+    return Refusal(f"{fault} {cdi_spelling(holdings(), fitting)}")
+
+
+def _translate(request: StockRequest, draft: Draft, holdings: Holdings) -> Choice:
+    refused, fitting = f"{request.written} is refused:", holdings.names(*request.wish.families)
+    try:
+        choice = choose(request.wish, holdings)
+    except Refusal as obstacle:
+        raise Refusal(f"{refused} {obstacle} {cdi_spelling(holdings, fitting)}") from None
+    names = [*request.names, *choice.names]
+    if draft.settings.translates:
+        became = " ".join(f"--device {name}" for name in names)
+        draft.warnings.append(f"{request.written} became {became}." if names else f"{request.written} was dropped.")
+        return choice
+    if not names:
+        raise Refusal(f"{refused} {request.reason} Leave it out.")
+    exact = [name for name in names if name in holdings.admission.granted and (request.names or request.wish.ids)]
+    raise Refusal(f"{refused} {request.reason} {cdi_spelling(holdings, [*exact, *fitting])} {OR_TRANSLATE}")
+
+
+def _narrow(draft: Draft, choices: list[Choice]) -> None:
+    """A grant of `all` admits no other name, so the container has every card. CUDA at least can be told which."""
+    nvidias = [choice for choice in choices if any(name.startswith(f"{NVIDIA_KIND}=") for name in choice.names)]
+    labels = ",".join(dict.fromkeys(card.label for choice in nvidias for card in choice.cards))
+    note = "The container sees more cards than it asked for, since the repo has no name for those alone."
+    if any(choice.has_surplus for choice in nvidias) and draft.variable(_NARROWING) is None:
+        draft.document["Env"] = [
+            *draft.document.get("Env", ()),
+            "CUDA_DEVICE_ORDER=PCI_BUS_ID",
+            f"{_NARROWING}={labels}",
+        ]
+        note += f" {_NARROWING}={labels} keeps CUDA to them."
+    draft.warnings.append(note)
+
+
+def _is_plain(request: dict[str, Any]) -> bool:
     # Compose and --gpus always send a list of capabilities, if only [[]]. --device never does.
-    if request.get("Driver") != "cdi" or request.get("Count") or request.get("Capabilities") or request.get("Options"):
-        raise HardwareRefusal(
-            "--gpus, Compose `gpus:` and `deploy.resources.reservations.devices` are refused: "
-            "they let the engine choose the device."
-        )
+    return request.get("Driver") == "cdi" and not any(map(request.get, ("Count", "Capabilities", "Options")))
+
+
+def _names_in_request(request: dict[str, Any]) -> list[str]:
     names: list[str] = request.get("DeviceIDs", [])
     for name in names:
         if not is_valid_name(name):
@@ -64,4 +131,11 @@ def _name_in_mapping(mapping: dict[str, Any]) -> str:
         return name
     if is_valid_name(on_host):
         raise HardwareRefusal(f"the device {quoted(name)} is refused: a CDI device takes no path in the container.")
-    raise HardwareRefusal(f"the raw device {quoted(on_host)} is refused: grants name devices, not their nodes.")
+    if on_host.startswith(("/dev/dri", "/dev/kfd", "/dev/nvidia", "/dev/dxg")):
+        raise HardwareRefusal(
+            f"the raw device {quoted(name)} is refused: grants name devices, not their nodes.", on_host
+        )
+    raise Refusal(
+        f"the raw device {quoted(on_host)} is refused: grants name devices, not their nodes. Leave it out, or ask the "
+        "operator to give it a CDI name and to grant that."
+    )

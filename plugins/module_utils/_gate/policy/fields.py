@@ -1,13 +1,14 @@
 """The allow-list of JSON fields, for engine API 1.24 to 1.56.
 
 A field that is not here is refused when it has a value and dropped when it has none. These tables need nothing but the
-request. What depends on the repo is judged afterwards: see devices.py, mounts.py and ports.py.
+request. What depends on the repo is judged afterwards: see containers.py.
 """
 
 from __future__ import annotations
 
 from .refusal import HardwareRefusal
 from .schema import anything, at_least, flag, harmless, integer, list_of, map_of, matching, refused, struct, text
+from .stock import DROPPED_OPTIONS
 
 # Docker's defaults, then pinned memory and debuggers. SYS_NICE is absent: real-time threads would starve other repos.
 _CAPABILITIES = (
@@ -21,10 +22,9 @@ _SHARED_WITH_HOST = "it shares a namespace with the host. Leave it out."
 _LEAVES_THE_FENCE = "it moves the container out of the repo's cgroup. Leave it out."
 _STARVES_OTHERS = "it takes the machine's resources ahead of other repos. Leave it out."
 
-NETWORK_NAME = matching(r"(?!host$).*", "the host's network is closed. Use a bridge network and publish ports with -p.")
 CGROUP_PARENT = refused(_LEAVES_THE_FENCE)
 
-_PRIVILEGED = refused("--privileged opens every device on the host.", HardwareRefusal)
+_PRIVILEGED = refused("--privileged opens every device on the host. Leave it out.", HardwareRefusal)
 _UNMASKS_PROC = refused("it exposes the host's /proc and /sys. Leave out systempaths=unconfined.", even_empty=True)
 _VOLUME_DRIVER = matching("|local", "volume plugins can mount anything. Use the local driver.")
 _VOLUME_OPTIONS = refused(
@@ -52,7 +52,9 @@ _RESOURCES = {
     "CpuRealtimePeriod": refused(_STARVES_OTHERS),
     "CpuRealtimeRuntime": refused(_STARVES_OTHERS),
     "OomKillDisable": refused(_STARVES_OTHERS),
-    "DeviceCgroupRules": refused("device cgroup rules open device nodes with no grant.", HardwareRefusal),
+    "DeviceCgroupRules": refused(
+        "device cgroup rules open device nodes with no grant. Leave them out.", HardwareRefusal
+    ),
 }
 
 _DEVICE = struct({"PathOnHost": text, "PathInContainer": text, "CgroupPermissions": text})
@@ -104,7 +106,7 @@ _HOST_CONFIG = struct(
         "Devices": list_of(_DEVICE),
         "DeviceRequests": list_of(_DEVICE_REQUEST),
         "Privileged": _PRIVILEGED,
-        "Runtime": matching("|runc", "only runc runs here, and it needs no other runtime for GPUs.", HardwareRefusal),
+        "Runtime": matching("|runc|nvidia|amd", "only runc runs here. Leave it out.", HardwareRefusal),
         # Files. Inherited mounts are checked with the container's own, at each start and copy.
         "Binds": list_of(text),
         "Mounts": list_of(_MOUNT),
@@ -120,12 +122,12 @@ _HOST_CONFIG = struct(
             }
         ),
         # Network
-        "NetworkMode": NETWORK_NAME,
+        "NetworkMode": text,
         "PortBindings": map_of(
             list_of(struct({"HostIp": text, "HostPort": text})),
             keys=matching(r"[\d-]+(/tcp|/udp)?", "publish a TCP or UDP port."),
         ),
-        "PublishAllPorts": refused("-P picks ports that the host does not forward. Name each one, as in -p 80."),
+        "PublishAllPorts": flag,
         # Namespaces. The daemon has an IPC namespace of its own, so that "host" is the repo's.
         "IpcMode": matching(f"|none|private|shareable|host|{_OTHER_CONTAINER}", "use host, private or shareable."),
         "PidMode": matching(f"|{_OTHER_CONTAINER}", _SHARED_WITH_HOST),
@@ -143,15 +145,13 @@ _HOST_CONFIG = struct(
         "CapAdd": list_of(
             matching(
                 f"(?i)(CAP_)?({_CAPABILITIES})",
-                "it reaches beyond the container. Add only IPC_LOCK, SYS_PTRACE or one of Docker's defaults.",
+                "it reaches beyond the container. Leave it out: only IPC_LOCK, SYS_PTRACE and the defaults can be had.",
             ),
             or_one_string=True,
         ),
         "Capabilities": refused("it replaces the whole set. Use --cap-add and --cap-drop."),
         "SecurityOpt": list_of(
-            matching(
-                "no-new-privileges([=:](true|false))?", "it loosens the sandbox. Only no-new-privileges is allowed."
-            )
+            matching(f"no-new-privileges([=:](true|false))?|{DROPPED_OPTIONS}", "it loosens the sandbox. Leave it out.")
         ),
         "MaskedPaths": _UNMASKS_PROC,
         "ReadonlyPaths": _UNMASKS_PROC,
@@ -166,7 +166,7 @@ _ENDPOINT = struct(
         **harmless("Aliases DNSNames DriverOpts EndpointID GwPriority Links MacAddress"),
         **harmless("Gateway IPAddress IPPrefixLen IPv6Gateway GlobalIPv6Address GlobalIPv6PrefixLen"),
         "IPAMConfig": struct(harmless("IPv4Address IPv6Address LinkLocalIPs")),
-        "NetworkID": NETWORK_NAME,
+        "NetworkID": matching(r"(?!host$).*", "the host's network cannot be joined. Use a bridge network."),
     }
 )
 
@@ -184,7 +184,7 @@ CONTAINER_CREATE = struct(
     {
         **_CONFIG,
         "HostConfig": _HOST_CONFIG,
-        "NetworkingConfig": struct({"EndpointsConfig": map_of(_ENDPOINT, keys=NETWORK_NAME)}),
+        "NetworkingConfig": struct({"EndpointsConfig": map_of(_ENDPOINT)}),
     }
 )
 

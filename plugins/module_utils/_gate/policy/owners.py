@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..._system.docker.stored_containers import OWNER_LABEL
+from ..._common.container_fields import OWNER_LABEL
 from .bind_roots import is_reserved
 from .mounts import clean_path
 from .refusal import Refusal

@@ -27,6 +27,10 @@ class Refusal(GpugateError):
 class HardwareRefusal(Refusal):
     """A way to reach hardware other than by CDI name. Whoever knows the repo's grants adds the right spelling."""
 
+    def __init__(self, message: str, node: str = "") -> None:
+        super().__init__(message)
+        self.node = node
+
 
 class Refusals(Refusal):
     """All the faults of a request, or of a part of it. `rest` is what passed, so that later rules can judge that."""

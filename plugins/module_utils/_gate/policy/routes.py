@@ -18,11 +18,10 @@ from .fields import (
     NETWORK_CONNECT,
     NETWORK_CREATE,
     NETWORK_DISCONNECT,
-    NETWORK_NAME,
     VOLUME_CREATE,
 )
 from .refusal import Refusal, quoted
-from .schema import Rule, harmless, matching, refused
+from .schema import Rule, harmless, matching, refused, text
 
 
 class Flow(enum.Enum):
@@ -45,6 +44,8 @@ class Step(enum.Enum):
     CREATE_VOLUME = enum.auto()
     REMOVE_VOLUME = enum.auto()
     LIST_VOLUMES = enum.auto()
+    DESCRIBE_ENGINE = enum.auto()
+    BUILD = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ _BUILD = {
     **harmless("dockerfile t q nocache rm forcerm pull squash target platform isolation remote extrahosts"),
     **harmless("memory memswap cpushares cpusetcpus cpusetmems cpuperiod cpuquota shmsize"),
     **harmless("buildargs labels cachefrom outputs session buildid version ulimits"),
-    "networkmode": NETWORK_NAME,
+    "networkmode": text,
     "cgroupparent": CGROUP_PARENT,
     "securityopt": refused("it loosens the sandbox. Leave it out."),
 }
@@ -80,7 +81,7 @@ ROUTES = (
     Route("GET", "/_ping"),
     Route("HEAD", "/_ping"),
     Route("GET", "/version"),
-    Route("GET", "/info"),
+    Route("GET", "/info", step=Step.DESCRIBE_ENGINE),
     Route("GET", "/events", harmless("since until filters"), flow=Flow.STREAM),
     Route("GET", "/system/df", harmless("type verbose")),
     Route("POST", "/auth", body=LOGIN),
@@ -152,7 +153,7 @@ ROUTES = (
     Route("POST", "/build", _BUILD, flow=Flow.UPLOAD),
     Route("POST", "/build/prune", harmless("all filters keep-storage reserved-space max-used-space min-free-space")),
     Route("POST", "/build/cancel", harmless("id")),
-    Route("POST", "/grpc", flow=Flow.TUNNEL, upgrade=b"h2c"),
+    Route("POST", "/grpc", flow=Flow.TUNNEL, step=Step.BUILD, upgrade=b"h2c"),
     Route("POST", "/session", flow=Flow.TUNNEL, upgrade=b"h2c"),
     # Volumes
     Route("GET", "/volumes", _FILTERS, step=Step.LIST_VOLUMES),

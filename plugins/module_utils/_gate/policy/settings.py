@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._common.port_ranges import Ranges, ports_of, read_ranges, stored_ports
+
 FORMAT = 1
 
 
@@ -16,7 +18,7 @@ class Settings:
     engine_socket: str
     workspace: str
     read_only_paths: tuple[str, ...]
-    ports: tuple[int, int] | None
+    ports: Ranges
     loopback_address: str
     uids: frozenset[int]
     cuda_check: str
@@ -25,10 +27,15 @@ class Settings:
     counters_path: Path
     # Where the workspace was when some of the containers were made. Their volumes lead to the present one.
     former_workspaces: tuple[str, ...] = ()
+    # Whether stock spellings, such as --gpus, are translated and not refused.
+    translates: bool = False
+    docker_socket: bool = False
+    shared_ports: Ranges = ()
+    others_ports: Ranges = ()
 
     def to_document(self) -> dict[str, Any]:
         plain = {key: str(value) if isinstance(value, Path) else value for key, value in vars(self).items()}
-        return {**plain, "format": FORMAT, "uids": sorted(self.uids)}
+        return {**plain, **stored_ports(self.ports), "format": FORMAT, "uids": sorted(self.uids)}
 
 
 def parse_settings(document: Any) -> Settings:
@@ -43,7 +50,7 @@ def parse_settings(document: Any) -> Settings:
             engine_socket=_absolute(document["engine_socket"]),
             workspace=_absolute(document["workspace"]),
             read_only_paths=tuple(_absolute(path) for path in _typed(document["read_only_paths"], list)),
-            ports=_port_range(document["ports"]),
+            ports=ports_of(document),
             loopback_address=_typed(document["loopback_address"], str),
             uids=frozenset(_typed(uid, int) for uid in _typed(document["uids"], list)),
             cuda_check=document["cuda_check"],
@@ -51,6 +58,10 @@ def parse_settings(document: Any) -> Settings:
             inventory_path=Path(_absolute(document["inventory_path"])),
             counters_path=Path(_absolute(document["counters_path"])),
             former_workspaces=tuple(map(_absolute, _typed(document.get("former_workspaces", []), list))),
+            translates=_typed(document.get("translates", False), bool),
+            docker_socket=_typed(document.get("docker_socket", False), bool),
+            shared_ports=read_ranges(document.get("shared_ports", ())),
+            others_ports=read_ranges(document.get("others_ports", ())),
         )
     except KeyError as error:
         raise ValueError(f"it lacks {error}") from None
@@ -69,10 +80,3 @@ def _absolute(value: Any) -> str:
     if not path.startswith("/"):
         raise ValueError(f"{path!r} is not an absolute path")
     return posixpath.normpath(path)
-
-
-def _port_range(value: Any) -> tuple[int, int] | None:
-    if value is None:
-        return None
-    low, high = (_typed(port, int) for port in value)
-    return low, high

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..._cdi.names import NVIDIA_KIND
+from ..._grants.admission import Admission
 from .bind_roots import is_reserved
 from .mounts import clean_path, join_source
 from .owners import without_marked_mounts
@@ -43,4 +45,15 @@ def without_reserved_volumes(listing: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_warnings(created: dict[str, Any], warnings: Sequence[str]) -> dict[str, Any]:
-    return {**created, "Warnings": [*(created.get("Warnings") or ()), *(f"gpugate: {each}" for each in warnings)]}
+    # The only ports that the gate leaves to a container on the host's network are shared ones, and those do answer.
+    engines = [each for each in created.get("Warnings") or () if not each.startswith("Published ports are discarded")]
+    return {**created, "Warnings": [*engines, *(f"gpugate: {each}" for each in warnings)]}
+
+
+def engine_as_granted(info: dict[str, Any], admission: Admission, settings: Settings) -> dict[str, Any]:
+    """Edit `docker info`. Dev containers and Ray ask for a card only where they find NVIDIA's runtime in it."""
+    if info.get("DiscoveredDevices"):
+        info["DiscoveredDevices"] = [each for each in info["DiscoveredDevices"] if each["ID"] in admission.granted]
+    if settings.translates and any(name.startswith(f"{NVIDIA_KIND}=") for name in admission.granted):
+        info["Runtimes"] = {**(info.get("Runtimes") or {}), "nvidia": {"path": "nvidia-container-runtime"}}
+    return info

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ..._enforcement.host import WARDEN_ACCOUNT, Host
+from ..._repos.relays import open_relay
 from .duty import attempt
 from .grants import keep_grants
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
 from .outages import keep_masks
+from .ports import PortKeeper
 from .requests import Handler, answer_gates
 from .retired import measure_retired_repos
 from .revocations import act_on_revocations
@@ -39,9 +41,20 @@ _DUTIES = (
 def watch() -> NoReturn:
     attempt(wake_repos)
     host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
+    ports = PortKeeper()
     # What a gate may ask for, by verb.
-    handlers: dict[str, Handler] = {}
-    for duty in (*_DUTIES, lambda: act_on_revocations(host, grants_changed), lambda: answer_gates(handlers)):
+    handlers: dict[str, Handler] = {
+        "choose_ports": ports.choose,
+        "claim_ports": ports.claim,
+        "end_start": ports.end_start,
+        "open_relay": open_relay,
+    }
+    for duty in (
+        *_DUTIES,
+        ports.keep,
+        lambda: act_on_revocations(host, grants_changed),
+        lambda: answer_gates(handlers),
+    ):
         threading.Thread(target=_or_die, args=(duty,), daemon=True).start()
     keep_grants(host, grants_changed)
 

@@ -11,6 +11,7 @@ from ..._common.files import read_text, to_json, write_atomically
 from ..._system.host_config import HostConfig
 from . import other_firewalls, ruleset
 from .resolver import Resolver
+from .shared_ports import read_leases
 
 _FORWARDING = Path("/proc/sys/net/ipv4/ip_forward")
 # Marks our route as ours; the number is unassigned.
@@ -21,17 +22,21 @@ def is_loaded(config: HostConfig, resolver: Resolver) -> bool:
     if not all(map(find_program, ("nft", "iptables", "ip"))):
         return False
     return (
-        read_text(_receipt_file()) == _receipt(ruleset.script(config, resolver.loopback))
+        read_text(_receipt_file()) == _receipt(ruleset.script(config, resolver.loopback, read_leases()))
         and other_firewalls.let_us_decide()
         and config.network in _our_routes()
         and _FORWARDING.read_text().strip() == "1"
     )
 
 
-def load(config: HostConfig, resolver: Resolver) -> None:
-    script = ruleset.script(config, resolver.loopback)
+def load_tables(config: HostConfig, resolver: Resolver) -> None:
+    script = ruleset.script(config, resolver.loopback, read_leases())
     run("nft", "-f", "-", stdin=script)
     write_atomically(_receipt_file(), _receipt(script))
+
+
+def load(config: HostConfig, resolver: Resolver) -> None:
+    load_tables(config, resolver)
     # A repo that has not started has no link, and traffic to its ports must not follow the default route.
     run("ip", "route", "flush", "proto", ROUTE_PROTOCOL)
     run("ip", "route", "add", "unreachable", config.network, "proto", ROUTE_PROTOCOL, "metric", "1000")

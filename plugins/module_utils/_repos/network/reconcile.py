@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from ..._common import paths
 from ..._common.changes import Changes
-from ..._common.files import locked_unless, make_directory, read_text
+from ..._common.files import locked, locked_unless, make_directory, read_text
 from ..._system.host_config import HostConfig, read_host_config
 from ..storage.view import view_pid
-from . import firewall, link
+from . import firewall, gateway, link
 from .resolver import host_resolver
+from .shared_ports import Leases, write_leases
 
 
 def align_network(changes: Changes, config: HostConfig | None = None) -> None:
@@ -27,9 +28,25 @@ def align_network(changes: Changes, config: HostConfig | None = None) -> None:
             text = resolver.resolv_conf(config.link(repo).host_address)
             if read_text(paths.resolv_conf(repo)) != text:
                 changes.do(f"write {paths.resolv_conf(repo)}", _write_in_place, repo, text)
-            if (pid := view_pid(repo)) and not link.is_connected(config.link(repo), pid):
-                with changes.warning_of(f"Repo {repo} has no network."):
-                    changes.do(f"connect {repo} to the host", link.connect, config.link(repo), pid)
+            if pid := view_pid(repo):
+                _align_view(repo, config, pid, changes)
+
+
+def publish_leases(leases: Leases) -> None:
+    with locked(paths.PLUMBING_LOCK):
+        write_leases(leases)
+        if (config := read_host_config()).repos:
+            firewall.load_tables(config, host_resolver(config.dns))
+
+
+def _align_view(repo: str, config: HostConfig, pid: int, changes: Changes) -> None:
+    if not link.is_connected(config.link(repo), pid):
+        with changes.warning_of(f"Repo {repo} has no network."):
+            changes.do(f"connect {repo} to the host", link.connect, config.link(repo), pid)
+    table = gateway.table(repo, config)
+    with changes.warning_of(f"In repo {repo}, host-gateway does not reach gpugate_host_ports."):
+        if not gateway.is_loaded(table, pid):
+            changes.do(f"lead {repo}'s host-gateway to the host", gateway.load, table, pid)
 
 
 def _write_in_place(repo: str, text: str) -> None:

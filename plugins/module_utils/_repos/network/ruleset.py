@@ -5,7 +5,9 @@ Ubuntu 22.04's nftables takes many more words for keywords, `version` among them
 
 from __future__ import annotations
 
+from ..._common.port_ranges import covers
 from ..._system.host_config import HostConfig
+from .shared_ports import PROTOCOLS, Leases
 
 # Address translation has a table of the family `ip`, since WSL's older kernels cannot use `fib` in the other.
 FILTER_TABLE, NAT_TABLE = TABLES = ("inet gpugate", "ip gpugate")
@@ -14,10 +16,10 @@ _LINKS = '"gpugate*"'
 _TRANSPORT = "meta l4proto { tcp, udp } th dport"
 
 
-def _chains(config: HostConfig, loopback_resolver: str | None) -> dict[str, list[str]]:
-    """A repo reaches the outside, the host's DNS and `host_ports`. It is reached only through its `ports`."""
+def _chains(config: HostConfig, loopback_resolver: str | None, leases: Leases) -> dict[str, list[str]]:
+    """A repo reaches the outside, the host's DNS and `host_ports`. It is reached only through the ports that it has."""
     links = {repo: config.link(repo) for repo in sorted(config.repos)}
-    published = [(links[name], _ports(ports)) for name in links if (ports := config.repos[name].ports)]
+    published = [(links[name], ports) for name in links for ports in _published(name, config, leases)]
     public = [f"{ports} dnat to {link.repo_address}" for link, ports in published]
     relay = [loopback_resolver] if loopback_resolver else []
     return {
@@ -68,13 +70,23 @@ def _chains(config: HostConfig, loopback_resolver: str | None) -> dict[str, list
     }
 
 
-def script(config: HostConfig, loopback_resolver: str | None) -> str:
+def script(config: HostConfig, loopback_resolver: str | None, leases: Leases | None = None) -> str:
     """Return one transaction that replaces our tables and touches no other."""
     bodies = dict.fromkeys(TABLES, "")
-    for name, rules in _chains(config, loopback_resolver).items():
+    for name, rules in _chains(config, loopback_resolver, leases or {}).items():
         table = NAT_TABLE if rules[0].startswith("type nat") else FILTER_TABLE
         bodies[table] += f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in rules) + "  }\n"
     return REMOVAL + "".join(f"table {table} {{\n{body}}}\n" for table, body in bodies.items())
+
+
+def _published(repo: str, config: HostConfig, leases: Leases) -> list[str]:
+    """Return matches for the repo's own ports, and for those of its leases that the config still allows."""
+    shared, matches = config.ports_to_share(), [_ports(ports) for ports in config.repos[repo].ports]
+    lent = sorted(port for port, holder in leases.items() if holder == repo and covers(shared, port.number))
+    for protocol in PROTOCOLS:
+        if numbers := [str(port.number) for port in lent if port.protocol == protocol]:
+            matches.append(f"{protocol} dport {{ {', '.join(numbers)} }}")
+    return matches
 
 
 def _ports(ports: tuple[int, int]) -> str:

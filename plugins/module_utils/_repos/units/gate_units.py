@@ -11,7 +11,12 @@ from .hidden_trees import HIDDEN_TREES
 
 
 def gate_units(config: HostConfig, python: str) -> dict[str, str]:
-    return {"gpugate-gate@.socket": _SOCKET, "gpugate-gate@.service": _service(config, python)}
+    return {
+        "gpugate-gate@.socket": _SOCKET,
+        "gpugate-gate@.service": _service(config, python),
+        "gpugate-relay@.socket": _RELAY_SOCKET,
+        "gpugate-relay@.service": _relay(python),
+    }
 
 
 _SOCKET = f"""\
@@ -24,6 +29,50 @@ SocketMode=0660
 SocketGroup=gpugate-%i
 RemoveOnStop=yes
 TriggerLimitIntervalSec=0
+"""
+
+
+_RELAY_SOCKET = f"""\
+[Unit]
+Description=gpugate Docker socket for the containers of %I
+
+[Socket]
+ListenStream={paths.relay_folder("")}/%I.sock
+# For any user of a container that has it. Only root can enter its folder.
+SocketMode=0666
+DirectoryMode=0700
+RemoveOnStop=yes
+TriggerLimitIntervalSec=0
+"""
+
+
+def _relay(python: str) -> str:
+    return f"""\
+[Unit]
+Description=gpugate relay from the containers of %I to their gate
+Requires=gpugate-relay@%i.socket
+After=gpugate-relay@%i.socket
+StartLimitIntervalSec=0
+
+[Service]
+Type=exec
+ExecStart={python} -IS {paths.GATE_PROGRAM} --relay %I
+SyslogIdentifier=gpugate-relay
+TasksMax={3 * MAX_CONNECTIONS}
+LimitNOFILE={8 * MAX_CONNECTIONS}
+MemoryMax=256M
+Environment=MALLOC_ARENA_MAX=1
+
+# It gives these up, with root, before it takes a connection.
+CapabilityBoundingSet=CAP_SETUID CAP_SETGID
+NoNewPrivileges=yes
+ProtectSystem=strict
+PrivateDevices=yes
+PrivateNetwork=yes
+RestrictAddressFamilies=AF_UNIX
+SystemCallArchitectures=native
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
 """
 
 

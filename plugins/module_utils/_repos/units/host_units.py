@@ -73,6 +73,8 @@ SyslogIdentifier=gpugate-warden
 Restart=always
 RestartSec=1
 NoNewPrivileges=yes
+# It holds a socket for each shared port that is in use.
+LimitNOFILE=65536
 """
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._common.container_fields import OWNER_LABEL, named_ports
+
 DEFAULT_STOP_SECONDS = 10
-# The gate sets it on each container and volume.
-OWNER_LABEL = "gpugate.owner"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,9 @@ class StoredContainer:
     # Negative for no limit.
     stop_seconds: int = DEFAULT_STOP_SECONDS
     shares_ipc: bool = False
+    ports: tuple[tuple[int, str], ...] = ()
+    # The sources of its plain binds. Members' folders are volumes.
+    binds: tuple[str, ...] = ()
     owner: str | None = None
 
 
@@ -53,6 +56,8 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
         stop_seconds=stop_seconds if isinstance(stop_seconds, int) else DEFAULT_STOP_SECONDS,
         shares_ipc=host_config.get("IpcMode") == "host",
         owner=((config.get("Config") or {}).get("Labels") or {}).get(OWNER_LABEL),
+        ports=named_ports(host_config),
+        binds=tuple(mount.get("Source", "") for mount in host_config.get("Mounts") or [] if mount["Type"] == "bind"),
     )
 
 

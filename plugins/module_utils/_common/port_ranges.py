@@ -1,0 +1,58 @@
+"""Sets of ports, as ranges that include both ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+Range = tuple[int, int]
+Ranges = tuple[Range, ...]
+
+
+def covers(ranges: Iterable[Range], port: int) -> bool:
+    return any(low <= port <= high for low, high in ranges)
+
+
+def merged(ranges: Iterable[Range]) -> Ranges:
+    """Return the same ports in order, in as few ranges as will hold them."""
+    result: list[Range] = []
+    for low, high in sorted(ranges):
+        if result and low <= result[-1][1] + 1:
+            result[-1] = result[-1][0], max(high, result[-1][1])
+        else:
+            result.append((low, high))
+    return tuple(result)
+
+
+def without(ranges: Iterable[Range], others: Iterable[Range]) -> Ranges:
+    rest = list(ranges)
+    for first, last in others:
+        pieces = (((low, min(high, first - 1)), (max(low, last + 1), high)) for low, high in rest)
+        rest = [(low, high) for pair in pieces for low, high in pair if low <= high]
+    return tuple(rest)
+
+
+def widest(ranges: Iterable[Range]) -> Range:
+    return max(ranges, key=lambda each: each[1] - each[0])
+
+
+def spelt(ranges: Iterable[Range]) -> str:
+    return ", ".join(f"{low}-{high}" if high > low else str(low) for low, high in ranges)
+
+
+def stored_ports(ports: Sequence[Range]) -> dict[str, Any]:
+    """Programs of release 1.0 read these files during an upgrade, and take `ports` for one range."""
+    return {"ports": ports[0] if ports else None, **({"more_ports": ports[1:]} if ports[1:] else {})}
+
+
+def ports_of(document: Mapping[str, Any]) -> Ranges:
+    """Read what `stored_ports` gave."""
+    return read_ranges([*([] if document["ports"] is None else [document["ports"]]), *document.get("more_ports", ())])
+
+
+def read_ranges(pairs: Iterable[Any]) -> Ranges:
+    """Raise TypeError or ValueError for anything but pairs of numbers."""
+    ranges = tuple((low, high) for low, high in pairs)
+    if not all(isinstance(port, int) for each in ranges for port in each):
+        raise TypeError("a port is not a number")
+    return ranges

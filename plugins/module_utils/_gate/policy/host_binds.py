@@ -1,0 +1,101 @@
+"""The few binds of the host's own files that a repo can be given: its Docker socket, accounts and time zone.
+
+They are forwarded as plain binds, and read-only. That is safe for these alone, since only root can change their paths.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any, Callable
+
+from ..._common import paths
+from .draft import OR_TRANSLATE, Draft
+from .mounts import clean_path
+from .refusal import Refusal, quoted
+from .settings import Settings
+
+_DOCKER_SOCKETS = ("/var/run/docker.sock", "/run/docker.sock")
+_FOR_ACCOUNTS = "Leave it out, since --user takes numbers, or bind a copy from the workspace."
+_FOR_TIME = "Set the time zone with -e TZ=Europe/Paris, or bind a copy from the workspace."
+# Each with what to do without it
+_HOST_FILES = {
+    "/etc/passwd": _FOR_ACCOUNTS,
+    "/etc/group": _FOR_ACCOUNTS,
+    "/etc/localtime": _FOR_TIME,
+    "/etc/timezone": _FOR_TIME,
+}
+
+
+def take_host_binds(draft: Draft, uid: int | None, exists: Callable[[str], bool]) -> list[dict[str, Any]]:
+    """Take these binds out of the draft, and return the mounts that stand for them."""
+    host_config, mounts = draft.host_config, []
+
+    def is_taken(source: str, target: str) -> bool:
+        path = clean_path(source) if source.startswith("/") and target else ""
+        if not (path in _HOST_FILES or _is_docker_socket(path, draft.settings)):
+            return False
+        with draft.faults.noting():
+            given = _host_file(path, draft, exists) if path in _HOST_FILES else _relay(path, draft.settings, uid)
+            mounts.extend([{"Type": "bind", "Source": given, "Target": target, "ReadOnly": True}] if given else [])
+        return True
+
+    if "Binds" in host_config:
+        host_config["Binds"] = [spec for spec in host_config["Binds"] if not is_taken(*f"{spec}:".split(":")[:2])]
+    if "Mounts" in host_config:
+        host_config["Mounts"] = [
+            mount
+            for mount in host_config["Mounts"]
+            if not (mount.get("Type") == "bind" and is_taken(mount.get("Source", ""), mount.get("Target", "")))
+        ]
+    return mounts
+
+
+def relay_uids(sources: Iterable[str]) -> set[int]:
+    """Return the accounts as which a container with these mounts can call its gate."""
+    pattern = re.compile(rf"{paths.relay_folder('')}/[^/]+/([0-9]{{1,10}})\.sock")
+    return {int(match[1]) for match in map(pattern.fullmatch, sources) if match}
+
+
+def relay_uids_of(mounts: Iterable[dict[str, Any]] | None) -> set[int]:
+    return relay_uids(mount.get("Source", "") for mount in mounts or () if mount.get("Type") == "bind")
+
+
+def require_own_socket(container: dict[str, Any], uid: int, settings: Settings) -> None:
+    """Check a stored container, whose mounts may be inherited. It gets no more rights than whoever starts it."""
+    for owner in relay_uids_of(container.get("Mounts")):
+        if not settings.docker_socket:
+            raise Refusal(
+                f"this container's Docker socket is refused: repo {settings.repo} no longer has `docker_socket`. "
+                "Create the container again without it."
+            )
+        if uid not in (0, owner):
+            raise Refusal(
+                f"this container is refused to you: through its Docker socket it acts as uid {owner}. "
+                "Leave it to that member to start, or create one of your own."
+            )
+
+
+def _is_docker_socket(path: str, settings: Settings) -> bool:
+    """Tools bind the socket that they were pointed at, or the one that `docker inspect` shows in their container."""
+    gate = str(paths.gate_socket(settings.repo))
+    is_relay = path.startswith(f"{paths.relay_folder(settings.repo)}/") and bool(relay_uids([path]))
+    return is_relay or path in (*_DOCKER_SOCKETS, gate, f"/var{gate}")
+
+
+def _relay(path: str, settings: Settings, uid: int | None) -> str:
+    if not settings.docker_socket or uid is None:
+        raise Refusal(
+            f"the bind of the socket {quoted(path)} is refused. Run the Docker client on the host, or ask the operator "
+            f"for `docker_socket: true`, which gives containers the gate of repo {settings.repo}."
+        )
+    return str(paths.relay_socket(settings.repo, uid))
+
+
+def _host_file(path: str, draft: Draft, exists: Callable[[str], bool]) -> str | None:
+    if not draft.settings.translates:
+        raise Refusal(f"the bind of {quoted(path)} is refused: it is the host's. {_HOST_FILES[path]} {OR_TRANSLATE}")
+    if exists(path):
+        return path
+    draft.warnings.append(f"The bind of {path} was dropped: this host has no such file.")
+    return None
