@@ -30,6 +30,8 @@ sys.addaudithook(_keep_off_the_real_machine)
 class FolderMachine:
     def __init__(self, root, monkeypatch):
         self.root, self.commands, self.groups, self.accounts = root, [], {}, {"alice": 1001, "bob": 1002}
+        # The numbers of groups, and of accounts' primary groups, where they matter.
+        self.gids = {}
         monkeypatch.setitem(globals(), "_confined_to", [str(root)])
         for module in [module for name, module in sys.modules.items() if name.startswith(_PACKAGE)]:
             for name, value in list(vars(module).items()):
@@ -38,14 +40,21 @@ class FolderMachine:
         monkeypatch.setattr(commands, "subprocess", SimpleNamespace(**{**vars(subprocess), "Popen": self._start}))
         monkeypatch.setattr(converge, "host_python", lambda: "/usr/bin/python3")
         monkeypatch.setattr(os, "chown", lambda *_arguments, **_options: None)
-        monkeypatch.setattr(
-            grp, "getgrnam", lambda name: grp.struct_group((name, "x", os.getgid(), list(self.groups[name])))
-        )
-        monkeypatch.setattr(pwd, "getpwnam", lambda name: SimpleNamespace(pw_uid=self.accounts[name]))
+        monkeypatch.setattr(grp, "getgrnam", self._group)
+        monkeypatch.setattr(pwd, "getpwnam", self._account)
+        monkeypatch.setattr(pwd, "getpwall", lambda: list(map(self._account, self.accounts)))
+        monkeypatch.setattr(os, "getgrouplist", lambda _name, gid: [gid])
         monkeypatch.setattr(
             pwd, "getpwuid", lambda uid: SimpleNamespace(pw_name={n: a for a, n in self._accounts().items()}[uid])
         )
         self.put("/proc/sys/net/ipv4/ip_forward", "0")
+
+    def _group(self, name):
+        return grp.struct_group((name, "x", self.gids.get(name, os.getgid()), list(self.groups[name])))
+
+    def _account(self, name):
+        uid, home = self.accounts[name], str(self.path(f"/home/{name}"))
+        return pwd.struct_passwd((name, "x", uid, self.gids.get(name, uid), "", home, "/bin/sh"))
 
     def _accounts(self):
         return {"operator": os.getuid(), **self.accounts}

@@ -76,3 +76,10 @@ def everything(host):
         "| grep -vE 'pycache|/counters|gpugate/(load|usage|history)';"
         "nft -s list ruleset; ip route; cat /proc/sys/net/ipv4/ip_forward; systemctl list-units --plain 'gpugate*'"
     ).stdout.splitlines()
+
+
+def seal(host, *folders):
+    """Do what preflight asks of the operator before a folder can be in `writable_paths`."""
+    for folder in folders:
+        host.run(f"mkdir -p {folder}; echo '{folder} {folder} none rbind,nosuid,nodev 0 0' >> /etc/fstab")
+        host.run(f"mount {folder}")

@@ -29,6 +29,8 @@ PROGRAM_DIR = Path("/usr/local/lib/gpugate")
 GATE_PROGRAM = PROGRAM_DIR / "gate.pyz"
 AGENT_PROGRAM = PROGRAM_DIR / "agent.pyz"
 COMMAND = Path("/usr/local/bin/gpugate")
+# In a gate's private /tmp. It says that the gate's sandbox has been given the repo's folders.
+GATE_HAS_FOLDERS = "/tmp/has-folders"
 
 
 def repo_config_dir(repo: str) -> Path:

@@ -11,6 +11,11 @@ CLOSED_TREES = (
     *("/dev", "/proc", "/sys", "/run", "/var/run", "/etc", "/boot"),
     *("/var/lib/docker", "/var/lib/containerd", str(paths.STATE_DIR)),
 )
+# Whoever writes in one of these as root has the host.
+SYSTEM_TREES = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib64", "/snap", "/nix", "/root", "/tmp"),
+    *(f"/var/{name}" for name in ("lib", "log", "spool", "mail", "backups", "cache", "tmp")),
+)
 
 
 def overlapping_tree(path: str, trees: Sequence[str]) -> str | None:

@@ -32,9 +32,9 @@ REPO_WISHES = _wishes(
         "devices device": "List them under `grants`, like grants: [nvidia.com/gpu=0].",
         "memory mem ram cpus cpu cores pids disk resources quota": _WRITE_LIMITS,
         "exclusive until expires": _IN_A_GRANT,
-        "members owner owners accounts group groups": "List the accounts under `users`, like users: [alice, bob].",
-        "volumes mounts binds paths writable_paths": (
-            "Containers write in the repo's workspace. List other folders that they may read under `read_only_paths`."
+        "members owner owners accounts": "List the accounts under `users`, like users: [alice, bob].",
+        "volumes mounts binds paths home homes": (
+            'List folders under `writable_paths` or `read_only_paths`, with "~" for each member\'s own home.'
         ),
         "shared_ports host_ports": "That is for the whole host: put `gpugate_` before it, beside gpugate_repos.",
         "state enabled": "To retire a repo, take it out of gpugate_repos. Its data is kept.",
@@ -65,7 +65,9 @@ GRANT_WISHES = _wishes(
 VARIABLE_WISHES = _wishes(
     {
         "grants gpus devices": "Cards go under `grants`, in an entry of gpugate_repos.",
-        "users ports limits read_only_paths docker_socket": "That is a key of an entry of gpugate_repos.",
+        "users groups ports limits read_only_paths writable_paths docker_socket": (
+            "That is a key of an entry of gpugate_repos."
+        ),
         "teams tenants projects": "Each team is an entry of gpugate_repos.",
     }
 )

@@ -16,12 +16,16 @@ from . import values
 from .findings import Findings, strictly
 from .keys import GRANT_WISHES, LIMIT_WISHES, REPO_WISHES, read_keys
 from .loans import checked_loan
+from .shared_paths import HOME, gather_folders
 from .until import end_time
 from .values import DeclarationError
 
 T = TypeVar("T")
 
-REPO_KEYS = ("name", "users", "ports", "read_only_paths", "limits", "grants", "fork_of", "stock_flags", "docker_socket")
+REPO_KEYS = (
+    *("name", "users", "groups", "ports", "read_only_paths", "writable_paths", "limits", "grants", "fork_of"),
+    *("stock_flags", "docker_socket"),
+)
 _LIMIT_KEYS = ("memory", "cpus", "pids", "disk")
 _GRANT_KEYS = ("device", "exclusive", "until", "lent_by", "from")
 # Short enough for the group gpugate-NAME, and with no dot, which stands for a dash in the name of its slice.
@@ -43,14 +47,21 @@ class Repo:
     # None follows gpugate_stock_flags.
     stock_flags: str | None = None
     docker_socket: bool = False
+    groups: tuple[str, ...] = ()
+    writable_paths: tuple[str, ...] = ()
+    # How each member may bind their own home: "ro" or "rw". The two lists of paths hold no `~`.
+    homes: str | None = None
 
     def to_record(self) -> dict[str, Any]:
         """Return the repo as a tidy declaration, which reads back as the same repo."""
+        writable = [*self.writable_paths, *[HOME] * (self.homes == "rw")]
         return {
             "name": self.name,
             "users": list(self.users),
             "ports": ", ".join("{}-{}".format(*each) for each in self.ports) or None,
-            "read_only_paths": list(self.read_only_paths),
+            "read_only_paths": [*self.read_only_paths, *[HOME] * (self.homes == "ro")],
+            **({"writable_paths": writable} if writable else {}),
+            **({"groups": list(self.groups)} if self.groups else {}),
             "limits": {"memory": self.memory_bytes, "cpus": self.cpus}
             | {key: value for key, value in (("pids", self.pids), ("disk", self.disk_bytes)) if value},
             "grants": [
@@ -123,7 +134,8 @@ def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
     name = _optional(entry, "name", where, repo_name, findings) or where
     users = findings.each(entry.get("users"), f"{where}.users", _user)
     ports = _optional(entry, "ports", where, values.port_ranges, findings) or ()
-    paths = findings.each(entry.get("read_only_paths"), f"{where}.read_only_paths", values.absolute_path)
+    groups = findings.each(entry.get("groups"), f"{where}.groups", _group)
+    read_only, writable, homes = gather_folders(entry, where, findings)
     limits: Mapping[str, object] = {}
     if entry.get("limits") is not None:
         limits = read_keys(entry["limits"], f"{where}.limits", _LIMIT_KEYS, findings, LIMIT_WISHES) or {}
@@ -131,7 +143,10 @@ def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
         name=name,
         users=tuple(sorted(set(users))),
         ports=ports,
-        read_only_paths=tuple(sorted(set(paths))),
+        groups=tuple(sorted(set(groups))),
+        read_only_paths=read_only,
+        writable_paths=writable,
+        homes=homes,
         memory_bytes=_optional(limits, "memory", f"{where}.limits", values.memory_bytes, findings),
         cpus=_optional(limits, "cpus", f"{where}.limits", values.cpu_count, findings),
         pids=_optional(limits, "pids", f"{where}.limits", values.process_count, findings),
@@ -154,6 +169,16 @@ def _user(value: object, where: str) -> str:
     if re.search(r"[\s,:]|^-", user):
         raise DeclarationError(where, f"{user!r} is not one account name. List several like [alice, bob].")
     return user
+
+
+def _group(value: object, where: str) -> str:
+    # A directory's groups may have spaces in their names.
+    group = values.text(value, where)
+    if re.search(r"[,:]|^[-%@]", group):
+        raise DeclarationError(where, f"{group!r} is not one group's name. List several like [ml-vision, interns].")
+    if group.startswith("gpugate-"):
+        raise DeclarationError(where, f"gpugate itself fills {group}. List that repo's `users` and `groups` here.")
+    return group
 
 
 def _grants(repo: str, value: object, where: str, findings: Findings) -> tuple[Grant, ...]:

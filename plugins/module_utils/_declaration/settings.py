@@ -15,7 +15,7 @@ from . import values
 from .findings import Findings, strictly
 from .keys import read_keys
 from .repos import Repo, gather_repos, repo_name
-from .shared_paths import check_shareable
+from .shared_paths import check_not_inside, check_shareable, check_writable
 from .values import DeclarationError
 
 PROXY_KEYS = ("http", "https", "no_proxy")
@@ -77,10 +77,24 @@ def gather_declaration(typed: Mapping[str, object], findings: Findings) -> tuple
         )
     for name in sorted({repo.name for repo in repos.values()} & set(settings.purge_repos)):
         findings.refuse("gpugate_purge_repos", f"{name} is still in gpugate_repos. Take it out of one of the two.")
+    _check_folders(repos, settings, read.get("data_root", settings.data_root), findings)
+    return repos, settings
+
+
+def _check_folders(repos: Mapping[str, Repo], settings: Settings, data_root: str | None, findings: Findings) -> None:
+    own_files = [place for place in (data_root, settings.inventory_path, settings.metrics_file) if place]
+    writable = set()
     for where, repo in repos.items():
         for path in repo.read_only_paths:
-            check_shareable(path, read.get("data_root", settings.data_root), f"{where}.read_only_paths", findings)
-    return repos, settings
+            check_shareable(path, data_root, f"{where}.read_only_paths", findings)
+        for path in repo.writable_paths:
+            mistakes = len(findings.mistakes)
+            check_writable(path, own_files, f"{where}.writable_paths", findings)
+            writable |= {path} if len(findings.mistakes) == mistakes else set()
+    for where, repo in repos.items():
+        for key in ("read_only_paths", "writable_paths"):
+            for path in getattr(repo, key):
+                check_not_inside(path, sorted(writable), f"{where}.{key}", findings)
 
 
 def _gather_settings(typed: Mapping[str, object], findings: Findings) -> dict[str, Any]:

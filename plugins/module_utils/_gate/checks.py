@@ -8,6 +8,7 @@ from typing import Any, Callable, NamedTuple
 
 from .._grants.admission import Admission, read_admission
 from .cuda import cuda_warning, find_image
+from .homes import HomeGuard
 from .journal import Journal
 from .lookups import claim_ports, lookups, open_relays
 from .owners import account_name, mark_new_container
@@ -47,6 +48,11 @@ class Checks:
         if step is Step.CREATE_CONTAINER:
             return self._clear_creation(call, body, settings)
         document = judge_body(call.route, body) if body else {}
+        if settings.guards_homes:
+            cleared = HomeGuard(self._engine, settings, self._uid).clear_entry(call)
+            if isinstance(cleared, Reply):
+                return cleared
+            call = cleared
         if step in (Step.START_CONTAINER, Step.COPY_FILES):
             return self._clear_stored_container(call, settings)
         if step is Step.INSPECT_CONTAINER:
@@ -73,11 +79,13 @@ class Checks:
             self._uid,
             lookups(settings, self._engine),
         )
+        if settings.guards_homes:
+            creation = HomeGuard(self._engine, settings, self._uid).clear_creation(creation)
         image = find_image(creation.document.get("Image", ""), settings, self._engine)
         warning = cuda_warning(creation, image, settings, self._engine)
         for bind in creation.binds:
-            if bind.root == settings.workspace:
-                provide_source(bind, self._uid)
+            if bind.folder.is_writable:
+                provide_source(bind, self._uid, settings.workspace)
         open_relays(creation.document["HostConfig"].get("Mounts"), settings)
         warnings = [*([warning] if warning else ()), *creation.warnings]
         edit = partial(with_warnings, warnings=warnings) if warnings else None
@@ -88,7 +96,7 @@ class Checks:
         reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
         if container is None:
             return reply
-        require_current_roots(container.get("Mounts") or [], settings)
+        require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
         if call.route.step is Step.COPY_FILES:
             return Clearance(call)
         require_own_socket(container, self._uid, settings)

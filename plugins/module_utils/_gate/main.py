@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import sys
 import threading
@@ -11,9 +12,11 @@ from .._common.errors import GpugateError
 from .._common.paths import repo_config_dir
 from .journal import Journal
 from .member_relay import run_relay
+from .policy.refusal import Refusal
 from .reload import LISTENER_DESCRIPTOR, await_successor, request_reload, take_office
 from .server import Server
 from .settings_file import SettingsFile
+from .workspace import await_folders
 
 _USAGE = "usage: gate.pyz REPO | gate.pyz --reload PID | gate.pyz --relay REPO/UID\n"
 
@@ -41,8 +44,10 @@ def _serve(repo: str) -> None:
         listener = socket.socket(fileno=LISTENER_DESCRIPTOR)
     except OSError:
         raise GpugateError(f"No listening socket was passed. Start gpugate-gate@{repo}.socket instead.") from None
-    journal = Journal(repo)
-    server = Server(listener, SettingsFile(repo_config_dir(repo) / "gate.json"), journal)
+    journal, settings = Journal(repo), SettingsFile(repo_config_dir(repo) / "gate.json")
+    server = Server(listener, settings, journal)
     take_office()
     threading.Thread(target=await_successor, args=(journal, server.retire), daemon=True).start()
+    with contextlib.suppress(Refusal):
+        await_folders(settings.current())
     server.serve()

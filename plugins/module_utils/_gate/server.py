@@ -21,6 +21,7 @@ _MOST_TURNED_AWAY = 32
 _SHORTAGE_PAUSE_SECONDS = 0.1
 _LINGER_SECONDS = 60
 _RELEASE_SECONDS = 1
+_ROLL_CALL_SECONDS = 1.0
 
 
 class Server:
@@ -41,6 +42,8 @@ class Server:
         """Accept until `retire` is called, then return once the last connection has ended."""
         # During a reload two processes wait on this socket, and only one of them wins each connection.
         self._listener.setblocking(False)
+        has_ended = threading.Event()
+        threading.Thread(target=self._expel_strangers, args=(has_ended,), daemon=True).start()
         events = select.poll()
         events.register(self._listener, select.POLLIN)
         events.register(self._retiring, select.POLLIN)
@@ -57,10 +60,20 @@ class Server:
         with self._changed:
             while not self._changed.wait_for(lambda: not self._served and not self._turned_away, _LINGER_SECONDS):
                 self._abandon_departed()
+        has_ended.set()
         self._retiring.close()
 
     def retire(self) -> None:
         self._retiring.set()
+
+    def _expel_strangers(self, has_ended: threading.Event) -> None:
+        while not has_ended.wait(_ROLL_CALL_SECONDS):
+            # Settings that cannot be read remove nobody.
+            with contextlib.suppress(Refusal):
+                settings = self._settings.current()
+                with self._changed:
+                    for session in self._sessions.values():
+                        session.expel_stranger(settings)
 
     def _dispatch(self, connection: socket.socket) -> None:
         with self._changed:

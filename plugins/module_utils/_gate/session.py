@@ -13,6 +13,7 @@ from .journal import Journal
 from .policy.calls import judge_head
 from .policy.document import encode
 from .policy.limits import MAX_REQUEST_SECONDS
+from .policy.members import is_member, require_member
 from .policy.refusal import Refusal
 from .policy.routes import Flow, Step
 from .policy.settings import Settings
@@ -22,7 +23,7 @@ from .relay.engine import Engine, EngineError, Reply, ResponseTracker, message_h
 from .relay.pollable_event import PollableEvent
 from .relay.request_head import Head
 from .relay.socket_copy import copy_to_end
-from .relay.streams import discard, run_both_ways, shut_down
+from .relay.streams import discard, run_both_ways, shut_down, tunnel
 from .settings_file import SettingsFile
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
@@ -49,6 +50,8 @@ class Session:
         self._closing = False
         self._responding = False
         self._copy_input = copy_to_end
+        self._is_attached = False
+        self._is_expelled = False
 
     def serve(self) -> None:
         # An OSError that gets this far means that the client has gone.
@@ -69,7 +72,17 @@ class Session:
                 self._fail(500, "the gate failed on this request. Ask the operator to report what its journal shows.")
 
     def abandon(self) -> None:
-        self._engine.abandon()
+        if not (self._is_expelled and self._is_attached):
+            self._engine.abandon()
+
+    def expel_stranger(self, settings: Settings) -> None:
+        """End the stream of somebody who is no longer a member. Another thread calls this."""
+        # An idle connection is refused, with the reason, at its next request.
+        if self._request and not (self._is_expelled or is_member(self._client.uid, settings)):
+            self._is_expelled = True
+            self._journal.log("expelled", uid=self._client.uid)
+            shut_down(self._client.socket, socket.SHUT_RDWR)
+            self.abandon()
 
     def turn_away(self, refusal: Refusal) -> None:
         with contextlib.suppress(OSError):
@@ -91,8 +104,9 @@ class Session:
         if request is None:
             return False
         settings = self._settings.current()
-        _require_member(self._client.uid, settings)
+        require_member(self._client.uid, settings)
         call = judge_head(request.method, request.target, request.headers, settings.translates)
+        self._is_attached = call.route.flow is Flow.TUNNEL and call.route.step is Step.ENTER_CONTAINER
         self._client.note_framing(request)
         flow = call.route.flow
         self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
@@ -157,7 +171,7 @@ class Session:
                     client.sendall(data)
                 tracker.feed(data)
                 if may_tunnel and tracker.hijacked:
-                    self._tunnel(engine)
+                    tunnel(client, engine, self._client.unparsed, self._copy_input, lambda: self._is_expelled)
                     return False
             elif ready[client.fileno()] & select.POLLHUP:
                 return False
@@ -184,16 +198,6 @@ class Session:
             self._client.invite_body()
         run_both_ways(client, engine, upstream, downstream)
 
-    def _tunnel(self, engine: socket.socket) -> None:
-        client = self._client.socket
-
-        def upstream() -> None:
-            if early := self._client.unparsed:
-                engine.sendall(early)
-            self._copy_input(client, engine)
-
-        run_both_ways(client, engine, upstream, lambda: copy_to_end(engine, client))
-
     def _refuse(self, refusal: Refusal) -> None:
         request = self._request
         # The query is left out: build arguments travel in it.
@@ -214,12 +218,6 @@ class Session:
         if not self._responding:
             head_only = self._request is not None and self._request.method == b"HEAD"
             self._client.send_last(error_response(status, message, head_only=head_only))
-
-
-def _require_member(uid: int, settings: Settings) -> None:
-    # A login keeps its groups after the account has left them, so the socket's mode is not enough.
-    if uid != 0 and uid not in settings.uids:
-        raise Refusal(f"uid {uid} is not a member of repo {settings.repo}. Ask the operator to add you to its `users`.")
 
 
 def _no_answer(cause: object) -> str:

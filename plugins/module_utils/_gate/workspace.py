@@ -1,4 +1,4 @@
-"""The little that the gate does in a repo's workspace, where members can move things while it works."""
+"""The little that the gate does in the folders that a repo binds, where members can move things while it works."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import stat
+import time
 
 from .._common import paths
 from .policy.bind_roots import RootFacts, parse_facts
@@ -14,7 +15,16 @@ from .policy.refusal import Refusal, quoted
 from .policy.settings import Settings
 
 _SHARED_FOLDER = stat.S_ISGID | 0o775
+_OWN_FOLDER = 0o755
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_FOLDERS_SECONDS = 5
+
+
+def await_folders(settings: Settings) -> None:
+    """A new gate's sandbox has the workspace alone, until the warden's next turn."""
+    deadline = time.monotonic() + (_FOLDERS_SECONDS if settings.writable_paths or settings.homes else 0)
+    while time.monotonic() < deadline and not os.path.exists(paths.GATE_HAS_FOLDERS):
+        time.sleep(0.05)
 
 
 def read_link(path: str) -> str | None:
@@ -25,14 +35,14 @@ def read_link(path: str) -> str | None:
 
 
 def read_root_facts(settings: Settings) -> dict[str, RootFacts]:
-    """They only complete a bind, so without them it is made as it was asked for."""
+    """Without them only the workspace and the read-only paths can be bound, as they were asked for."""
     try:
         return parse_facts(json.loads(settings.counters_path.with_name(paths.bind_roots("").name).read_bytes()))
     except (OSError, ValueError):
         return {}
 
 
-def provide_source(bind: Bind, uid: int) -> None:
+def provide_source(bind: Bind, uid: int, workspace: str) -> None:
     """Create a bind's missing source as `-v` does, or refuse it as `--mount` does."""
     try:
         if not _exists(bind.source):
@@ -40,7 +50,15 @@ def provide_source(bind: Bind, uid: int) -> None:
                 raise Refusal(
                     f"the bind source path does not exist: {quoted(bind.source)}. Create it, or bind it with -v.", 400
                 )
-            _make_folders(bind.root, bind.subpath, uid)
+            # What is made in a home is its owner's alone. Anything else is the team's.
+            like, mode = (workspace, _SHARED_FOLDER) if bind.folder.owner is None else (bind.root, _OWN_FOLDER)
+            _make_folders(bind.root, bind.subpath, uid, os.stat(like).st_gid, mode)
+    except PermissionError:
+        raise Refusal(
+            f"the bind source {quoted(bind.source)} is closed to the host's root, as on an NFS share that squashes it. "
+            "Create it yourself and `chmod o+x` the folders above it, or bind from the workspace.",
+            400,
+        ) from None
     except OSError as error:
         raise Refusal(
             f"the bind source {quoted(bind.source)} cannot be created ({error.strerror}). Create it yourself first.",
@@ -56,12 +74,11 @@ def _exists(path: str) -> bool:
     return True
 
 
-def _make_folders(root: str, subpath: str, uid: int) -> None:
+def _make_folders(root: str, subpath: str, uid: int, group: int, mode: int) -> None:
     """Each step is relative to an open folder and follows no symlink, so that nothing is made outside `root`."""
     with contextlib.ExitStack() as opened:
         folder = os.open(root, _OPEN_FOLDER)
         opened.callback(os.close, folder)
-        group = os.fstat(folder).st_gid
         for name in subpath.split("/"):
             created = _make_folder(name, folder)
             folder = os.open(name, _OPEN_FOLDER | os.O_NOFOLLOW, dir_fd=folder)
@@ -69,7 +86,7 @@ def _make_folders(root: str, subpath: str, uid: int) -> None:
             if created:
                 # In this order, the gate owns what it changes.
                 os.fchown(folder, -1, os.getegid())
-                os.fchmod(folder, _SHARED_FOLDER)
+                os.fchmod(folder, mode)
                 os.fchown(folder, uid, group)
 
 

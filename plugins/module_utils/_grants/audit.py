@@ -1,4 +1,4 @@
-"""The audit log: one JSON line for each thing that happened to a grant or was done to a job. Lines are only added."""
+"""The audit log: one JSON line for each thing that happened to a grant, a job or a member. Lines are only added."""
 
 from __future__ import annotations
 
@@ -47,6 +47,10 @@ def stop_entry(container: Mapping[str, Any], reason: str, account: str, now: dat
     """It has a grant's fields too, since programs that read the log count on them in every line."""
     blank = Grant(container["repo"], next(iter(container["devices"]), ""), state="", reason=reason)
     return entry("stop", {**blank.to_record(), **container}, account, now)
+
+
+def member_entry(repo: str, event: str, member: str, reason: str, account: str, now: datetime) -> dict[str, Any]:
+    return entry(event, {**Grant(repo, "", state="", reason=reason).to_record(), "member": member}, account, now)
 
 
 def last_serial(log: Path) -> int:

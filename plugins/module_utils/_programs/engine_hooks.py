@@ -47,7 +47,7 @@ def start(repo: str) -> NoReturn:
     align_network(changes)
     show_folders(Namespace(unit_names.view(repo), pid), shared_directories(), changes)
     with changes.warning_of("The daemon starts without some of its folders."):
-        within(FOLDER_SECONDS, "One of the read_only_paths", lambda: align_mounts(repo, config, changes))
+        within(FOLDER_SECONDS, "One of its folders", lambda: align_mounts(repo, config, changes))
     with changes.warning_of("A restart policy may start a job on a card that is out of service."):
         if read_outages(paths.STATE_DIR):
             with Ledger(paths.GRANTS).lock():

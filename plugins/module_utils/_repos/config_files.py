@@ -10,7 +10,9 @@ from typing import Any
 from .._common import paths
 from .._common.files import to_json
 from .._common.port_ranges import merged
+from .._declaration.repos import Repo
 from .._declaration.settings import Settings
+from .._gate.policy.bind_roots import RESERVED_PREFIX, owner_of
 from .._gate.policy.settings import Settings as GateSettings
 from .._system import unit_names
 from .._system.docker.image_store import CONTAINERD
@@ -56,8 +58,10 @@ def _mtu(size: int) -> dict[str, Any]:
 
 
 def gate_config(
-    repo: str, config: HostConfig, settings: Settings, uids: Iterable[int], former_workspaces: Iterable[str]
+    declared: Repo, config: HostConfig, settings: Settings, uids: Iterable[int], former_workspaces: Iterable[str]
 ) -> dict[str, Any]:
+    repo = declared.name
+    volumes = config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*")
     return GateSettings(
         repo=repo,
         engine_socket=str(paths.engine_socket(repo)),
@@ -75,4 +79,9 @@ def gate_config(
         docker_socket=config.repos[repo].docker_socket,
         shared_ports=config.shared_ports,
         others_ports=merged(each for name, other in config.repos.items() if name != repo for each in other.ports),
+        writable_paths=declared.writable_paths,
+        homes=declared.homes,
+        guards_homes=bool(declared.homes) or any(owner_of(volume.name) is not None for volume in volumes),
+        users=declared.users,
+        groups=declared.groups,
     ).to_document()

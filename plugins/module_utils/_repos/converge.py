@@ -15,16 +15,17 @@ from .._common.ownership import HEADER
 from .._common.patience import within
 from .._declaration.repos import Repo
 from .._declaration.settings import Settings
+from .._enforcement.host import operators_host
 from .._system.host_config import HostConfig, RepoConfig, repos_revision
 from .._system.reload_guard import guard_reload
 from . import needrestart, removal
 from .config_files import daemon_config, gate_config
-from .groups import ensure_group
 from .health import failing_services
 from .limits.daemon import with_limits
 from .limits.memory import spare_running_jobs
 from .limits.reconcile import align_limits
-from .members import find_members, members_file
+from .members import find_members
+from .membership import install_members
 from .network.reconcile import align_network
 from .preflight import check_host_fits
 from .recovery import installed_config
@@ -108,6 +109,8 @@ def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings
                 ports=repo.ports,
                 read_only_paths=repo.read_only_paths,
                 docker_socket=repo.docker_socket,
+                writable_paths=repo.writable_paths,
+                homes=repo.homes,
             )
             for repo in repos
         },
@@ -130,10 +133,9 @@ def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Sett
     members, former = find_members(repo), follow_workspace(repo.name, config, changes)
     # A proxy's URL may hold a password.
     changes.write(folder / "daemon.json", daemon_file, 0o600)
-    changes.write(folder / "gate.json", to_json(gate_config(repo.name, config, settings, members.uids, former)))
-    changes.write(members_file(repo.name), members.to_text())
+    changes.write(folder / "gate.json", to_json(gate_config(repo, config, settings, members.uids, former)))
     homes.claim_home(repo.name, config, changes)
-    ensure_group(repo.name, repo.users, members.absent, config.home(repo.name), changes)
+    install_members(repo, members, config, operators_host(), changes)
 
 
 def _align_network_and_storage(config: HostConfig, changes: Changes) -> None:
@@ -146,4 +148,4 @@ def _align_network_and_storage(config: HostConfig, changes: Changes) -> None:
                 "become root. Mount it nosuid,nodev."
             )
         with changes.warning_of(f"Repo {name} may not see its folders as they are."):
-            within(FOLDER_SECONDS, "One of its read_only_paths", partial(align_mounts, name, config, changes))
+            within(FOLDER_SECONDS, "One of its folders", partial(align_mounts, name, config, changes))

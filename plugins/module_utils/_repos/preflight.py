@@ -10,25 +10,22 @@ from pathlib import Path
 
 from .._common import ownership, paths
 from .._common.commands import find_program, run
-from .._common.patience import NoAnswerError, within
 from .._common.port_ranges import covers
 from .._declaration.findings import Findings
 from .._declaration.repos import Repo, place
 from .._declaration.settings import Settings
-from .._declaration.shared_paths import check_shareable
 from .._system.host_config import HostConfig
-from .._system.mounts import Mounts, mounts_below, read_mounts
+from .._system.mounts import read_mounts
 from . import platform
+from .folder_preflight import check_folders
 from .groups import find_group
-from .members import find_members
+from .members import Members, find_members
 from .network.firewall import ROUTE_PROTOCOL
 from .network.listeners import listening_ports
 from .network.shared_ports import read_leases
 from .storage.homes import is_foreign, is_ours
 from .storage.quota import quota_problems
 from .storage.view import view_pid
-
-_FOLDER_SECONDS = 5
 
 
 def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> list[str]:
@@ -44,12 +41,11 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
             findings.mistakes.append(f"{doubt} To try all the same, set gpugate_allow_untested: true.")
         elif not settings.allow_untested:
             findings.warnings.append(f"{doubt} To silence this, set gpugate_allow_untested: true.")
+    members = {repo.name: find_members(repo) for repo in repos}
     for index, repo in enumerate(repos):
         where = place(index, repo.name)
-        _check_members(repo, where, findings)
+        _check_members(repo, members[repo.name], where, findings)
         findings.mistakes += [where + problem for problem in _repo_problems(repo, repos, settings)]
-        for path in repo.read_only_paths:
-            _check_folder(path, settings.data_root, mounts, f"{where}.read_only_paths", findings)
         for port in _newly_taken(repo, installed, listening):
             findings.refuse(f"{where}.ports", f"a service on the host listens on port {port}. Choose another range.")
         for lent, holder in leases.items():
@@ -58,39 +54,29 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
                     f"{where}.ports",
                     f"a container of repo {holder} loses the shared port {lent}. It runs on; tell its team.",
                 )
+    check_folders(repos, members, settings, installed, mounts, findings)
     findings.raise_mistakes()
     return findings.warnings
 
 
-def _check_members(repo: Repo, where: str, findings: Findings) -> None:
-    members = find_members(repo)
+def _check_members(repo: Repo, members: Members, where: str, findings: Findings) -> None:
+    for group in (group for group in repo.groups if group not in members.rosters):
+        findings.refuse(f"{where}.groups", f"unknown group {group!r}. Spell it as `getent group NAME` finds it.")
+    for group in members.absent_groups:
+        findings.warn(
+            f"{where}.groups",
+            f"the host does not find the group {group!r} at present, and its last known members stay. "
+            "Check the directory service, or take it out of `groups` if it has been deleted.",
+        )
     for user in members.unknown:
         findings.refuse(
             f"{where}.users", f"unknown user {user!r}. Create the account on the host, or correct the name."
         )
-    for user in members.absent:
+    for user in (user for user in members.absent if user in repo.users):
         findings.warn(
             f"{where}.users",
             f"the host does not find the account {user!r} at present, and it stays a member. "
             "Check the directory service, or take it out of `users` if it has been deleted.",
-        )
-
-
-def _check_folder(path: str, data_root: str, mounts: Mounts, where: str, findings: Findings) -> None:
-    try:
-        real, exists = within(_FOLDER_SECONDS, path, lambda: (os.path.realpath(path), os.path.exists(path)))
-    except NoAnswerError as error:
-        findings.warn(where, str(error))
-        return
-    # Its warnings are about the path as it was typed, and validation has given them.
-    check_shareable(real, data_root, f"{where} ({path})", Findings(findings.mistakes))
-    if not exists:
-        findings.warn(where, f"{path} does not exist. Containers can bind it once you create or mount it.")
-    if any(mount.filesystem == "autofs" for mount in (*mounts_below(real, mounts).values(), mounts.get(real)) if mount):
-        findings.warn(
-            where,
-            f"{path} holds automounted shares, and a container sees only those that are mounted when it starts. "
-            "Unless it is one share, list each share here instead.",
         )
 
 

@@ -16,6 +16,7 @@ from .._system import systemd, unit_names
 from .._system.cgroups import processes
 from .._system.host_config import HostConfig
 from .groups import empty_group
+from .membership import dismiss_members
 from .network.link import disconnect
 from .relays import close_relays
 from .shutdown import end_containers, plan_stops, record_end_of_containers
@@ -34,6 +35,7 @@ def installed_repos(config: HostConfig) -> set[str]:
 
 def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) -> None:
     """Remove everything but the repo's data and its config folder."""
+    dismiss_members(repo, config, reason, operators_host(), changes)
     changes.do(f"stop the containers, daemon and gate of {repo}", _stop, repo, config, reason)
     close_relays([repo], changes)
     empty_group(repo, config.home(repo), changes)

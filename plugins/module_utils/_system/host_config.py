@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import ipaddress
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -25,6 +26,9 @@ class RepoConfig:
     ports: Ranges = ()
     read_only_paths: tuple[str, ...] = ()
     docker_socket: bool = False
+    writable_paths: tuple[str, ...] = ()
+    # How each member may bind their own home: "ro" or "rw".
+    homes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,8 @@ def read_host_config(path: Path | None = None) -> HostConfig:
                     ports=ports_of(repo),
                     read_only_paths=tuple(repo["read_only_paths"]),
                     docker_socket=repo.get("docker_socket", False),
+                    writable_paths=tuple(repo.get("writable_paths", ())),
+                    homes=repo.get("homes"),
                 )
                 for name, repo in document["repos"].items()
             },
@@ -105,4 +111,6 @@ def read_host_config(path: Path | None = None) -> HostConfig:
 def repos_revision() -> str:
     """Return a digest that changes whenever the repos are set up from another declaration."""
     files = (paths.HOST_CONFIG, paths.IN_SERVICE, *sorted(paths.repo_config_dir("").glob("*/gate.json")))
-    return hashlib.sha256(to_json([read_text(file) for file in files]).encode()).hexdigest()[:16]
+    # The warden changes a gate's uids as people join and leave a group, which is no other declaration.
+    texts = [re.sub(r'"uids": \[[^]]*\]', "", read_text(file) or "") for file in files]
+    return hashlib.sha256(to_json(texts).encode()).hexdigest()[:16]

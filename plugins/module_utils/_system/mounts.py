@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -17,6 +17,7 @@ class Mount:
     filesystem: str
     device: str
     root: str
+    options: tuple[str, ...] = field(default=(), compare=False)
 
 
 # By mount point.
@@ -33,7 +34,8 @@ def parse_mounts(mountinfo: str) -> Mounts:
     visible, waiting = {}, list(children[None])
     while waiting:
         row = waiting.pop()
-        visible[_unescaped(row[4])] = Mount(row[row.index("-", 6) + 1], row[2], _unescaped(row[3]))
+        filesystem, options = row[row.index("-", 6) + 1], tuple(row[5].split(","))
+        visible[_unescaped(row[4])] = Mount(filesystem, row[2], _unescaped(row[3]), options)
         points = {child[4] for child in children[row[0]]}
         waiting += [child for child in children[row[0]] if points.isdisjoint(_parents(child[4]))]
     return visible
@@ -50,12 +52,16 @@ def mounts_below(folder: str, mounts: Mounts) -> Mounts:
 
 def mount_of(path: str, mounts: Mounts) -> Mount | None:
     """Return the mount that a real path is on, or would be if it were made."""
-    return next((mounts[point] for point in (path, *_parents(path)) if point in mounts), None)
+    return mounts.get(point_of(path, mounts))
+
+
+def point_of(path: str, mounts: Mounts) -> str:
+    return next((point for point in (path, *_parents(path)) if point in mounts), "/")
 
 
 def _parents(path: str) -> list[str]:
     return [path[:index] or "/" for index in range(len(path) - 2, -1, -1) if path[index] == "/"]
 
 
-def _unescaped(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), text)

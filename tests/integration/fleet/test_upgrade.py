@@ -94,7 +94,7 @@ def documents(host, *paths):
 def data(host):
     """Return what alpha's members have stored, read as they would read it."""
     script = """
-    sha256sum weights; stat -c '%U %G %a' weights; docker images --no-trunc -q trained:v1; docker volume ls -q
+    sha256sum weights; stat -c '%U %G' weights; docker images --no-trunc -q trained:v1; docker volume ls -q
     docker run --rm --net none -v results:/v trained:v1 sha256sum /v/weights
     """
     return shell(host, script).stdout
@@ -131,6 +131,7 @@ def test_site_yml_from_the_tarball_upgrades_under_running_work(host, tmp_path):
     assert not {gate, warden} & set(main_pids(host, GATE, WARDEN))
     assert main_pids(host, ENGINE) == [engine]
     assert_stream_goes_on(host)
+    assert shell(host, "stat -c %a weights").stdout == "664\n"
     assert as_far_as(before, documents(host, *files)) == before
     assert audit(host)[: len(logged)] == logged
     assert {line for line in listed if line.startswith(("alpha ", "guest "))} <= listing(host)

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate import workspace
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import Folder
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts import Bind, reserved_volume
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay import client
@@ -123,7 +124,9 @@ def test_no_folder_is_created_through_a_symlink_that_came_after_the_verdict(tmp_
     (tmp_path / "root").mkdir()
     (tmp_path / "root/a").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(Refusal):
-        workspace.provide_source(Bind(str(tmp_path / "root"), "a/b", "/t", False, True), os.getuid())
+        workspace.provide_source(
+            Bind(Folder(str(tmp_path / "root"), True), "a/b", "/t", False, True), os.getuid(), str(tmp_path)
+        )
     assert list((tmp_path / "elsewhere").iterdir()) == []
 
 

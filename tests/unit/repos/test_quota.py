@@ -16,6 +16,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import
     quota_calls,
     quota_filter,
     quota_tree,
+    tree_walk,
 )
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
@@ -57,7 +58,7 @@ def kernel(monkeypatch):
     monkeypatch.setattr(quota_calls, "is_enforced", lambda _folder: True)
     monkeypatch.setattr(quota_tree, "set_project", kernel.set_project)
     monkeypatch.setattr(platform, "release", lambda: "5.14.0-427.el9")
-    for module in (quota, quota_tree):
+    for module in (quota, tree_walk):
         monkeypatch.setattr(module, "read_mounts", lambda: kernel.mounts)
     return kernel
 

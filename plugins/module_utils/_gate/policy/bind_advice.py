@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import PurePosixPath
 
-from ..._common.trees import CLOSED_TREES, overlapping_tree
+from ..._common.trees import CLOSED_TREES, SYSTEM_TREES, overlapping_tree
+from .folders import describe_folders
 from .refusal import HardwareRefusal, Refusal, quoted
 from .settings import Settings
 
@@ -15,9 +16,8 @@ def outside(source: str, resolved: str, settings: Settings) -> Refusal:
         return Refusal(f"{refused} it is the host's. Use --shm-size or --ipc=host.")
     if path.is_relative_to("/dev"):
         return HardwareRefusal(f"{refused} grants name devices, not their nodes.", resolved)
-    read_only = f", or read-only from {', '.join(settings.read_only_paths)}" if settings.read_only_paths else ""
     return Refusal(
-        f"{refused} it leads outside the repo's folders. Bind from {settings.workspace}{read_only}"
+        f"{refused} it leads outside the repo's folders. Bind from {describe_folders(settings)}"
         f"{_what_the_operator_can_do(resolved, settings)}."
     )
 
@@ -26,4 +26,7 @@ def _what_the_operator_can_do(path: str, settings: Settings) -> str:
     data_root = str(PurePosixPath(settings.workspace).parent.parent)
     if overlapping_tree(path, (*CLOSED_TREES, data_root)):
         return ""
-    return ", or ask the operator to add the folder to `read_only_paths`"
+    if PurePosixPath(path).is_relative_to("/home"):
+        return "" if settings.homes else ', or ask the operator to add "~" to `writable_paths`'
+    lists = "`read_only_paths`" if overlapping_tree(path, SYSTEM_TREES) else "`writable_paths` or `read_only_paths`"
+    return f", or ask the operator to add the folder to {lists}"

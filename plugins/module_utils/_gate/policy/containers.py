@@ -63,7 +63,7 @@ def judge_creation(
     openings = confine_ports(draft, lookups)
     host_mounts = take_host_binds(draft, uid, lookups.exists)
     with faults.noting():
-        plan = plan_mounts(host_config, settings, read_link, read_facts)
+        plan = plan_mounts(host_config, settings, read_link, read_facts, uid)
     if faults.found:
         raise Refusals([with_spelling(fault, holdings) for fault in faults.found])
 
@@ -71,6 +71,8 @@ def judge_creation(
         fill_ports(openings, draft, lookups)
     if plan.binds:
         host_config.update(Binds=plan.volume_specs, Mounts=plan.mounts)
+        if plan.groups:
+            host_config["GroupAdd"] = list(dict.fromkeys([*host_config.get("GroupAdd", ()), *plan.groups]))
         if call.api_minor is not None and call.api_minor < _SUBPATH_API_MINOR:
             call = call._replace(api_minor=_SUBPATH_API_MINOR)
     if host_mounts:

@@ -99,7 +99,7 @@ _MOUNT = struct(
 _HOST_CONFIG = struct(
     {
         **_RESOURCES,
-        **harmless("AutoRemove CapDrop ConsoleSize ContainerIDFile GroupAdd Init Isolation ReadonlyRootfs ShmSize"),
+        **harmless("AutoRemove CapDrop ConsoleSize ContainerIDFile Init Isolation ReadonlyRootfs ShmSize"),
         **harmless("Dns DnsOptions DnsSearch ExtraHosts Links StorageOpt"),
         "RestartPolicy": _RESTART_POLICY,
         # Hardware
@@ -110,7 +110,8 @@ _HOST_CONFIG = struct(
         # Files. Inherited mounts are checked with the container's own, at each start and copy.
         "Binds": list_of(text),
         "Mounts": list_of(_MOUNT),
-        "VolumesFrom": anything,
+        "GroupAdd": list_of(text),
+        "VolumesFrom": list_of(text),
         "VolumeDriver": _VOLUME_DRIVER,
         "Tmpfs": map_of(
             matching(f"({_TMPFS_OPTION}(,|$))*", "use size, mode, uid, gid and flags such as exec, noexec or ro.")

@@ -1,4 +1,4 @@
-"""Binds: only from the workspace and the read-only paths, and confined by the engine itself.
+"""Binds: only from the folders that are open to the member, and confined by the engine itself.
 
 No check of a path can be enough, because the engine follows symlinks each time that it starts a container. So a bind of
 ROOT/sub is forwarded as the sub-path `sub` of a reserved volume that is ROOT, and the engine refuses to leave a volume.
@@ -10,10 +10,12 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Callable, Optional
 
 from .bind_advice import outside
-from .bind_roots import RESERVED_PREFIX, RootFacts, is_reserved, reserved_volume, root_of
+from .bind_roots import RESERVED_PREFIX, RootFacts, is_reserved, reserved_volume, with_terms
+from .folders import Folder, folders_of, is_within, objection_to, place_of
 from .refusal import Faults, Refusal, quoted
 from .settings import Settings
 
@@ -32,11 +34,15 @@ _BIND_MODES = frozenset({"", "ro", "rw", "z", "Z", "private", "rprivate", "cache
 
 @dataclass(frozen=True)
 class Bind:
-    root: str
+    folder: Folder
     subpath: str
     target: str
     read_only: bool
     create_source: bool
+
+    @property
+    def root(self) -> str:
+        return self.folder.root
 
     @property
     def source(self) -> str:
@@ -50,17 +56,23 @@ class MountPlan:
     volume_specs: list[str]
     mounts: list[dict[str, Any]]
     binds: list[Bind]
+    # The repo's group, which a container that is not root needs to write in the workspace.
+    groups: list[str]
 
 
 def plan_mounts(
-    host_config: dict[str, Any], settings: Settings, read_link: ReadLink, read_facts: ReadFacts = dict
+    host_config: dict[str, Any],
+    settings: Settings,
+    read_link: ReadLink,
+    read_facts: ReadFacts = dict,
+    uid: int | None = None,
 ) -> MountPlan:
     volume_specs, mounts, binds = [], [], []
-    faults = Faults()
+    faults, read_facts = Faults(), cache(read_facts)
 
     def add_bind(source: str, target: str, read_only: bool, create_source: bool) -> None:
-        root, subpath = _locate(source, settings, read_link)
-        binds.append(Bind(root, subpath, target, read_only or root != settings.workspace, create_source))
+        folder, subpath = _locate(source, folders_of(uid, settings, read_facts()), settings, read_link)
+        binds.append(Bind(folder, subpath, target, read_only or not folder.is_writable, create_source))
 
     for spec in host_config.get("Binds", ()):
         with faults.noting():
@@ -89,7 +101,9 @@ def plan_mounts(
     others += [spec.split(":")[1 if ":" in spec else 0] for spec in volume_specs]
     targets = [clean_path(target) for target in (*others, *(bind.target for bind in binds))]
     forwarded = [*binds, *(inner for bind in binds for inner in _mounts_inside(bind, facts, targets))]
-    return MountPlan(volume_specs, mounts + [_as_volume_mount(bind, settings, facts) for bind in forwarded], binds)
+    mounts += [_as_volume_mount(bind, facts) for bind in forwarded]
+    groups = {facts[bind.root].group for bind in binds if bind.root in facts} - {None}
+    return MountPlan(volume_specs, mounts, binds, list(map(str, groups)))
 
 
 def _type_of(mount: dict[str, Any]) -> str:
@@ -108,7 +122,7 @@ def _mounts_inside(bind: Bind, facts: Mapping[str, RootFacts], targets: list[str
     for point in facts.get(bind.root, RootFacts()).mounts if bind.subpath else ():
         if point.startswith(f"{bind.subpath}/"):
             place = posixpath.join(target, point[len(bind.subpath) + 1 :])
-            if not any(other != target and _is_within(other, target) and _is_within(place, other) for other in targets):
+            if not any(other != target and is_within(other, target) and is_within(place, other) for other in targets):
                 inner.append(replace(bind, subpath=point, target=place))
     return inner
 
@@ -127,16 +141,11 @@ def require_own_volume(name: str) -> None:
         )
 
 
-def require_current_roots(mount_points: list[dict[str, Any]], settings: Settings) -> None:
+def require_current_roots(mount_points: list[dict[str, Any]], settings: Settings, read_facts: ReadFacts = dict) -> None:
     """Check a stored container's mounts, inherited ones too, against today's settings."""
     for mount in (mount for mount in mount_points if is_reserved(mount.get("Name", ""))):
-        root = root_of(mount["Name"])
-        is_readable = not mount.get("RW") and any(_is_within(root, path) for path in settings.read_only_paths)
-        if not (is_readable or root in (*_roots(settings), *settings.former_workspaces)):
-            raise Refusal(
-                f"this container's bind at {quoted(mount.get('Destination', ''))} is refused: repo {settings.repo} may "
-                "no longer bind its source. Create the container again without it."
-            )
+        if objection := objection_to(mount["Name"], bool(mount.get("RW")), settings, read_facts):
+            raise Refusal(f"this container's bind at {quoted(mount.get('Destination', ''))} is refused: {objection}")
 
 
 def clean_path(path: str) -> str:
@@ -148,10 +157,6 @@ def join_source(root: str, subpath: str) -> str:
     return posixpath.join(root, subpath) if subpath else root
 
 
-def _roots(settings: Settings) -> tuple[str, ...]:
-    return (settings.workspace, *settings.read_only_paths)
-
-
 def _bind_modes(text: str, faults: Faults) -> list[str]:
     modes = text.split(",")
     for mode in modes:
@@ -160,8 +165,8 @@ def _bind_modes(text: str, faults: Faults) -> list[str]:
     return modes
 
 
-def _locate(source: str, settings: Settings, read_link: ReadLink) -> tuple[str, str]:
-    """Return the root and sub-path of a bind's source.
+def _locate(source: str, folders: list[Folder], settings: Settings, read_link: ReadLink) -> tuple[Folder, str]:
+    """Return the folder and sub-path of a bind's source.
 
     Symlinks are followed as a courtesy, so that one from the workspace to a dataset works. Safety does not rest on it.
     """
@@ -170,19 +175,17 @@ def _locate(source: str, settings: Settings, read_link: ReadLink) -> tuple[str, 
         if not path.startswith("/") or len(path) > _LONGEST_PATH or _UNSAFE_CHARACTER.search(path):
             raise Refusal(f"the bind source {quoted(source)} is refused. Use a plain absolute path.", 400)
         path = clean_path(path)
-        root = max((root for root in _roots(settings) if _is_within(path, root)), key=len, default=None)
-        if root is None:
+        place = place_of(path, folders)
+        if place is None:
             raise outside(source, path, settings)
-        subpath = path[len(root) :].lstrip("/")
-        redirected = _follow_first_link(root, subpath, read_link)
+        folder, subpath = place
+        if folder.obstacle:
+            raise Refusal(f"the bind of {quoted(source)} is refused. Tell the operator: {folder.obstacle}")
+        redirected = _follow_first_link(folder.root, subpath, read_link)
         if redirected is None:
-            return root, subpath
+            return place
         path = redirected
     raise Refusal(f"the bind source {quoted(source)} is refused: its symlinks form a loop. Bind the real path.", 400)
-
-
-def _is_within(path: str, root: str) -> bool:
-    return path == root or path.startswith(root.rstrip("/") + "/")
 
 
 def _follow_first_link(root: str, subpath: str, read_link: ReadLink) -> str | None:
@@ -197,12 +200,15 @@ def _follow_first_link(root: str, subpath: str, read_link: ReadLink) -> str | No
     return None
 
 
-def _as_volume_mount(bind: Bind, settings: Settings, facts: Mapping[str, RootFacts]) -> dict[str, Any]:
+def _as_volume_mount(bind: Bind, facts: Mapping[str, RootFacts]) -> dict[str, Any]:
     # rbind brings the mounts below the root along. A later one must not follow, since it would arrive writable.
-    options = "rbind,rprivate" if bind.root == settings.workspace else "rbind,rprivate,ro"
+    options = "rbind,rprivate" if bind.folder.is_writable else "rbind,rprivate,ro"
+    edition = facts.get(bind.root, RootFacts()).edition
+    if bind.folder.listed_as:
+        edition = with_terms(edition, bind.folder.is_writable, bind.folder.owner)
     return {
         "Type": "volume",
-        "Source": reserved_volume(bind.root, facts.get(bind.root, RootFacts()).edition),
+        "Source": reserved_volume(bind.root, edition),
         "Target": bind.target,
         "ReadOnly": bind.read_only,
         "VolumeOptions": {

@@ -40,6 +40,8 @@ class Step(enum.Enum):
     CREATE_CONTAINER = enum.auto()
     START_CONTAINER = enum.auto()
     COPY_FILES = enum.auto()
+    ENTER_CONTAINER = enum.auto()
+    START_EXEC = enum.auto()
     INSPECT_CONTAINER = enum.auto()
     CREATE_VOLUME = enum.auto()
     REMOVE_VOLUME = enum.auto()
@@ -117,8 +119,15 @@ ROUTES = (
     Route("POST", "/containers/{name}/resize", harmless("h w")),
     Route("POST", "/containers/{name}/update", body=CONTAINER_UPDATE),
     Route("POST", "/containers/{name}/wait", harmless("condition"), flow=Flow.STREAM),
-    Route("POST", "/containers/{name}/attach", _ATTACH, flow=Flow.TUNNEL, upgrade=b"tcp"),
-    Route("GET", "/containers/{name}/attach/ws", _ATTACH, flow=Flow.TUNNEL, upgrade=b"websocket"),
+    Route("POST", "/containers/{name}/attach", _ATTACH, flow=Flow.TUNNEL, step=Step.ENTER_CONTAINER, upgrade=b"tcp"),
+    Route(
+        "GET",
+        "/containers/{name}/attach/ws",
+        _ATTACH,
+        flow=Flow.TUNNEL,
+        step=Step.ENTER_CONTAINER,
+        upgrade=b"websocket",
+    ),
     Route("HEAD", "/containers/{name}/archive", harmless("path"), step=Step.COPY_FILES),
     Route("GET", "/containers/{name}/archive", harmless("path"), flow=Flow.STREAM, step=Step.COPY_FILES),
     Route(
@@ -129,8 +138,8 @@ ROUTES = (
         step=Step.COPY_FILES,
     ),
     Route("DELETE", "/containers/{name}", harmless("v force link")),
-    Route("POST", "/containers/{name}/exec", body=EXEC_CREATE),
-    Route("POST", "/exec/{name}/start", body=EXEC_START, flow=Flow.TUNNEL, upgrade=b"tcp"),
+    Route("POST", "/containers/{name}/exec", body=EXEC_CREATE, step=Step.ENTER_CONTAINER),
+    Route("POST", "/exec/{name}/start", body=EXEC_START, flow=Flow.TUNNEL, step=Step.START_EXEC, upgrade=b"tcp"),
     Route("POST", "/exec/{name}/resize", harmless("h w")),
     Route("GET", "/exec/{name}/json"),
     # Images

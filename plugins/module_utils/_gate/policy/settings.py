@@ -32,6 +32,14 @@ class Settings:
     docker_socket: bool = False
     shared_ports: Ranges = ()
     others_ports: Ranges = ()
+    writable_paths: tuple[str, ...] = ()
+    # How each member may bind their own home: "ro" or "rw".
+    homes: str | None = None
+    # True too while containers may be left from a time when they could.
+    guards_homes: bool = False
+    # What `uids` were found from.
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
 
     def to_document(self) -> dict[str, Any]:
         plain = {key: str(value) if isinstance(value, Path) else value for key, value in vars(self).items()}
@@ -62,6 +70,11 @@ def parse_settings(document: Any) -> Settings:
             docker_socket=_typed(document.get("docker_socket", False), bool),
             shared_ports=read_ranges(document.get("shared_ports", ())),
             others_ports=read_ranges(document.get("others_ports", ())),
+            writable_paths=tuple(map(_absolute, _typed(document.get("writable_paths", []), list))),
+            homes=document.get("homes") and _typed(document["homes"], str),
+            guards_homes=_typed(document.get("guards_homes", False), bool),
+            users=tuple(_typed(name, str) for name in _typed(document.get("users", []), list)),
+            groups=tuple(_typed(name, str) for name in _typed(document.get("groups", []), list)),
         )
     except KeyError as error:
         raise ValueError(f"it lacks {error}") from None

@@ -8,7 +8,7 @@ import socket
 import threading
 from typing import Callable
 
-from .socket_copy import READ_SIZE
+from .socket_copy import READ_SIZE, copy_to_end
 
 
 def discard(source: socket.socket) -> None:
@@ -24,6 +24,38 @@ def run_both_ways(
     helper.start()
     _run_one_way(downstream, engine, client)
     helper.join()
+
+
+def tunnel(
+    client: socket.socket,
+    engine: socket.socket,
+    early: bytes,
+    copy_input: Callable[[socket.socket, socket.socket], None],
+    is_expelled: Callable[[], bool],
+) -> None:
+    """The end of its input would end a container, so the gate stays attached in the place of an expelled client."""
+    output_ended = threading.Event()
+
+    def upstream() -> None:
+        try:
+            if early:
+                engine.sendall(early)
+            copy_input(client, engine)
+        finally:
+            if is_expelled():
+                output_ended.wait()
+
+    def downstream() -> None:
+        try:
+            copy_to_end(engine, client)
+        except OSError:
+            if not is_expelled():
+                raise
+            discard(engine)
+        finally:
+            output_ended.set()
+
+    run_both_ways(client, engine, upstream, downstream)
 
 
 def shut_down(connection: socket.socket, how: int) -> None:

@@ -12,6 +12,7 @@ from ..._enforcement.host import WARDEN_ACCOUNT, Host
 from ..._repos.relays import open_relay
 from .duty import attempt
 from .grants import keep_grants
+from .members import keep_members
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
 from .outages import keep_masks
@@ -29,6 +30,7 @@ _DUTIES = (
     keep_network,
     keep_sockets,
     keep_mounts,
+    keep_members,
     keep_folders_shared,
     keep_masks,
     revive_jobs,

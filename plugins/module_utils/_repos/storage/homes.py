@@ -19,6 +19,7 @@ from ..._system import unit_names
 from ..._system.host_config import HostConfig
 from ..._system.mounts import mounts_below, read_mounts
 from ..groups import find_group, remove_group
+from .team_files import share_workspace
 from .tree_copy import copy_tree
 
 # Marks a folder as ours to delete.
@@ -65,6 +66,7 @@ def ensure_workspaces(repos: Sequence[Repo], config: HostConfig, changes: Change
             source = config.workspace(repo.fork_of)
             changes.do(f"copy {source} to {workspace}", _fork, source, workspace, repo.name)
         _ensure_folder(workspace, 0o2775, repo.name, changes)
+        share_workspace(workspace, changes)
 
 
 def purge(repo: str, config: HostConfig, changes: Changes) -> None:

@@ -10,7 +10,7 @@ import json
 
 from ..._common.changes import Changes
 from ..._common.files import to_json, write_atomically
-from ..._gate.policy.bind_roots import RESERVED_PREFIX, root_of
+from ..._gate.policy.bind_roots import RESERVED_PREFIX, is_for_writing, root_of
 from ..._system.host_config import HostConfig
 from .view import view_pid
 
@@ -21,8 +21,8 @@ def follow_workspace(repo: str, config: HostConfig, changes: Changes) -> list[st
     for file in sorted(config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*/opts.json")):
         with contextlib.suppress(KeyError, TypeError, ValueError):
             options, root = json.loads(file.read_bytes()), root_of(file.parent.name)
-            # Only a workspace is ever bound writable.
-            if root == workspace == options["MountDevice"] or "ro" in options["MountOpts"].split(","):
+            is_workspace = "ro" not in options["MountOpts"].split(",") and not is_for_writing(file.parent.name)
+            if root == workspace == options["MountDevice"] or not is_workspace:
                 continue
             if options["MountDevice"] != workspace:
                 if view_pid(repo):

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
+from collections.abc import Sequence
+from pathlib import Path
 
 from ..._common import paths
 from ..._common.changes import Changes
 from ..._common.files import locked_unless, read_text, to_json, write_atomically
-from ..._gate.policy.bind_roots import RootFacts, facts_document
+from ..._gate.policy.bind_roots import RootFacts, facts_document, parse_facts
 from ..._system import unit_names
 from ..._system.cgroups import gate_processes
 from ..._system.host_config import HostConfig
 from ..._system.mounts import Mounts, mounts_below, read_mounts
 from ..._system.namespace import Namespace, identity
+from ..members import recorded_homes
 from . import data_root
+from .lent_folders import LentFolder, lent_folders
 from .view import show_folders, show_mounts_below, view_of
 
 # After this, a caller goes on without the repo's folders.
@@ -31,18 +36,37 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
     """Follow the folders that were mounted, remounted or replaced. One that cannot be shown is a warning."""
     workspace, folders = str(config.workspace(repo)), config.repos[repo].read_only_paths
     with holding_mounts(repo, changes):
-        _align_gate(repo, config, changes)
-        on_host = read_mounts()
-        if view := view_of(repo):
+        gates = [Namespace(unit_names.gate(repo), pid) for pid in gate_processes(repo)[:1]]
+        for gate in gates:
+            _align_gate(gate, repo, config, changes)
+        on_host, view = read_mounts(), view_of(repo)
+        has_lent = config.repos[repo].writable_paths or config.repos[repo].homes
+        lent = lent_folders(repo, config, recorded_homes(), on_host) if has_lent else []
+        changes.warnings += dict.fromkeys(
+            f"Repo {repo} is kept out: {each.obstacle}" for each in lent if each.is_unsafe
+        )
+        shown = [each for each in lent if not each.obstacle]
+        withdrawn = _shown_before(repo) - {(each.real, each.is_writable) for each in shown}
+        for namespace in filter(None, (view, *gates)):
+            for root, _is_writable in sorted(withdrawn):
+                changes.do(f"hide {root} from {namespace.unit}", namespace.hide, root)
+        if view:
             show_folders(view, [str(paths.repo_config_dir(repo)), *folders], changes)
             for folder in folders:
-                show_mounts_below(view, folder, on_host, changes)
+                show_mounts_below(view, folder, on_host, changes, spare=[each.real for each in shown])
             # NetworkManager and others replace the host's file, which takes our mount off it.
             if view.lacks(str(paths.resolv_conf(repo)), "/etc/resolv.conf"):
                 changes.do(f"give {repo} its resolv.conf", view.show, str(paths.resolv_conf(repo)), "/etc/resolv.conf")
-        facts = to_json(facts_document({root: _facts(root, on_host) for root in (workspace, *folders)}))
-        if not changes.check_mode and read_text(paths.bind_roots(repo)) != facts:
-            write_atomically(paths.bind_roots(repo), facts)
+        # A member's own FUSE mounts are closed to root.
+        reachable = {point: mount for point, mount in on_host.items() if mount.filesystem.partition(".")[0] != "fuse"}
+        for namespace in filter(None, (view, *gates)):
+            for each in shown:
+                show_folders(namespace, [each.real], changes, each.is_writable)
+                show_mounts_below(namespace, each.real, reachable, changes, each.is_writable)
+        if not changes.check_mode:
+            roots = {root: _facts(root, on_host) for root in (workspace, *folders)}
+            roots |= {each.real: _lent_facts(each, reachable) for each in sorted(lent, key=lambda f: not f.obstacle)}
+            _tell_gates(repo, workspace, roots, gates)
 
 
 def align_data_root(config: HostConfig, changes: Changes) -> None:
@@ -51,16 +75,40 @@ def align_data_root(config: HostConfig, changes: Changes) -> None:
             changes.do(f"mount {config.data_root} nosuid,nodev", data_root.seal, config.data_root)
 
 
-def _align_gate(repo: str, config: HostConfig, changes: Changes) -> None:
+def _align_gate(gate: Namespace, repo: str, config: HostConfig, changes: Changes) -> None:
     """A gate's sandbox holds the folders themselves, and so would miss one that was restored from a copy."""
     writable = {str(config.workspace(repo)), str(paths.gate_counters(repo).parent)}
     readable = {str(paths.STATE_DIR), str(paths.repo_config_dir(repo)), str(paths.engine_socket(repo))}
-    for pid in gate_processes(repo)[:1]:
-        gate = Namespace(unit_names.gate(repo), pid)
-        for path in sorted(writable | readable):
-            with changes.warning_of(f"{gate.unit} cannot see {path}."):
-                if gate.lacks(path) and os.path.exists(f"/proc/{pid}/root/"):
-                    changes.do(f"show {path} to {gate.unit}", gate.show, path, None, path in writable)
+    for path in sorted(writable | readable):
+        with changes.warning_of(f"{gate.unit} cannot see {path}."):
+            if gate.lacks(path) and os.path.exists(f"/proc/{gate.pid}/root/"):
+                changes.do(f"show {path} to {gate.unit}", gate.show, path, None, path in writable)
+
+
+def _shown_before(repo: str) -> set[tuple[str, bool]]:
+    """Return the writable paths and homes that were open at the last turn, and whether each was for writing."""
+    try:
+        roots = parse_facts(json.loads(read_text(paths.bind_roots(repo)) or ""))
+    except ValueError:
+        return set()
+    return {(root, each.is_writable) for root, each in roots.items() if each.listed_as and not each.obstacle}
+
+
+def _tell_gates(repo: str, workspace: str, roots: dict[str, RootFacts], gates: Sequence[Namespace]) -> None:
+    with contextlib.suppress(OSError):
+        roots[workspace] = roots[workspace]._replace(group=os.stat(workspace).st_gid)
+    facts = to_json(facts_document(roots))
+    if read_text(paths.bind_roots(repo)) != facts:
+        write_atomically(paths.bind_roots(repo), facts)
+    for gate in gates:
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{gate.pid}/root{paths.GATE_HAS_FOLDERS}").touch()
+
+
+def _lent_facts(folder: LentFolder, on_host: Mounts) -> RootFacts:
+    return _facts(folder.real, on_host)._replace(
+        listed_as=folder.listed_as, is_writable=folder.is_writable, owner=folder.owner, obstacle=folder.obstacle
+    )
 
 
 def _facts(root: str, on_host: Mounts) -> RootFacts:

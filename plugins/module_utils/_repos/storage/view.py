@@ -34,22 +34,24 @@ def shared_directories() -> list[str]:
     return [line for line in (read_text(paths.SHARED_DIRECTORIES) or "").splitlines() if line.startswith("/")]
 
 
-def show_folders(view: Namespace, folders: Sequence[str], changes: Changes) -> None:
+def show_folders(view: Namespace, folders: Sequence[str], changes: Changes, writable: bool = False) -> None:
     for folder in folders:
         with changes.warning_of(f"{view.unit} cannot see {folder}."):
-            if view.lacks(folder):
-                changes.do(f"show {folder} to {view.unit}", view.show, folder)
+            if view.lacks(folder) or (writable and view.cannot_write(folder)):
+                changes.do(f"show {folder} to {view.unit}", view.show, folder, None, writable)
 
 
-def show_mounts_below(view: Namespace, folder: str, on_host: Mounts, changes: Changes) -> None:
+def show_mounts_below(
+    view: Namespace, folder: str, on_host: Mounts, changes: Changes, writable: bool = False, spare: Sequence[str] = ()
+) -> None:
     """Most arrive by themselves. Those under a hidden tree that were there before it was shown do not."""
     wanted = mounts_below(folder, on_host)
     with changes.warning_of(f"{view.unit} cannot see all the mounts below {folder}."):
-        for point in sorted(set(mounts_below(folder, view.mounts())) - set(wanted), reverse=True):
+        for point in sorted(set(mounts_below(folder, view.mounts())) - {*wanted, *spare}, reverse=True):
             changes.do(f"hide {point} from {view.unit}", view.hide, point)
         seen = view.mounts() if wanted else {}
         for point, mount in wanted.items():
             # Binding an automount point would mount the share behind it.
             if seen.get(point) != mount and mount.filesystem != "autofs":
-                changes.do(f"show {point} to {view.unit}", view.show, point)
+                changes.do(f"show {point} to {view.unit}", view.show, point, None, writable)
                 seen = view.mounts()

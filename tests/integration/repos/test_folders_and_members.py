@@ -1,0 +1,129 @@
+"""A team's first day: its folders, its members' homes, and people who come and go. The tests follow one another."""
+
+import re
+
+import pytest
+
+from lab.process import eventually
+from support.repos import SLEEPER, audit, seal, set_up
+
+WORKSPACE = "/srv/gpugate/team/workspace"
+RUN = "docker run --rm --network none"
+PLAIN = {"name": "team", "users": ["alice"], "groups": ["ml"]}
+TEAM = {**PLAIN, "writable_paths": ["~", "/scratch"]}
+READERS = {"name": "readers", "users": ["alice"], "read_only_paths": ["~"]}
+
+
+def shell(host, user, script, *, repo="team", check=True):
+    return host.run(f"set -e; export DOCKER_HOST=unix:///run/gpugate/{repo}.sock; cd\n{script}", user=user, check=check)
+
+
+@pytest.fixture(scope="module")
+def host(boot):
+    host = boot("first-day")
+    host.run("groupadd ml; gpasswd -a bob ml; mkdir -m 1777 /mnt/disk; ln -s mnt/disk /scratch")
+    set_up(host, [PLAIN])
+    host.load_busybox("team")
+    return host
+
+
+def test_the_workspaces_files_are_the_whole_teams(host):
+    script = f"cd {WORKSPACE}; umask 022; mkdir notes; {RUN} -v $PWD:/w busybox sh -c 'mkdir /w/out; echo 1 > /w/out/a'"
+    shell(host, "alice", f"{script}; {RUN} --user $(id -u) -v $PWD:/w busybox touch /w/mine /w/notes/mine")
+    shell(host, "bob", f"cd {WORKSPACE}; echo 2 >> out/a; rm -r out; echo 3 > notes/bob; rm notes/mine")
+
+
+def test_a_folder_where_a_set_uid_file_would_work_is_refused_with_a_cure_that_works(host):
+    refusal = set_up(host, [TEAM], check=False)
+    assert refusal.code
+    assert refusal.says("/home is not mounted nosuid,nodev")
+    assert refusal.says("Add the line `/mnt/disk /mnt/disk none rbind,nosuid,nodev 0 0` to /etc/fstab")
+
+    host.run("systemd-run --unit early --uid alice --working-directory /home/alice sleep 999")
+    seal(host, "/home", "/mnt/disk")
+    refusal = set_up(host, [TEAM], check=False)
+    host.run("systemctl stop early")
+    set_up(host, [TEAM, READERS])
+    assert refusal.says("entered /home before it was mounted nosuid,nodev"), refusal.output
+    assert set_up(host, [TEAM, READERS]).changed == 0
+
+
+def test_a_member_binds_their_home_and_a_shared_folder_and_what_is_missing_is_made(host):
+    binds = "-v $PWD:/work -v ~/.cache/huggingface:/hf -v /scratch/runs:/runs -v ~/big:/big"
+    script = f"ln -s /scratch/big big; {RUN} {binds} busybox touch /work/a /hf/b /runs/c /big/d\n"
+    script += (
+        "ls a .cache/huggingface/b /scratch/runs/c /scratch/big/d > /dev/null; stat -c '%U %G %a' .cache /scratch/runs"
+    )
+    assert shell(host, "alice", script).stdout == "alice alice 755\nalice gpugate-team 2775\n"
+
+
+def test_a_read_only_home_stays_so(host):
+    host.load_busybox("readers")
+    result = shell(host, "alice", f"{RUN} -v ~:/h busybox sh -c 'ls /h/a; touch /h/x'", repo="readers", check=False)
+    assert (result.stdout, "Read-only file system" in result.stderr) == ("/h/a\n", True)
+
+
+@pytest.mark.parametrize("folder", ["/home/alice", "/scratch/runs"])
+def test_what_a_container_leaves_gives_a_shell_nothing(host, folder):
+    leave = "cp /d/id /d/set-uid; chmod 4755 /d/set-uid; mknod -m 666 /d/node c 1 3"
+    shell(host, "alice", f"cp /usr/bin/id {folder}; {RUN} -v {folder}:/d busybox sh -ec '{leave}'")
+    result = shell(host, "alice", f"{folder}/set-uid -un; cat {folder}/node", check=False)
+    assert (result.stdout, "Permission denied" in result.stderr) == ("alice\n", True)
+
+
+def test_no_request_reaches_another_members_home(host):
+    shell(host, "alice", f"echo diary > diary; docker run -d --name hers --network none -v ~:/h {SLEEPER}")
+    shell(host, "alice", f"docker run -d --name beside --network none --pid container:hers {SLEEPER}")
+    shell(
+        host, "bob", "ln -s /home/alice link; mkdir swapped; docker create --name later -v ~/swapped:/d busybox ls /d"
+    )
+    shell(host, "bob", "rmdir swapped; ln -s ../alice swapped")
+    for attempt in (
+        *(f"{RUN} -v {source}:/d busybox ls /d" for source in ("/home/alice", "~/link", "~/../alice", "/home")),
+        *(f"{RUN} {option} busybox ls /h" for option in ("--volumes-from hers:ro", "--pid container:hers")),
+        *("docker exec hers ls /h", "docker exec beside true", "docker attach hers", "docker cp hers:/h/diary -"),
+        *("docker restart hers", "docker start -a later"),
+    ):
+        result = shell(host, "bob", attempt, check=False)
+        assert result.code, attempt
+        assert re.search("gpugate: |received 403|escapes the base", result.stderr), result.stderr
+    script = f"docker exec hers cat /h/diary; {RUN} --volumes-from hers busybox cat /h/diary"
+    assert shell(host, "alice", script).stdout == "diary\n" * 2
+    shell(host, "bob", "docker logs hers; docker rm -f beside hers later")
+
+
+def test_a_folder_closes_while_its_mount_lacks_the_options(host):
+    def start():
+        return shell(host, "alice", "docker start -a writer", check=False)
+
+    shell(host, "alice", "docker create --name writer --network none -v /scratch:/s busybox touch /s/x")
+    host.run("mount -o remount,bind,suid /mnt/disk")
+    eventually(lambda: "is not mounted nosuid,nodev" in start().stderr, "the folder to close")
+    assert host.docker("team", "start -a writer", direct=True, check=False).code
+    host.run("mount -o remount,bind,nosuid,nodev /mnt/disk")
+    eventually(lambda: start().code == 0, "the folder to open")
+
+
+def test_who_joins_or_leaves_a_group_gains_or_loses_the_repo_and_their_containers_go_on(host):
+    client = "systemd-run --uid bob -E DOCKER_HOST=unix:///run/gpugate/team.sock --unit"
+    host.run("mkfifo -m 666 /run/typing; systemd-run sh -c 'sleep 999 > /run/typing'")
+    host.run(f"{client} attached sh -c 'docker run -i --name job --network none busybox cat < /run/typing'")
+    eventually(lambda: "job" in host.docker("team", "ps").stdout, "the job to start")
+    host.run(f"{client} following docker logs -f job")
+
+    host.run("gpasswd -d bob ml; gpasswd -a carol ml")
+    eventually(lambda: shell(host, "carol", "docker ps", check=False).code == 0, "carol to join", timeout=60)
+    script = f"{RUN} -v ~/new:/n busybox true"
+    eventually(lambda: shell(host, "carol", script, check=False).code == 0, "carol's home to open")
+    eventually(lambda: host.run("systemctl is-active attached following", check=False).code, "bob's streams to end")
+    assert shell(host, "bob", "docker ps", check=False).code
+    assert "job" in host.docker("team", "ps").stdout
+    changes = [(entry["event"], entry["member"], entry["account"]) for entry in audit(host)[-2:]]
+    assert changes == [("join", "carol", "gpugate-warden"), ("leave", "bob", "gpugate-warden")]
+
+
+def test_a_run_names_what_a_removed_member_leaves_running(host):
+    shell(host, "alice", f"docker run -d --name train --network none --restart always -v ~:/h {SLEEPER}")
+    run = set_up(host, [{**TEAM, "users": []}])
+    assert run.says("alice leaves repo team, and these containers of theirs keep running: train.")
+    assert "is closed to you" in shell(host, "carol", "docker exec train ls /h", check=False).stderr

@@ -1,0 +1,106 @@
+"""Members that come from groups, and the record of who comes and goes."""
+
+import json
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._enforcement.host import Host
+from ansible_collections.gpugate.host.plugins.module_utils._repos.members import member_uids
+from ansible_collections.gpugate.host.plugins.module_utils._repos.membership import follow_directory
+from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
+from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import read_host_config, repos_revision
+
+TEAM = Repo("a", groups=("ml",))
+
+
+@pytest.fixture
+def machine(machine):
+    machine.groups["ml"], machine.gids["ml"] = ["alice", "long-gone"], 5000
+    machine.converge(TEAM)
+    return machine
+
+
+def wardens_turn():
+    changes = Changes(check_mode=False)
+    follow_directory("a", read_host_config(), Host("gpugate-warden"), changes)
+    return changes
+
+
+def logged():
+    entries = map(json.loads, paths.GRANTS.with_name("audit.log").read_text().splitlines())
+    return [(entry["event"], entry["member"], entry["reason"]) for entry in entries]
+
+
+def test_the_warden_follows_the_group_and_a_run_then_has_nothing_to_add(machine):
+    revision = repos_revision()
+    assert wardens_turn().actions == []
+    machine.groups["ml"] = ["bob"]
+    wardens_turn()
+    assert (member_uids("a"), machine.groups["gpugate-a"], repos_revision()) == ({1002}, ["bob"], revision)
+    assert [each[:2] for each in logged()] == [("join", "alice"), ("join", "bob"), ("leave", "alice")]
+    assert logged()[1][2] == "in the group ml"
+    assert [action for action in machine.converge(TEAM).actions if ".json" in action or "log" in action] == []
+
+
+def test_a_primary_group_counts(machine):
+    machine.gids["bob"] = 5000
+    wardens_turn()
+    assert member_uids("a") == {1001, 1002}
+    del machine.gids["bob"]
+    wardens_turn()
+    assert member_uids("a") == {1001}
+
+
+@pytest.mark.parametrize("group_is_local", [False, True])
+def test_an_outage_takes_nobodys_access_away(machine, group_is_local):
+    machine.gids["bob"] = 5000
+    wardens_turn()
+    machine.accounts.clear()
+    if not group_is_local:
+        del machine.groups["ml"]
+    for _turn in range(2):
+        wardens_turn()
+        warnings = machine.converge(TEAM).warnings
+        assert (member_uids("a"), machine.groups["gpugate-a"]) == ({1001, 1002}, ["alice", "bob"])
+        assert any("its last known members stay" in each for each in warnings) is not group_is_local
+    assert {event for event, _member, _reason in logged()} == {"join"}
+
+
+def test_an_account_that_is_deleted_from_the_directory_leaves(machine):
+    del machine.accounts["alice"]
+    machine.groups["ml"] = []
+    wardens_turn()
+    assert member_uids("a") == set()
+
+
+def test_a_group_that_the_host_never_knew_is_a_mistake(machine):
+    with pytest.raises(GpugateError, match="unknown group 'lm'"):
+        machine.converge(Repo("a", groups=("lm",)))
+
+
+def test_a_log_that_cannot_be_written_keeps_nobody_in(machine):
+    paths.GRANTS.write_text("damaged")
+    assert any("is not in the audit log" in each for each in machine.converge(Repo("a")).warnings)
+    assert (member_uids("a"), machine.groups["gpugate-a"]) == (set(), [])
+
+
+@pytest.mark.parametrize(
+    ("repos", "words"),
+    [
+        ([Repo("a")], "alice leaves repo a, and these containers of theirs keep running: train."),
+        ([Repo("a")], "Repo a loses alice. These keep running, and name no owner: old."),
+        ([], "Repo a goes, which stops its running containers: old, train of alice, web of bob."),
+    ],
+)
+def test_a_run_names_what_is_running_even_in_check_mode(machine, monkeypatch, repos, words):
+    owners = {"train": "alice", "web": "bob", "old": None}
+    for name, owner in owners.items():
+        config = {"Name": f"/{name}", "Config": {"Labels": {"gpugate.owner": owner}}}
+        machine.put(f"/srv/gpugate/a/docker/containers/{name}/config.v2.json", json.dumps(config))
+    monkeypatch.setattr(cgroups, "containers", lambda _repo: dict.fromkeys(owners, 1))
+    assert any(words in each for each in machine.converge(*repos, check_mode=True).warnings)
+    assert len(logged()) == 1
