@@ -232,6 +232,8 @@ def test_a_reboot_lets_jobs_save_and_brings_them_and_the_limits_back(vm):
     assert_a_reboot_lets_jobs_save(vm, "xfs")
     assert kernel(vm, "xfs", "memory.max") == str(300 * MIB)
     assert in_container(vm, "xfs", "df -m /dev/shm", "--ipc host").stdout.split()[-5] == "150"
+    segment_pages = in_container(vm, "xfs", "cat /proc/sys/kernel/shmall", "--ipc host").stdout
+    assert int(segment_pages) * 4096 == 75 * MIB
     assert size_in_df(vm, "xfs") == 100
 
 

@@ -13,9 +13,9 @@ for pid in $(lsns --type mnt --noheadings --output PID); do
     grep -qs docker- /proc/$pid/cgroup || nsenter --target $pid --mount {} 2> /dev/null
 done; true
 """
-# The cgroups and the settings of the network and of shared memory are the host's own. The simulator's are tmpfs.
+# The network's settings and the cgroups are the host's own, and the simulator's trees are of another type.
 WRITABLE_SETTINGS = (
-    r"find /proc /sys -regextype egrep -regex '/proc/([0-9]+|sys/net|sys/kernel/shmall|pressure)"
+    r"find /proc /sys -regextype egrep -regex '/proc/([0-9]+|sys/net|pressure)"
     r"|/sys/devices/virtual/net' -prune -o -type f \( -fstype proc -o -fstype sysfs \) -perm /222 -writable -print"
 )
 
