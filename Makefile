@@ -72,9 +72,11 @@ demo: $(TOOLS)
 
 bench: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.fleet
+	$(PYTHON) -m benchmarks.layers
 
 fuzz: $(TOOLS)
 	$(PYTHON) tests/fuzz/fuzz_gate.py $(SECONDS)
+	$(PYTHON) tests/fuzz/fuzz_layers.py $(SECONDS)
 
 system:
 	@.ci/system-packages
