@@ -20,7 +20,7 @@ PACKAGES = (
     *("docker.io", "docker-cli", "docker-compose", "docker-buildx", "python3-docker", "busybox-static"),
     # Peers for tests and benchmarks.
     *("haproxy", "docker-registry", "dnsmasq-base", "curl", "socat", "xfsprogs", "promtool"),
-    *("dnf", "zypper", "createrepo-c", "gnupg", "apt-utils"),
+    *("dnf", "dnf-plugins-core", "zypper", "createrepo-c", "gnupg", "apt-utils"),
     # What Ubuntu and RHEL run beside it. Tests start them.
     *("needrestart", "ufw", "firewalld"),
 )

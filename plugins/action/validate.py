@@ -12,7 +12,7 @@ from ..plugin_utils.validation import validate
 
 ARGUMENT_SPEC = {
     "conflicts": {"type": "bool", "default": True},
-    "playbook": {"type": "str", "choices": ["all", "site", "grants"], "default": "all"},
+    "playbook": {"type": "str", "choices": ["all", "site", "grants", "driver"], "default": "all"},
 }
 
 

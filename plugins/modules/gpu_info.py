@@ -81,6 +81,15 @@ cards:
     state:
       description: As in an inventory. With O(detect), a recorded card that is no longer found is V(absent).
       type: str
+    faults:
+      description: As in an inventory, with what the warden has seen since, XIDs included.
+      type: list
+      elements: dict
+      version_added: 1.1.0
+    outage:
+      description: V(null) if the card takes new work. Otherwise its C(state), V(drained) or V(cordoned), and C(reason).
+      type: dict
+      version_added: 1.1.0
     cdi_names:
       description: The names that reach this card now, whatever the record says.
       type: list

@@ -79,7 +79,7 @@ inventory:
           description: The model, or the PCI ID where nothing names it.
           type: str
         state:
-          description: V(ok), V(no_driver), V(driver_broken) or V(lost).
+          description: V(ok), V(unhealthy), V(no_driver), V(driver_broken) or V(lost).
           type: str
         uuid:
           description: The card's own identifier.
@@ -125,6 +125,13 @@ inventory:
           description: The names that reach this card.
           type: list
           elements: str
+        faults:
+          description:
+            - What the driver's report shows to be wrong. Each has C(kind), C(cause), C(cure) and C(is_disabling).
+            - A disabling one makes the card V(unhealthy).
+          type: list
+          elements: dict
+          version_added: 1.1.0
     cdi_devices:
       description: Every name that can be granted.
       type: list

@@ -32,6 +32,10 @@ options:
   cuda_check:
     description: What to do about an image that does not suit the driver. V(off), V(refuse), or by default V(warn).
     type: raw
+  host_shells:
+    description: V(deny) keeps members' own processes from opening a card. By default V(report).
+    type: raw
+    version_added: 1.1.0
   dns:
     description: A list of the repos' resolvers. When not given, they follow the host's.
     type: raw
@@ -139,6 +143,7 @@ ARGUMENT_SPEC = {
     "network": {"type": "str"},
     "inventory_path": {"type": "str"},
     "cuda_check": {"type": "raw"},
+    "host_shells": {"type": "raw"},
     "dns": {"type": "raw"},
     "host_ports": {"type": "raw"},
     "shared_ports": {"type": "raw"},

@@ -30,7 +30,7 @@ options:
       - The playbook that is about to run. A mistake in a variable that only other playbooks read is then a warning,
         so that it cannot hold up a revocation.
     type: str
-    choices: [all, site, grants]
+    choices: [all, site, grants, driver]
     default: all
     version_added: 1.1.0
 """

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from ansible.errors import AnsibleError
 
+from ..module_utils._declaration.driver import DRIVER_READERS, gather_driver_request
 from ..module_utils._declaration.findings import Findings
 from ..module_utils._declaration.repos import Repo
 from ..module_utils._declaration.variables import (
@@ -30,7 +31,7 @@ def validate(
     findings = Findings()
     # Mistakes in variables that this playbook does not read.
     aside = Findings()
-    of_site = aside if playbook == "grants" else findings
+    of_site = aside if playbook in ("grants", "driver") else findings
     variables = {}
     for name, typed_name in proper_names(typed, findings).items():
         try:
@@ -40,6 +41,8 @@ def validate(
     repos = check_variables(variables, now, findings)
     check_site_variables(variables, of_site)
     check_report_variables(variables, findings if playbook == "all" else aside)
+    of_driver = {name: variables.get(f"driver_{name}") for name in DRIVER_READERS}
+    gather_driver_request(of_driver, findings if playbook in ("all", "driver") else aside)
     if conflicts or findings.mistakes:
         check_names_apart(repos, now, findings)
     findings.warnings += aside.mistakes + aside.warnings

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._common.versions import Version, leading_version, parse_version
+from .._hardware.detect.gpu import OK, WORKING
 from .tables import BRANDS, NATIVE_DRIVERS, OTHER_CEILINGS, Drivers
 
 _ARCHITECTURE_ALIASES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
@@ -70,7 +71,7 @@ def _recorded_card(gpu: Mapping[str, Any], wsl: bool, architecture: str) -> Card
 
     if text("vendor") != "nvidia":
         return Card(text("name"), architecture=architecture, target=text("target")) if text("target") else None
-    working = gpu.get("state", "ok") == "ok"
+    working = gpu.get("state", OK) in WORKING
     driver = (parse_version(text("driver_version")) or ()) if working else ()
     ceiling = leading_version(text("cuda_version")) if working else ()
     return Card(

@@ -27,6 +27,7 @@ class Settings:
     data_root: str = str(paths.DEFAULT_DATA_ROOT)
     inventory_path: str = str(paths.DEFAULT_INVENTORY)
     cuda_check: str = "warn"
+    host_shells: str = "report"
     network: str = "10.210.0.0/16"
     dns: tuple[str, ...] = ()
     host_ports: tuple[tuple[int, int], ...] = ()
@@ -190,6 +191,7 @@ _VALUE_READERS: Mapping[str, Callable[[object, str], object]] = {
     "cuda_check": lambda value, where: values.choice(value, where, ("off", "warn", "refuse")),
     "stock_flags": values.stock_flags,
     "shared_ports": values.port_ranges,
+    "host_shells": lambda value, where: values.choice(value, where, ("report", "deny")),
     "network": _network,
     "proxy": _proxy,
     "image_store": lambda value, where: values.choice(value, where, ("auto", "classic", "containerd")),

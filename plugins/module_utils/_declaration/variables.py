@@ -9,6 +9,7 @@ from datetime import datetime
 from .._common.times import format_time
 from .._grants.loans import double_booking
 from . import hardware, maintenance, values
+from .driver import DRIVER_READERS
 from .findings import Findings
 from .keys import VARIABLE_WISHES, meant
 from .repos import Repo
@@ -50,7 +51,20 @@ _OF_THE_REPORTS = (
 )
 _REFUSED_BLANKS = {**dict.fromkeys(("inventory_path", "allow_reload", "allow_untested"), ("", None)), "proxy": ("",)}
 
-KNOWN = frozenset({"repos", "dri_kind", "amd_kind", *SETTING_NAMES, *_OTHER_READERS, *_SITE_READERS, *_OF_THE_REPORTS})
+_OF_THE_DRIVER = tuple(f"driver_{name}" for name in DRIVER_READERS)
+
+KNOWN = frozenset(
+    {
+        *_OF_THE_DRIVER,
+        "repos",
+        "dri_kind",
+        "amd_kind",
+        *SETTING_NAMES,
+        *_OTHER_READERS,
+        *_SITE_READERS,
+        *_OF_THE_REPORTS,
+    }
+)
 
 
 def proper_names(typed_names: Collection[str], findings: Findings) -> dict[str, str]:

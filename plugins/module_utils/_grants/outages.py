@@ -28,6 +28,8 @@ class Outage:
     reason: str
     name: str = ""
     cards: frozenset[str] = frozenset()
+    # Whether it lasts until somebody acts, although the inventory does not ask for it.
+    is_problem: bool = False
 
     def covers(self, name: str, cards: Collection[str]) -> bool:
         return self.name == EVERY_CARD or (bool(name) and self.name == name) or bool(overlap(self.cards, cards))
@@ -57,7 +59,7 @@ def read_outages(state_dir: Path) -> list[Outage]:
     try:
         return list(_outages(state_dir))
     except GpugateError as error:
-        return [Outage(DRAINED, str(error), EVERY_CARD)]
+        return [Outage(DRAINED, str(error), EVERY_CARD, is_problem=True)]
 
 
 def outage_files(state_dir: Path) -> list[Path]:
@@ -80,7 +82,7 @@ def _outages(state_dir: Path) -> Iterator[Outage]:
     maintenance = read_maintenance(maintenance_file)
     if upgrade_file.exists():
         reason = "playbooks/driver.yml is upgrading this host's driver, and lifts the drain once that has succeeded."
-        yield Outage(DRAINED, reason, EVERY_CARD)
+        yield Outage(DRAINED, reason, EVERY_CARD, is_problem=True)
     for name, cards in maintenance.drain.items():
         yield Outage(DRAINED, f"the operator has set gpugate_drain to {name}.", name, frozenset(cards))
     if maintenance.on_unhealthy == "cordon":

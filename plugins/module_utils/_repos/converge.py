@@ -21,6 +21,7 @@ from .._system.reload_guard import guard_reload
 from . import needrestart, removal
 from .config_files import daemon_config, gate_config
 from .health import failing_services
+from .host_shells import align_host_shells
 from .limits.daemon import with_limits
 from .limits.memory import spare_running_jobs
 from .limits.reconcile import align_limits
@@ -86,6 +87,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
 
         for name in leaving:
             removal.remove_config(name, changes)
+        align_host_shells(changes, deny=settings.host_shells == "deny")
         for name in settings.purge_repos:
             homes.purge(name, config, changes)
         return changes, repos_revision()

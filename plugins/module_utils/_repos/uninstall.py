@@ -19,6 +19,7 @@ from .._system import unit_names
 from .._system.host_config import HostConfig
 from .._system.reload_guard import guard_reload, reload_systemd
 from . import needrestart, removal, rollout
+from .host_shells import align_host_shells
 from .network.reconcile import align_network
 from .recovery import installed_config
 from .storage import homes
@@ -39,6 +40,7 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
             guard_reload(settings.allow_reload)
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
+        align_host_shells(changes, deny=False)
         for file in outage_files(paths.STATE_DIR):
             changes.remove(file)
         if purge:

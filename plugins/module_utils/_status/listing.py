@@ -39,7 +39,7 @@ def _section(status: Status, part: str, title: str, columns: str, rows: Sequence
 
 def _card(card: Record) -> list[str]:
     memory, driver = wording.memory(card["memory_mib"]), card["driver_version"] or NOTHING
-    return [card["id"], card["name"], driver, memory, wording.health(card["state"])]
+    return [card["id"], card["name"], driver, memory, wording.condition(card)]
 
 
 def _names(status: Status) -> list[list[str]]:

@@ -9,6 +9,7 @@ from typing import Any
 from .._common.errors import GpugateError
 from .._common.inventory_file import INVENTORY_CURE, read_inventory
 from .._common.times import read_time
+from .._hardware.health.fault import Fault
 
 _OPTIONAL_TEXTS = ("uuid", "pci_address", "driver_version", "cuda_version")
 
@@ -42,6 +43,7 @@ def _is_card(gpu: dict[str, Any]) -> bool:
     return (
         _are_texts([gpu["vendor"], gpu["name"], gpu["state"], *gpu["device_nodes"]])
         and _are_texts([gpu[key] for key in _OPTIONAL_TEXTS if gpu[key] is not None])
+        and all(Fault(**fault) for fault in gpu.get("faults", ()))
         and isinstance(gpu["memory_mib"], (int, type(None)))
     )
 

@@ -50,6 +50,10 @@ def health(state: str) -> str:
     return state.replace("_", " ")
 
 
+def condition(card: Mapping[str, Any]) -> str:
+    return health(card["state"]) + (f", {card['outage']['state']}" if card.get("outage") else "")
+
+
 def grant_terms(grant: Mapping[str, Any]) -> list[str]:
     terms = [grant["state"]] if grant["state"] != ACTIVE else []
     terms += ["exclusive"] if grant["exclusive"] else []

@@ -23,6 +23,10 @@ argument_specs:
         description: >-
           What to do about an image that does not suit the driver, V(off), V(warn) or V(refuse). By default V(warn).
         type: raw
+      gpugate_host_shells:
+        description: V(deny) keeps members' own processes from opening a card. By default V(report).
+        type: raw
+        version_added: 1.1.0
       gpugate_network:
         description: The network from which each repo's link gets eight addresses. By default V(10.210.0.0/16).
         type: str

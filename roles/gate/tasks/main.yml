@@ -10,6 +10,7 @@
     data_root: "{{ gpugate_data_root | default(omit) }}"
     inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
     cuda_check: "{{ gpugate_cuda_check | default(omit) }}"
+    host_shells: "{{ gpugate_host_shells | default(omit) }}"
     network: "{{ gpugate_network | default(omit) }}"
     dns: "{{ gpugate_dns | default(omit) }}"
     host_ports: "{{ gpugate_host_ports | default(omit) }}"

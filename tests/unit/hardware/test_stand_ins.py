@@ -98,7 +98,8 @@ def test_the_report_has_only_elements_that_a_real_one_has():
         return {here}.union(*(paths(child, here) for child in element))
 
     ours = ElementTree.fromstring(nvidia_smi.answer(from_profile("nvidia-mig"), ["-q", "-x"])[1])
-    assert paths(ours) <= paths(ElementTree.fromstring(text("smi-xml/a100-sxm4-v12.xml")))
+    with_mig, with_health = (text(f"smi-xml/{name}.xml") for name in ("a100-sxm4-v12", "dual_a5000-v13"))
+    assert paths(ours) <= paths(ElementTree.fromstring(with_mig)) | paths(ElementTree.fromstring(with_health))
 
 
 def test_a_query_and_a_listing():

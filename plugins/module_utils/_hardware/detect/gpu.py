@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..health.fault import Fault
+
 OK = "ok"
+UNHEALTHY = "unhealthy"
 NO_DRIVER = "no_driver"
 DRIVER_BROKEN = "driver_broken"
 LOST = "lost"
+# The states in which the driver answers for a card.
+WORKING = (OK, UNHEALTHY)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Gpu:
     mig_instances: tuple[MigInstance, ...] = ()
     device_nodes: tuple[str, ...] = ()
     cdi_names: tuple[str, ...] = ()
+    faults: tuple[Fault, ...] = ()
 
 
 @dataclass(frozen=True)

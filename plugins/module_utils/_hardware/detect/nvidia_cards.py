@@ -20,6 +20,7 @@ _BUILT_IN_NODE = "/dev/nvidia0"
 _BROKEN = "The NVIDIA driver is broken"
 _CURES = {
     "version mismatch": "The driver was upgraded while the old one was loaded. Reboot the host.",
+    "Insufficient Permissions": "This account may not open the cards. Use `gpugate top`, or ask as root.",
     "couldn't communicate": (
         "Its kernel module is not loaded. Run `modprobe nvidia`; if that fails, check `dkms status` and Secure Boot."
     ),
@@ -59,6 +60,9 @@ def interrogate(machine: Machine, ask: Ask) -> Findings:
     else:
         working, unreachable = _ask_one_by_one(machine, ask, unreachable)
     findings = Findings([_with_nodes(machine, gpu) for gpu in working if gpu.pci_address not in unreachable])
+    findings.problems.extend(
+        fault.describe(gpu.pci_address or gpu.uuid or "") for gpu in findings.gpus for fault in gpu.faults
+    )
     _add_missing(machine, findings, unreachable)
     return findings
 

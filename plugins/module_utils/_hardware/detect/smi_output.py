@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
-from .gpu import Gpu, MigInstance
+from ..health.report import faults_in
+from .gpu import OK, UNHEALTHY, Gpu, MigInstance
 
 _REPORT = re.compile(r"<nvidia_smi_log>.*</nvidia_smi_log>", re.DOTALL)
 _CARD = "<gpu id="
@@ -89,9 +90,11 @@ def version(text: str | None) -> str | None:
 def _gpu(element: ElementTree.Element, log: ElementTree.Element) -> Gpu:
     address = re.fullmatch(_ADDRESS, element.get("id", ""))
     minor = _number(element, "minor_number")
+    faults = faults_in(element, _text(element, "uuid") or "")
     return Gpu(
         vendor="nvidia",
         name=_text(element, "product_name") or "NVIDIA GPU",
+        state=UNHEALTHY if any(fault.is_disabling for fault in faults) else OK,
         uuid=_text(element, "uuid"),
         pci_address=_as_in_sysfs(address) if address else None,
         driver_version=version(log.findtext("driver_version")),
@@ -101,6 +104,7 @@ def _gpu(element: ElementTree.Element, log: ElementTree.Element) -> Gpu:
         mig_enabled={"Enabled": True, "Disabled": False}.get(element.findtext("mig_mode/current_mig", "")),
         mig_instances=tuple(map(_instance, element.findall("mig_devices/mig_device"))),
         device_nodes=() if minor is None else (f"/dev/nvidia{minor}",),
+        faults=faults,
     )
 
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from ..._common.commands import CommandTimeoutError, run
 from ..detect import smi_output
 from ..detect.drm_cards import find_drm_cards
-from ..detect.gpu import OK, Findings, Gpu
+from ..detect.gpu import OK, WORKING, Findings, Gpu
 from ..detect.machine import DRIVER_TIMEOUT, Machine
 from ..detect.nvidia_cards import Ask, find_nvidia_cards, question_driver
 from . import amd_load, nvidia_load
@@ -47,7 +47,9 @@ def take_reading(machine: Machine, ask: Ask | None = None) -> Reading:
         return answer
 
     nvidia, others = _find_nvidia_cards(machine, ask_for_reports), find_drm_cards(machine)
-    reported = {card_id(gpu): sections[gpu.uuid] for gpu in nvidia.gpus if gpu.state == OK and gpu.uuid in sections}
+    reported = {
+        card_id(gpu): sections[gpu.uuid] for gpu in nvidia.gpus if gpu.state in WORKING and gpu.uuid in sections
+    }
     loads = {key: nvidia_load.read_load(card, text, machine.is_wsl) for key, (card, text) in reported.items()}
     on_bus = {card.address: card for card in machine.cards_of("amd")}
     for gpu in others.gpus:

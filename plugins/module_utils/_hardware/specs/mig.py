@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ..._cdi.names import NVIDIA_KIND
 from ..._cdi.specs import Device
-from ..detect.gpu import OK, Gpu, MigInstance
+from ..detect.gpu import WORKING, Gpu, MigInstance
 
 # The driver numbers its capabilities by a fixed table: three of its own, then for each card 15 GPU instances, each of
 # which is followed by its 8 compute instances.
@@ -22,7 +22,7 @@ def mig_misfits(device: Device, gpus: Sequence[Gpu]) -> Iterator[str]:
         for card in cards & _numbers("/dev/nvidia", gpu.device_nodes):
             first = _FIRST_MINOR + card * _MINORS_OF_A_CARD
             on_card = {minor - first for minor in listed if 0 <= minor - first < _MINORS_OF_A_CARD}
-            if kind == NVIDIA_KIND and gpu.state == OK and (misfit := _misfit(name, on_card, gpu)):
+            if kind == NVIDIA_KIND and gpu.state in WORKING and (misfit := _misfit(name, on_card, gpu)):
                 yield f"{gpu.uuid} {misfit}"
 
 

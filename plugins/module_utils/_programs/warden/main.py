@@ -12,6 +12,8 @@ from ..._enforcement.host import WARDEN_ACCOUNT, Host
 from ..._repos.relays import open_relay
 from .duty import attempt
 from .grants import keep_grants
+from .health import HealthKeeper
+from .host_shells import keep_shells_off_cards
 from .members import keep_members
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
@@ -36,14 +38,14 @@ _DUTIES = (
     revive_jobs,
     follow_upgrades,
     measure_retired_repos,
-    sample_the_cards,
+    keep_shells_off_cards,
 )
 
 
 def watch() -> NoReturn:
     attempt(wake_repos)
     host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
-    ports = PortKeeper()
+    ports, health = PortKeeper(), HealthKeeper()
     # What a gate may ask for, by verb.
     handlers: dict[str, Handler] = {
         "choose_ports": ports.choose,
@@ -54,6 +56,8 @@ def watch() -> NoReturn:
     for duty in (
         *_DUTIES,
         ports.keep,
+        health.keep,
+        lambda: sample_the_cards([lambda reading: health.hear(reading.gpus)]),
         lambda: act_on_revocations(host, grants_changed),
         lambda: answer_gates(handlers),
     ):

@@ -8,6 +8,7 @@ starts the job once the card is back. A running container has nodes of its own, 
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Collection, Sequence
 
 from ..._common import paths
@@ -48,5 +49,10 @@ def _align_view(view: Namespace, nodes: Sequence[str], wanted: Collection[str], 
         if is_masked and node not in wanted:
             changes.do(f"show {node} to {view.unit}", view.hide, node)
         elif node in wanted and not is_masked:
-            mount = ("mount", "--no-mtab", "--bind", _MASK, node)
-            changes.do(f"hide {node} from {view.unit}", run, "nsenter", f"--target={view.pid}", "--mount", *mount)
+            changes.do(f"hide {node} from {view.unit}", _mask, view, node)
+
+
+def _mask(view: Namespace, node: str) -> None:
+    run("nsenter", f"--target={view.pid}", "--mount", "mount", "--no-mtab", "--bind", _MASK, node)
+    # An engine remembers each node that it has looked at, until any file leaves the specs' folder.
+    tempfile.NamedTemporaryFile(dir=paths.CDI_DIR, prefix=".gpugate-").close()

@@ -16,19 +16,27 @@ class EngineTimeoutError(GpugateError):
 
 
 def ask(engine: Path, method: str, target: str, timeout: float = 20) -> Any:
+    answer = exchange(engine, method, target, timeout)
+    try:
+        return json.loads(answer) if answer else None
+    except ValueError as error:
+        raise GpugateError(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
+
+
+def exchange(engine: Path, method: str, target: str, timeout: float = 20, sent: bytes = b"", kind: str = "json") -> str:
     connection = http.client.HTTPConnection("docker")
     connection.sock = socket.socket(socket.AF_UNIX)
     try:
         connection.sock.settimeout(timeout)
         connection.sock.connect(str(engine))
-        connection.request(method, target)
+        connection.request(method, target, sent or None, {"Content-Type": f"application/{kind}"} if sent else {})
         response = connection.getresponse()
         body = response.read().decode(errors="replace")
         if response.status >= 400:
             raise GpugateError(f"The engine at {engine} refused {method} {target}: {body.strip()}")
-        return json.loads(body) if body else None
+        return body
     except (OSError, ValueError, http.client.HTTPException) as error:
-        kind = EngineTimeoutError if isinstance(error, socket.timeout) else GpugateError
-        raise kind(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
+        failure = EngineTimeoutError if isinstance(error, socket.timeout) else GpugateError
+        raise failure(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
     finally:
         connection.close()

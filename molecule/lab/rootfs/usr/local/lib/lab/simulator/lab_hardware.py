@@ -20,6 +20,10 @@ Like the real thing, it regenerates no CDI spec. CARD counts the profile's cards
   process CARD PID [MIB]     a process of the host computes on the card, until it ends
   display CARD PID [MIB]     the same for one that only draws
   idle CARD                  no load and no process
+  fault CARD NAME            the report shows reset, reboot, ecc, remap-pending, remap-failure, fabric or unlicensed
+  xid CARD NUMBER [PROCESS]  the driver logs an XID, in a plain file that stands in for /dev/kmsg
+  reset CARD                 end its faults, as a boot does too, except a remap-failure
+  install-driver VERSION     what a package does: the driver is a mismatch until the next boot loads that version
 
 /etc/lab/hardware names the profile that a host starts from: none, nvidia, nvidia-mig, nvidia-no-toolkit,
 nvidia-no-driver, wsl or amd. Hosts with NVIDIA's driver have the units nvidia-persistenced and
@@ -33,15 +37,20 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import activity, build
+from . import activity, build, faults
 from .machine import MIG_UUIDS, STATE, UVM_MAJORS, Machine, from_profile, load, save
 
 _CARD_STATES = {"remove-card": "removed", "lose-card": "lost", "restore-card": "present"}
+_CUDA_OF_BRANCH = {"535": "12.2", "580": "13.0", "590": "13.1"}
 
 
 def change(machine: Machine, command: str, value: str = "", *more: str) -> None:
     if command in activity.COMMANDS:
         activity.change(machine.cards[int(value)], command, *more)
+    elif command in faults.COMMANDS:
+        faults.change(machine.cards[int(value)], command, *more)
+    elif command == "install-driver" and value:
+        machine.driver, machine.next_driver_version = "mismatch", value
     elif command in _CARD_STATES:
         machine.cards[int(value)].state = _CARD_STATES[command]
     elif command == "swap-indexes":
@@ -80,6 +89,10 @@ def _boot() -> None:
     machine.waiting = machine.boot_delay > 0
     for card in machine.cards:
         activity.change(card, "idle")
+        faults.reset(card)
+    if version := machine.next_driver_version:
+        machine.driver, machine.driver_version, machine.next_driver_version = "ok", version, None
+        machine.cuda_version = _CUDA_OF_BRANCH[version.partition(".")[0]]
     save(machine)
     build.cover_kernel_trees(machine)
     build.show(machine)

@@ -34,7 +34,7 @@ _MODELS = {
     "amd": (0x1002, 0x740F, 0x038000, "amdgpu"),
     "intel": (0x8086, 0x5917, 0x030000, "i915"),
 }
-_NVIDIA_SMI = File('#!/bin/sh\nexec /usr/local/lib/lab/simulate nvidia_smi "$@"\n', 0o755)
+_SIMULATE = "/usr/local/lib/lab/simulate"
 
 
 def layout(machine: Machine) -> Layout:
@@ -83,8 +83,17 @@ def _drm(card: Card) -> Layout:
     return entries
 
 
+def _nvidia_smi(machine: Machine) -> File:
+    """A container has no simulator. There it lists the cards that the kernel lets it open."""
+    lines = ["#!/bin/sh", f'[ ! -e {_SIMULATE} ] || exec {_SIMULATE} nvidia_smi "$@"']
+    for card in machine.fitted("nvidia"):
+        listing = f"echo 'GPU: {card.name} (UUID: {card.uuid})'"
+        lines.append(f'case $({{ true </dev/nvidia{card.minor}; }} 2>&1) in *"device or address") {listing} ;; esac')
+    return File("\n".join(lines) + "\n", 0o755)
+
+
 def _driver_files(machine: Machine) -> Layout:
-    return {path: _NVIDIA_SMI if path.endswith("nvidia-smi") else File("") for path in machine.driver_files}
+    return {path: _nvidia_smi(machine) if path.endswith("nvidia-smi") else File("") for path in machine.driver_files}
 
 
 def _nvidia(machine: Machine) -> Layout:
@@ -139,7 +148,7 @@ def _wsl(machine: Machine) -> Layout:
     return {
         **_pci_function("5f2a:00:00.0", 0x1414, 0x008E, 0x030200, "dxgkrnl"),
         **_driver_files(machine),
-        "/usr/lib/wsl/lib/nvidia-smi": _NVIDIA_SMI,
+        "/usr/lib/wsl/lib/nvidia-smi": _nvidia_smi(machine),
         "/dev/dxg": Node(DXG_MAJOR, 127),
         "/dev/dri/renderD128": Node(DRM_MAJOR, 128, 0o660, RENDER_GID),
     }

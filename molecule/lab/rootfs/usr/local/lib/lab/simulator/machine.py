@@ -35,6 +35,7 @@ class Card:
     drm_render: int
     state: str = "present"  # or "removed" from its slot, or "lost" while the machine ran
     mig_uuids: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
     load_percent: int = 0
     # Each is a pid, its MiB, and C for one that computes or G for one that draws.
     processes: list[tuple[int, int, str]] = field(default_factory=list)
@@ -55,6 +56,8 @@ class Machine:
     driver: str = "ok"  # or "absent", "unloaded", "mismatch", "hung"
     driver_version: str = "580.95.05"
     cuda_version: str = "13.0"
+    # What a package has installed, and the next boot loads.
+    next_driver_version: str | None = None
     indexes_swapped: bool = False
     uvm_major: int = 1510
     uvm_loaded: bool = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import sys
 
-from . import activity
+from . import activity, faults
 from .machine import Card, Machine, load
 
 _NOT_LOADED = (
@@ -101,6 +101,7 @@ def _card_report(machine: Machine, card: Card) -> str:
       <total>{card.memory_mib} MiB</total>
       <used>{activity.memory_used_mib(card)} MiB</used>
     </fb_memory_usage>
+    {faults.report(card)}
     {activity.report(machine, card)}
   </gpu>
 """

@@ -1,0 +1,1 @@
+"""The packages of NVIDIA's driver: choosing, installing and holding them."""

@@ -1,0 +1,45 @@
+"""A file's POSIX access list, in which an entry for one account outranks the file's mode."""
+
+from __future__ import annotations
+
+import errno
+import os
+import struct
+from collections.abc import Collection, Mapping
+
+# The permissions of each entry, by its tag and its uid or gid.
+Acl = Mapping[tuple[int, int], int]
+
+_ATTRIBUTE = "system.posix_acl_access"
+_HEADER, _ENTRY = struct.pack("<I", 2), struct.Struct("<HHI")
+_USER, _NO_ID = 0x02, 0xFFFFFFFF
+_OWNER, _GROUP, _MASK, _OTHERS = ((tag, _NO_ID) for tag in (0x01, 0x04, 0x10, 0x20))
+
+
+def read_acl(path: str) -> Acl:
+    try:
+        entries = os.getxattr(path, _ATTRIBUTE)[len(_HEADER) :]
+    except OSError as error:
+        if error.errno != errno.ENODATA:
+            raise
+        mode = os.stat(path).st_mode
+        return {_OWNER: mode >> 6 & 7, _GROUP: mode >> 3 & 7, _OTHERS: mode & 7}
+    return {(tag, number): permissions for tag, permissions, number in _ENTRY.iter_unpack(entries)}
+
+
+def write_acl(path: str, acl: Acl) -> None:
+    entries = (_ENTRY.pack(tag, permissions, number) for (tag, number), permissions in sorted(acl.items()))
+    os.setxattr(path, _ATTRIBUTE, _HEADER + b"".join(entries))
+
+
+def denying(acl: Acl, denied: Collection[int], released: Collection[int]) -> Acl:
+    """Return the list with nothing for `denied`, and without such entries for `released`. The rest is kept."""
+    after = {key: bits for key, bits in acl.items() if bits or key[0] != _USER or key[1] not in released}
+    after.update({(_USER, uid): 0 for uid in denied})
+    if after == acl:
+        return acl
+    mask = after.pop(_MASK, after[_GROUP])
+    if len(after) == 3:
+        return {**after, _GROUP: after[_GROUP] & mask}
+    # The kernel does not read a list whose mask is empty.
+    return {**after, _MASK: mask or after[_OTHERS]}

@@ -1,0 +1,149 @@
+#!/usr/bin/python
+# Copyright (c) the gpugate contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: nvidia_driver
+short_description: Take one step of an upgrade of NVIDIA's driver
+version_added: 1.1.0
+description:
+  - The role C(gpugate.host.driver) takes the steps in order, and reboots before V(verify). Use that, or the playbook
+    C(gpugate.host.driver).
+  - Each step goes by what it finds on the host, so an upgrade that failed is resumed by starting again.
+author:
+  - gpugate contributors (!UNKNOWN)
+extends_documentation_fragment:
+  - gpugate.host.attributes
+options:
+  step:
+    description: The step to take.
+    type: str
+    required: true
+    choices:
+      plan: Check the repos' images, choose and fetch the packages, and say what is to do.
+      drain: Start no new container on any card.
+      wait: Wait for the jobs for up to a minute, and act on O(on_timeout) once O(deadline) has passed.
+      install: Install the packages and hold them.
+      verify: Regenerate the specs, record the inventory, and start a container on each card.
+      lift: Lift the drain, and start again the containers with a restart policy that V(wait) stopped.
+  version:
+    description: The driver's full version, such as V(580.95.05).
+    type: raw
+  packages:
+    description: A list of the packages to install at that version. An entry may be C(NAME=VERSION).
+    type: raw
+  wait:
+    description: How long to wait for the jobs, such as V(30m) or V(2d). When not given, V(1h).
+    type: raw
+  on_timeout:
+    description: What to do about the jobs that still run then, V(fail) or V(stop). When not given, V(fail).
+    type: raw
+  allow_incompatible:
+    description: Go on although a container's image would not run on the new driver.
+    type: raw
+  deadline:
+    description: For V(wait), the RV(deadline) that V(drain) returned.
+    type: float
+"""
+
+EXAMPLES = r"""
+- name: See what an upgrade would do
+  gpugate.host.nvidia_driver:
+    step: plan
+    version: 580.95.05
+    packages: [nvidia-open]
+  check_mode: true
+
+- name: Give up an upgrade that failed
+  gpugate.host.nvidia_driver:
+    step: lift
+"""
+
+RETURN = r"""
+actions:
+  description: What was done, or would be done in check mode.
+  returned: success
+  type: list
+  elements: str
+plan:
+  description: What is to do, in words.
+  returned: by V(plan)
+  type: str
+is_due:
+  description: Whether there is an upgrade to make or to resume.
+  returned: by V(plan)
+  type: bool
+must_reboot:
+  description: Whether its reboot is still to come.
+  returned: by V(plan)
+  type: bool
+deadline:
+  description: When the wait ends, in seconds since 1970.
+  returned: by V(drain)
+  type: float
+retries:
+  description: How often V(wait) may have to be repeated.
+  returned: by V(drain)
+  type: int
+jobs:
+  description: The work that still ran.
+  returned: by V(wait)
+  type: list
+  elements: str
+is_waiting:
+  description: Whether to repeat the step.
+  returned: by V(wait)
+  type: bool
+tried:
+  description: The CDI names on which a container saw its card.
+  returned: by V(verify)
+  type: list
+  elements: str
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._common.changes import Changes
+from ..module_utils._declaration.driver import read_driver_request
+from ..module_utils._module import failing_clearly, finish
+from ..module_utils._repos.driver import plan, steps, verify
+
+ARGUMENT_SPEC = {
+    "step": {"type": "str", "required": True, "choices": ["plan", "drain", "wait", "install", "verify", "lift"]},
+    "version": {"type": "raw"},
+    "packages": {"type": "raw"},
+    "wait": {"type": "raw"},
+    "on_timeout": {"type": "raw"},
+    "allow_incompatible": {"type": "raw"},
+    "deadline": {"type": "float"},
+}
+_STEPS = {
+    "plan": plan.plan,
+    "drain": steps.drain,
+    "install": steps.install,
+    "verify": verify.verify,
+    "lift": steps.lift,
+}
+
+
+def main() -> None:
+    needs = [
+        ("step", "wait", ["deadline"]),
+        ("step", "install", ["version", "packages"]),
+        ("step", "verify", ["version"]),
+    ]
+    module = AnsibleModule(ARGUMENT_SPEC, required_if=needs, supports_check_mode=True)
+    changes, step = Changes(module.check_mode), module.params["step"]
+    with failing_clearly(module):
+        request = read_driver_request(module.params)
+        if step == "wait":
+            returned = steps.wait(request, module.params["deadline"], changes)
+        else:
+            returned = _STEPS[step](request, changes)
+    finish(module, changes, **returned)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+---
+- name: Give up an upgrade, and lift its drain
+  gpugate.host.nvidia_driver:
+    step: lift
+  when: driver_is_cancelled
+
+- name: Upgrade the driver
+  when: not driver_is_cancelled
+  module_defaults:
+    gpugate.host.nvidia_driver:
+      version: "{{ gpugate_driver_version | default(none) }}"
+      packages: "{{ gpugate_driver_packages | default(none) }}"
+      wait: "{{ gpugate_driver_wait | default(none) }}"
+      on_timeout: "{{ gpugate_driver_on_timeout | default(none) }}"
+      allow_incompatible: "{{ gpugate_driver_allow_incompatible | default(none) }}"
+  block:
+    - name: Check the images in use, and choose the packages
+      gpugate.host.nvidia_driver:
+        step: plan
+      register: driver_plan
+
+    - name: Show the plan
+      gpugate.host.show:
+        text: "{{ inventory_hostname }}: {{ driver_plan.plan }}"
+
+    - name: Carry it out
+      ansible.builtin.include_tasks: upgrade.yml
+      when: driver_plan.is_due and not ansible_check_mode
