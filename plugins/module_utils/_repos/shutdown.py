@@ -6,6 +6,7 @@ The daemon is stopped first. It would take these for stops by hand, and `unless-
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import signal
 import time
@@ -70,15 +71,15 @@ def _end(repo: str, stop: Stop) -> None:
 
 def _open_outputs(repo: str, container_id: str, stack: contextlib.ExitStack) -> list[int]:
     """With no daemon to read them, these pipes fill, and a job that prints while it saves would hang."""
+    # The shims are what is left of the daemon's unit, and they see its /run.
+    shims = cgroups.processes(repo, unit_names.engine(repo))
+    # A pipe's name starts with `init` or with an id, by the engine's release.
+    listings = (glob.glob(f"/proc/{shim}/root/run/docker/containerd/{container_id}/*-std[oe]*") for shim in shims)
     outputs = []
-    for stream in ("stdout", "stderr"):
-        # The shims are what is left of the daemon's unit, and they see its /run.
-        for shim in cgroups.processes(repo, unit_names.engine(repo)):
-            with contextlib.suppress(OSError):
-                pipe = f"/proc/{shim}/root/run/docker/containerd/{container_id}/init-{stream}"
-                outputs.append(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
-                stack.callback(os.close, outputs[-1])
-                break
+    for pipe in next(filter(None, listings), []):
+        with contextlib.suppress(OSError):
+            outputs.append(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
+            stack.callback(os.close, outputs[-1])
     return outputs
 
 
