@@ -33,6 +33,15 @@ COMMAND = Path("/usr/local/bin/gpugate")
 GATE_HAS_FOLDERS = "/tmp/has-folders"
 
 
+def usage_dir() -> Path:
+    return STATE_DIR / "usage"
+
+
+def history_files(repo: str) -> tuple[Path, Path]:
+    """Return the one that is being written, and the one before it."""
+    return STATE_DIR / "history" / f"{repo}.log", STATE_DIR / "history" / f"{repo}.log.1"
+
+
 def repo_config_dir(repo: str) -> Path:
     return CONFIG_DIR / "repos" / repo
 

@@ -12,6 +12,7 @@ from .homes import HomeGuard
 from .journal import Journal
 from .lookups import claim_ports, lookups, open_relays
 from .owners import account_name, mark_new_container
+from .policy.actions import container_actions, pruning, volume_removal
 from .policy.calls import Call, judge_body
 from .policy.containers import judge_creation, stored_devices
 from .policy.devices import require_grants
@@ -66,6 +67,12 @@ class Checks:
             document = marked(document, account_name(self._uid, settings))
         if step is Step.REMOVE_VOLUME:
             require_own_volume(call.name)
+            self._record([volume_removal(call.name)], settings)
+        if step is Step.PRUNE:
+            self._record([pruning(call)], settings)
+        if step is Step.END_CONTAINER:
+            container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]
+            self._record(container_actions(call, container) if container else [], settings)
         return Clearance(call, encode(document) if call.route.body else b"")
 
     def _clear_creation(self, call: Call, body: bytes, settings: Settings) -> Clearance:
@@ -109,8 +116,14 @@ class Checks:
                 "admitted", uid=self._uid, device=device, container=container["Id"], name=container["Name"][1:]
             )
             self._journal.count("admitted_devices", settings.counters_path)
+        self._record(container_actions(call, container), settings)
         # By ID, because the name could pass to another container before the engine reads it.
         return Clearance(call._replace(name=container["Id"]), afterwards=end_start)
+
+    def _record(self, actions: list[dict[str, Any]], settings: Settings) -> None:
+        if actions:
+            who = {"uid": self._uid, "account": account_name(self._uid, settings)}
+            self._journal.record([{**action, **who} for action in actions], settings.counters_path)
 
 
 def _admission(settings: Settings) -> Admission:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +30,8 @@ from .units.host_units import host_units
 _CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
 _PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz")
 _RECORDS = (paths.GRANTS.name, LOANS_FILE, "grants.lock", "audit.log", paths.IN_SERVICE.name)
+_USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
+_HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
 
 
 def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
@@ -47,7 +50,7 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
             for repo in homes.kept_repos(config):
                 homes.purge(repo, config, changes)
                 changes.remove_if_empty(Path(config.data_root))
-            changes.remove_folder(paths.STATE_DIR, _RECORDS)
+            _remove_records(changes)
         else:
             changes.remove(paths.IN_SERVICE)
         changes.remove_own(Path(config.inventory_path), ownership.INVENTORY)
@@ -60,6 +63,19 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
     # The lock that was just released lives here, so this is no change.
     Changes(check_mode).remove_runtime_folder(paths.RUN_DIR)
     return changes
+
+
+def _remove_records(changes: Changes) -> None:
+    usage = {found[1] for file in paths.usage_dir().glob("*") if (found := _USAGE_FILE.fullmatch(file.name))}
+    changes.remove_folder(paths.usage_dir(), sorted(usage))
+    histories = paths.history_files("")[0].parent
+    changes.remove_folder(histories, sorted(file.name for file in histories.glob("*") if _is_history(file)))
+    changes.remove_folder(paths.STATE_DIR, _RECORDS)
+
+
+def _is_history(file: Path) -> bool:
+    is_named_so = file in paths.history_files(file.name.partition(".")[0])
+    return is_named_so and file.is_file() and bool(_HISTORY_START.match(file.read_bytes()))
 
 
 def _remove_services(repos: list[str], config: HostConfig, settings: Settings, changes: Changes) -> None:

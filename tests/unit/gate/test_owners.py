@@ -1,4 +1,4 @@
-"""The gate's mark on containers and volumes."""
+"""The gate's mark on containers and volumes, and its record of who does what to them."""
 
 import copy
 import json
@@ -7,6 +7,7 @@ import os
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._gate.requests_log import taken_requests
 from support.gate import http_response
 
 MARK = {"gpugate.owner": "alice"}
@@ -78,3 +79,39 @@ def test_inspect_shows_the_mounts_that_were_asked_for(rig, mounts):
     stored = {"HostConfig": sent["HostConfig"], "Config": {"Volumes": {"/image": {}}}, "NetworkSettings": {}}
     rig.engine.scripts["/job/json"] = http_response(stored)
     assert rig.call("GET", "/containers/job/json")[1]["HostConfig"].get("Mounts", []) == mounts
+
+
+@pytest.mark.parametrize(
+    ("request_line", "is_running", "expected"),
+    [
+        ("POST /containers/job/start", False, ["start c1"]),
+        ("POST /containers/job/start", True, []),
+        ("POST /containers/job/restart", True, ["restart c1"]),
+        ("POST /containers/job/stop", True, ["stop c1"]),
+        ("POST /containers/job/stop", False, []),
+        ("POST /containers/job/kill?signal=HUP", True, ["kill c1"]),
+        ("POST /containers/missing/kill", True, []),
+        ("DELETE /containers/job?force=False&force=1", True, []),
+        ("DELETE /containers/job?force=1", True, ["remove c1"]),
+        ("DELETE /containers/job?v=1", False, ["remove c1", f"remove {'a' * 64}"]),
+        ("DELETE /volumes/data", False, ["remove data"]),
+        ("POST /volumes/prune", False, ["prune volume"]),
+        ("POST /containers/prune", False, ["prune container"]),
+    ],
+)
+def test_who_asks_for_what_is_on_record(rig, request_line, is_running, expected):
+    mounts = [{"Name": "a" * 64}, {"Name": "data"}, {}]
+    stored = {"Id": "c1", "Name": "/job", "HostConfig": {}, "State": {"Running": is_running}, "Mounts": mounts}
+    rig.engine.scripts["/job/json"] = http_response(stored)
+    assert rig.call(*request_line.split())[0] == 204
+    with taken_requests(rig.folder / "counters.json") as lines:
+        requests = list(map(json.loads, lines.splitlines()))
+    assert [f"{each['action']} {each.get('id', each['kind'])}" for each in requests] == expected
+    journal = [(line["action"], line["account"]) for line in rig.journal()]
+    assert journal == [(each["action"], "alice") for each in requests if each["action"] != "start"]
+
+
+def test_a_record_that_cannot_be_written_holds_up_no_stop(rig):
+    (rig.folder / "requests.log").mkdir()
+    assert rig.call("DELETE", "/volumes/data")[0] == 204
+    assert [line["event"] for line in rig.journal()] == ["asked", "error"]

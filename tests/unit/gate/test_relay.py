@@ -200,7 +200,7 @@ def test_headers_come_early_and_leaving_cancels(rig, line, how):
         handler.rfile.read()
         cancelled.set()
 
-    rig.engine.scripts[""] = wait_for_cancellation
+    rig.engine.scripts[line.rpartition(b"/")[2].decode()] = wait_for_cancellation
     client = rig.connect(line + b" HTTP/1.1\r\nHost: d\r\n\r\n")
     read_until(client, CHUNKED)
     assert not cancelled.is_set()

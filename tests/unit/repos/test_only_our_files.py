@@ -18,6 +18,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import
 STRANGERS = (
     *("/etc/gpugate/notes.txt", "/etc/gpugate/repos/a.bak/daemon.json", "/etc/gpugate/repos/a/ca.pem"),
     *("/var/lib/gpugate/grants.json.bak", "/var/lib/gpugate/audit.log.1", "/usr/local/lib/gpugate/mine.sh"),
+    *("/var/lib/gpugate/usage/2027-01.csv", "/var/lib/gpugate/history/notes.log"),
     *("/srv/gpugate/www/gpugate.json", "/srv/gpugate/www/workspace/index.html", "/srv/gpugate/notes.txt"),
     *("/etc/systemd/system/gpugate-engine@a.service.d/override.conf", "/etc/needrestart/conf.d/mine.conf"),
     *("/data/folder/file", "/data/file", "/data/folder.prom/file", "/data/file.prom"),
@@ -55,6 +56,8 @@ def test_no_run_touches_a_strangers_file_wherever_it_is_pointed_or_fails(machine
 def test_a_purge_leaves_nothing_of_ours_and_a_second_has_nothing_to_do(machine):
     before = machine.files()
     machine.converge(Repo("a", users=("alice",)), Repo("b", fork_of="a"))
+    for record in ("usage/totals.json", "usage/.2027-01-04.json.new", "history/a.log", "history/gone.log.1"):
+        machine.put(f"/var/lib/gpugate/{record}", '{"format": 1, "ns": 1}')
     inventory = machine.path("/etc/rediacc/gpu/inventory.json")
     record_inventory(read_machine(machine.path("/nothing")), inventory, 5, changes.Changes(False))
 

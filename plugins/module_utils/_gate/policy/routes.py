@@ -39,6 +39,8 @@ class Step(enum.Enum):
     NONE = enum.auto()
     CREATE_CONTAINER = enum.auto()
     START_CONTAINER = enum.auto()
+    END_CONTAINER = enum.auto()
+    PRUNE = enum.auto()
     COPY_FILES = enum.auto()
     ENTER_CONTAINER = enum.auto()
     START_EXEC = enum.auto()
@@ -92,7 +94,7 @@ ROUTES = (
     # Containers
     Route("GET", "/containers/json", harmless("all limit size filters since before")),
     Route("POST", "/containers/create", harmless("name platform"), CONTAINER_CREATE, step=Step.CREATE_CONTAINER),
-    Route("POST", "/containers/prune", _FILTERS),
+    Route("POST", "/containers/prune", _FILTERS, step=Step.PRUNE),
     Route("GET", "/containers/{reference}/json", harmless("size"), step=Step.INSPECT_CONTAINER),
     Route("GET", "/containers/{name}/top", {"ps_args": _PS_ARGUMENTS}),
     Route("GET", "/containers/{name}/changes"),
@@ -111,8 +113,8 @@ ROUTES = (
         step=Step.START_CONTAINER,
     ),
     Route("POST", "/containers/{name}/restart", harmless("signal t"), step=Step.START_CONTAINER),
-    Route("POST", "/containers/{name}/stop", harmless("signal t")),
-    Route("POST", "/containers/{name}/kill", harmless("signal")),
+    Route("POST", "/containers/{name}/stop", harmless("signal t"), step=Step.END_CONTAINER),
+    Route("POST", "/containers/{name}/kill", harmless("signal"), step=Step.END_CONTAINER),
     Route("POST", "/containers/{name}/pause"),
     Route("POST", "/containers/{name}/unpause"),
     Route("POST", "/containers/{name}/rename", harmless("name")),
@@ -137,7 +139,7 @@ ROUTES = (
         flow=Flow.UPLOAD,
         step=Step.COPY_FILES,
     ),
-    Route("DELETE", "/containers/{name}", harmless("v force link")),
+    Route("DELETE", "/containers/{name}", harmless("v force link"), step=Step.END_CONTAINER),
     Route("POST", "/containers/{name}/exec", body=EXEC_CREATE, step=Step.ENTER_CONTAINER),
     Route("POST", "/exec/{name}/start", body=EXEC_START, flow=Flow.TUNNEL, step=Step.START_EXEC, upgrade=b"tcp"),
     Route("POST", "/exec/{name}/resize", harmless("h w")),
@@ -167,7 +169,7 @@ ROUTES = (
     # Volumes
     Route("GET", "/volumes", _FILTERS, step=Step.LIST_VOLUMES),
     Route("POST", "/volumes/create", body=VOLUME_CREATE, step=Step.CREATE_VOLUME),
-    Route("POST", "/volumes/prune", _FILTERS),
+    Route("POST", "/volumes/prune", _FILTERS, step=Step.PRUNE),
     Route("GET", "/volumes/{reference}"),
     Route("DELETE", "/volumes/{name}", harmless("force"), step=Step.REMOVE_VOLUME),
     # Networks

@@ -8,8 +8,9 @@ from ..._common.errors import GpugateError
 from ..._enforcement.containers import find_holders, stored_container
 from ..._enforcement.live_devices import LiveDevices, evidence, read_live_devices
 from ..._grants.holders import Holder
+from ..._status.history.log import started_by
 from ..._system import cgroups
-from ..._system.host_config import read_host_config
+from ..._system.host_config import HostConfig, read_host_config
 from .grants import fingerprint
 
 
@@ -17,10 +18,14 @@ class Holdings:
     def __init__(self) -> None:
         # None while they cannot be read.
         self.holders: list[Holder] | None = None
-        self.accounts: dict[str, str | None] = {}
+        self._starters: dict[Holder, str | None] = {}
         self._running: object = None
         self._live: LiveDevices | None = None
         self._evidence: object = None
+
+    @property
+    def accounts(self) -> dict[str, str | None]:
+        return {holder.id: account for holder, account in self._starters.items()}
 
     @property
     def card_map(self) -> CardMap | None:
@@ -35,7 +40,7 @@ class Holdings:
             if thoroughly or running != self._running:
                 self._running, live = running, self._live_devices()
                 self.holders = find_holders(live, config) if any(running) else []
-                self.accounts = {each.id: stored_container(each.repo, each.id, config).owner for each in self.holders}
+                self._starters = {each: self._starters.get(each) or _starter(each, config) for each in self.holders}
         except (GpugateError, OSError):
             # The duty that keeps the grants reads the same things, and says what is wrong with them.
             self.holders = None
@@ -46,3 +51,7 @@ class Holdings:
         if self._live is None or seen != self._evidence:
             self._live, self._evidence = read_live_devices(), seen
         return self._live
+
+
+def _starter(holder: Holder, config: HostConfig) -> str | None:
+    return started_by(holder.repo, holder.id) or stored_container(holder.repo, holder.id, config).owner

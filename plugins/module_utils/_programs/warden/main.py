@@ -13,6 +13,7 @@ from ..._repos.relays import open_relay
 from .duty import attempt
 from .grants import keep_grants
 from .health import HealthKeeper
+from .history import keep_histories
 from .host_shells import keep_shells_off_cards
 from .members import keep_members
 from .mounts import keep_folders_shared, keep_mounts
@@ -39,6 +40,7 @@ _DUTIES = (
     follow_upgrades,
     measure_retired_repos,
     keep_shells_off_cards,
+    keep_histories,
 )
 
 

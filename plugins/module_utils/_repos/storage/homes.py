@@ -10,6 +10,7 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..._common import paths
 from ..._common.changes import Changes
 from ..._common.commands import run
 from ..._common.errors import GpugateError
@@ -77,6 +78,8 @@ def purge(repo: str, config: HostConfig, changes: Changes) -> None:
             raise GpugateError(f"{home} was not purged: {mounted[0]} is a mount. Unmount it, and run again.")
         remove_group(repo, changes)
         changes.do(f"delete {home} and all its data", _delete_home, home)
+        for file in paths.history_files(repo):
+            changes.remove(file)
         if others := sorted(set(os.listdir(home) if home.exists() else ()) - _OUR_ENTRIES):
             changes.warnings.append(f"{home} stays, since gpugate did not put {', '.join(others)} in it.")
     elif home.exists():

@@ -1,0 +1,1 @@
+"""What happened to each container and volume, and who did it."""
