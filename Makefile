@@ -73,6 +73,7 @@ demo: $(TOOLS)
 bench: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.fleet
 	$(PYTHON) -m benchmarks.layers
+	$(PYTHON) -m benchmarks.usage
 
 fuzz: $(TOOLS)
 	$(PYTHON) tests/fuzz/fuzz_gate.py $(SECONDS)

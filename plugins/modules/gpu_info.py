@@ -17,7 +17,7 @@ author:
 extends_documentation_fragment:
   - gpugate.host.attributes.info
 notes:
-  - Any account can run it. Only root sees the names of containers; others get the short ID in their place.
+  - Any account can run it. In RV(holders), accounts other than root get a container's short ID for its name.
 seealso:
   - module: gpugate.host.gpu_inventory
   - module: gpugate.host.cdi_grant
@@ -102,6 +102,14 @@ cards:
       description: The entries of RV(holders) that hold this card.
       type: list
       elements: dict
+    load:
+      description:
+        - The warden's latest C(percent), C(memory_used_mib), C(temperature_celsius), C(power_watts) and C(processes).
+        - Each is V(null) where the driver cannot say, or the sample is over three minutes old.
+        - A process has a C(pid), C(name), C(memory_mib), C(is_graphics), C(repo), C(container), C(container_id) and
+          C(account). Outside the gate its C(repo) is V(null).
+      type: dict
+      version_added: 1.1.0
 cdi_devices:
   description: Every name that can be granted now.
   returned: success
@@ -176,6 +184,29 @@ retired:
   type: list
   elements: dict
   version_added: 1.1.0
+usage:
+  description: The cards' use over time, or V(null) if it cannot be read. Outside the gate, C(repo) is V(null).
+  returned: success
+  type: dict
+  version_added: 1.1.0
+  contains:
+    sampled_at:
+      description: When the warden last looked at the cards, or V(null).
+      type: str
+    days:
+      description: Each C(day) and C(repo) of the last 28 days, with C(held_hours), C(busy_hours) and C(unknown_hours).
+      type: list
+      elements: dict
+    totals:
+      description: Each C(card) and C(repo), with its C(held_seconds), C(busy_seconds) and C(unknown_seconds) so far.
+      type: list
+      elements: dict
+    idle_reservations:
+      description:
+        - The C(repo), C(device), C(since) and C(idle_seconds) of each exclusive grant on which nothing is at work.
+        - C(held) says that a container holds it. Such a one is listed after ten minutes with no load.
+      type: list
+      elements: dict
 bypass:
   description: The accounts other than root that can reach a card with no grant. The account V(*) means every account.
   returned: success

@@ -1,11 +1,13 @@
 """Readings and samples of two cards, for the tests of the sampler and of all that it feeds."""
 
 import time
+from datetime import timedelta
 from types import SimpleNamespace
 
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.reading import Reading
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import CardSample, Job, Load, Sample
+from ansible_collections.gpugate.host.plugins.module_utils._status.usage.meter import Meter
 
 IDLE = Load(0, 0, 30, 60, ())
 
@@ -27,6 +29,16 @@ def card(number, load=IDLE, *jobs, **changes):
 
 def sample(*cards, age=0):
     return Sample("2027-01-04T09:00:00Z", time.monotonic() - age, cards)
+
+
+def record_use(cards, hours, end):
+    """Let a meter watch the same sample for whole hours, up to `end`."""
+    meter = Meter()
+    for minute in range(60 * hours + 1):
+        now = end - timedelta(hours=hours, minutes=-minute, seconds=1 if minute else 0)
+        meter.count(cards, 60 * minute, now)
+        if minute in (1, 60 * hours):
+            meter.save(cards, 60 * minute, now)
 
 
 def holdings(card_map):

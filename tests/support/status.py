@@ -62,7 +62,8 @@ class FolderHost:
     """Its files are real. What the kernel, the drivers and systemd would say is in attributes."""
 
     def __init__(self, folder, monkeypatch):
-        for name, path in {"HOST_CONFIG": "host.json", "GRANTS": "grants.json", "RUN_DIR": "run"}.items():
+        places = {"HOST_CONFIG": "host.json", "GRANTS": "grants.json", "RUN_DIR": "run", "STATE_DIR": ""}
+        for name, path in places.items():
             monkeypatch.setattr(paths, name, folder / path)
         self.inventory_path = folder / "inventory.json"
         self.live = _live_devices()

@@ -9,11 +9,11 @@ from .._common.times import read_time
 from .._gate.counters import COUNTERS
 from .._grants.grant import ACTIVE, LENT, LOAN_STATES
 from .._hardware.detect.gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK
-from .placement import ABSENT
+from .placement import ABSENT, outsiders
 from .snapshot import PARTS, Status
 from .wording import printable
 
-Sample = tuple[str, Mapping[str, object], int]
+Sample = tuple[str, Mapping[str, object], float]
 
 _CARD_STATES = (OK, NO_DRIVER, DRIVER_BROKEN, LOST, ABSENT)
 _GRANT_STATES = (*LOAN_STATES, LENT)
@@ -27,6 +27,14 @@ _HELP = {
     "card_memory_bytes": "The card's memory.",
     "card_grants": "Active grants that reach the card.",
     "card_containers": "Running containers that hold the card.",
+    "card_load_ratio": "The share of the time in which the card ran anything, at the latest sample.",
+    "card_memory_used_bytes": "The card's memory that is in use.",
+    "card_outside_processes": "Processes that compute on the card from outside the gate.",
+    "card_held_seconds_total": "How long the repo has held the card. With no repo, it was used from outside the gate.",
+    "card_busy_seconds_total": "The same, weighted by the card's load.",
+    "card_unknown_seconds_total": "The part of the time held in which the load could not be read.",
+    "reservation_idle_seconds": "How long nothing has been at work on the reserved cards.",
+    "sample_timestamp_seconds": "When the warden last looked at the cards.",
     "grant_state": "Whether the grant is in this state.",
     "grant_exclusive": "Whether the grant reserves its cards.",
     "grant_end_timestamp_seconds": "When the loan ends.",
@@ -39,8 +47,9 @@ _HELP = {
 
 def metrics(status: Status) -> str:
     families: dict[str, list[str]] = {name: [] for name in _HELP}
-    for name, labels, value in (*_host(status), *_cards(status), *_grants(status), *_use(status), *_counts(status)):
-        families[name].append(f"gpugate_{name}{_labels(labels)} {value:d}\n")
+    for part in (_host, _cards, _grants, _use, _load, _use_over_time, _counts):
+        for name, labels, value in part(status):
+            families[name].append(f"gpugate_{name}{_labels(labels)} {value:.15g}\n")
     return "".join(_family(name, samples) for name, samples in families.items() if samples)
 
 
@@ -97,6 +106,29 @@ def _use(status: Status) -> Iterator[Sample]:
             yield "repo_containers", {"card": card["id"], "repo": repo}, number
     if "grants" not in status.unknown:
         yield "ungranted_containers", {}, sum(not holder["granted"] for holder in status.holders)
+
+
+def _load(status: Status) -> Iterator[Sample]:
+    for card in status.cards:
+        key, load = {"card": card["id"]}, card["load"]
+        if load["percent"] is not None:
+            yield "card_load_ratio", key, load["percent"] / 100
+        if load["memory_used_mib"] is not None:
+            yield "card_memory_used_bytes", key, load["memory_used_mib"] << 20
+        if load["processes"] is not None:
+            yield "card_outside_processes", key, len(outsiders(card))
+
+
+def _use_over_time(status: Status) -> Iterator[Sample]:
+    if status.usage is None:
+        return
+    if status.usage["sampled_at"]:
+        yield "sample_timestamp_seconds", {}, _timestamp(status.usage["sampled_at"])
+    for total in status.usage["totals"]:
+        for amount in ("held_seconds", "busy_seconds", "unknown_seconds"):
+            yield f"card_{amount}_total", {"card": total["card"], "repo": total["repo"]}, total[amount]
+    for idle in status.usage["idle_reservations"]:
+        yield "reservation_idle_seconds", {"repo": idle["repo"], "device": idle["device"]}, idle["idle_seconds"]
 
 
 def _counts(status: Status) -> Iterator[Sample]:

@@ -61,6 +61,11 @@ def on_no_card(host: Mapping[str, Any], key: str) -> list[Record]:
     return [record for record in host[key] if not any(record in card[key] for card in host["cards"])]
 
 
+def outsiders(card: Record) -> list[Record]:
+    """Return the processes that compute on a card of the status from outside the gate."""
+    return [each for each in card["load"]["processes"] or () if each["repo"] is None and not each["is_graphics"]]
+
+
 def names_of(gpu: Record, card_map: CardMap | None) -> set[str]:
     names = set(gpu["device_nodes"])
     if gpu["pci_address"]:

@@ -20,6 +20,7 @@ from .._grants.store import read_store
 from .._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
 from .._hardware.health.record import read_health
 from .._hardware.inventory import take_inventory
+from .._hardware.load.sample import read_sample
 from .._repos.health import find_damage
 from .._repos.storage.retired import list_retired
 from .._system import systemd
@@ -28,6 +29,7 @@ from . import problems
 from .condition import fault_problems, outage_problems, with_condition
 from .placement import Record, absent_cards, grant_record, holder_record, place
 from .record import age_seconds, read_record
+from .usage.summary import recent_use, with_load
 from .wording import printable
 
 T = TypeVar("T")
@@ -50,6 +52,7 @@ class Status:
     holders: list[Record] = field(default_factory=list)
     repos: list[Record] = field(default_factory=list)
     retired: list[Record] = field(default_factory=list)
+    usage: Record | None = None
     problems: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
 
@@ -103,6 +106,8 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         )
         for card in cards
     ]
+    sample = reader.attempt(read_sample)
+    usage = reader.attempt(recent_use, sample, now, reader.problems)
     findings = [
         *reader.problems,
         *(problem for problem in hardware.get("problems", ()) if problem not in outdated),
@@ -122,12 +127,13 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         inventory_age_seconds=age_seconds(recorded, now) if recorded else None,
         detected=detected is not None,
         platform=hardware.get("platform"),
-        cards=cards,
+        cards=with_load(cards, sample),
         cdi_devices=list(live.catalog.devices) if live else [],
         grants=grants,
         holders=holders,
         repos=[{"name": repo, **counts[repo]} for repo in layout.repos],
         retired=retired or [],
+        usage=usage,
         problems=list(dict.fromkeys(map(printable, findings))),
         unknown=[part for part in PARTS if sources[part] is None],
     )

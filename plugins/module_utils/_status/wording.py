@@ -10,6 +10,7 @@ from .._grants.grant import ACTIVE
 
 UNKNOWN = "unknown"
 NOTHING = "-"
+OUTSIDE = "outside the gate"
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
@@ -39,7 +40,31 @@ def counted(number: int, noun: str) -> str:
 def age(seconds: int) -> str:
     if seconds < 0:
         return "in the future; check the clock"
-    return next((f"{counted(seconds // size, unit)} ago" for unit, size in _UNITS if seconds >= size), "just now")
+    return f"{span(seconds)} ago" if seconds else "just now"
+
+
+def span(seconds: int) -> str:
+    return next((counted(seconds // size, unit) for unit, size in _UNITS if seconds >= size), "0 seconds")
+
+
+def percent(load: int | None) -> str:
+    return UNKNOWN if load is None else f"{load}%"
+
+
+def gibibytes(used_mib: int | None, total_mib: int | None) -> str:
+    if used_mib is None:
+        return UNKNOWN
+    return f"{used_mib / 1024:.1f}" + (f" / {total_mib / 1024:.0f} GiB" if total_mib else " GiB")
+
+
+def outsider(process: Mapping[str, Any]) -> str:
+    whose = process["account"] or (f"container {process['container']}" if process["container"] else UNKNOWN)
+    return f"{whose} ({OUTSIDE})"
+
+
+def idleness(reservation: Mapping[str, Any]) -> str:
+    how = "held with no load" if reservation["held"] else "unused"
+    return f"{how} for {span(reservation['idle_seconds'])}"
 
 
 def memory(mebibytes: int | None) -> str:

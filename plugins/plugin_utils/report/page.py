@@ -5,16 +5,25 @@ from __future__ import annotations
 from ...module_utils._grants.grant import ACTIVE, EXPIRED
 from ...module_utils._hardware.detect.gpu import OK
 from ...module_utils._status import wording
-from ...module_utils._status.placement import Record, on_no_card
+from ...module_utils._status.placement import Record, on_no_card, outsiders
+from .use import idle_reservations, use_by_day, use_by_repo
 
 
 def as_page(document: Record) -> Record:
     hosts = document["hosts"]
-    return {"generated_at": document["generated_at"], "totals": _totals(hosts), "hosts": list(map(_section, hosts))}
+    return {
+        "generated_at": document["generated_at"],
+        "totals": _totals(hosts),
+        "chart": use_by_day(document),
+        "use_by_repo": use_by_repo(document),
+        "idle_reservations": idle_reservations(document),
+        "hosts": list(map(_section, hosts)),
+    }
 
 
-def _totals(hosts: list[Record]) -> dict[str, int]:
+def _totals(hosts: list[Record]) -> Record:
     cards = [card for host in hosts for card in host["cards"]]
+    loads = [card["load"]["percent"] for card in cards if card["load"]["percent"] is not None]
     fully_known = [host for host in hosts if {"grants", "holders"}.isdisjoint(host["unknown"])]
     return {
         "hosts": len(hosts),
@@ -22,6 +31,8 @@ def _totals(hosts: list[Record]) -> dict[str, int]:
         "cards": len(cards),
         "unhealthy_cards": sum(card["state"] != OK for card in cards),
         "cards_in_use": sum(bool(card["holders"]) for card in cards),
+        "load": wording.percent(round(sum(loads) / len(loads)) if loads else None),
+        "cards_with_a_load": wording.counted(len(loads), "card"),
         "free_cards": sum(_is_free(card) for host in fully_known for card in host["cards"]),
         "problems": sum(len(host["problems"]) for host in hosts),
     }
@@ -29,7 +40,7 @@ def _totals(hosts: list[Record]) -> dict[str, int]:
 
 def _is_free(card: Record) -> bool:
     claimed = any(grant["state"] == ACTIVE or _reserves(grant) for grant in card["grants"])
-    return card["state"] == OK and not (claimed or card["holders"])
+    return card["state"] == OK and not (claimed or card["holders"] or outsiders(card))
 
 
 def _reserves(grant: Record) -> bool:
@@ -56,7 +67,15 @@ def _section(host: Record) -> Record:
 def _card(card: Record) -> Record:
     facts = [wording.memory(card["memory_mib"])] if card["memory_mib"] else []
     facts += [f"driver {card['driver_version']}"] if card["driver_version"] else []
-    return {"name": card["name"], "uuid": card["uuid"], "facts": facts, "health": wording.health(card["state"])}
+    return {
+        "name": card["name"],
+        "uuid": card["uuid"],
+        "facts": facts,
+        "health": wording.health(card["state"]),
+        "load": card["load"]["percent"],
+        "memory_used": wording.gibibytes(card["load"]["memory_used_mib"], card["memory_mib"]),
+        "outsiders": list(dict.fromkeys(map(wording.outsider, outsiders(card)))),
+    }
 
 
 def _row(title: str, card: Record | None, grants: list[Record], holders: list[Record], repos: list[str]) -> Record:

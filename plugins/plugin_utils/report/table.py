@@ -8,10 +8,12 @@ from itertools import zip_longest
 
 from ...module_utils._status import wording
 from ...module_utils._status.bypass import EVERYONE
-from ...module_utils._status.placement import Record, on_no_card
+from ...module_utils._status.placement import Record, on_no_card, outsiders
+from ...module_utils._status.usage.summary import RECENT_DAYS
 from ...module_utils._status.wording import NOTHING, UNKNOWN
+from .use import idle_reservations, use_by_repo
 
-_COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY")
+_COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY", "LOAD")
 _UUID = re.compile(r"(=(?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]{27}$")
 
 
@@ -21,8 +23,12 @@ def as_text(document: Record) -> str:
         return "There are no hosts in the group gpu_hosts. Check the group's name, and the -i and --limit options.\n"
     problems = [f"{host['name']}: {problem}" for host in hosts for problem in host["problems"]]
     bypass = [f"{host['name']}: {_bypasser(entry)}" for host in hosts for entry in host["bypass"]]
+    idle = [f"{e['host']}: {e['device']} of repo {e['repo']}, {e['text']}" for e in idle_reservations(document)]
+    use = [[each["repo"], each["held"], each["busy"]] for each in use_by_repo(document)]
     return wording.paragraphs(
         wording.aligned([_COLUMNS, *(row for host in hosts for row in _rows(host))]),
+        wording.aligned([[f"CARD-HOURS IN {RECENT_DAYS} DAYS", "HELD", "BUSY"], *use]) if use else [],
+        wording.bullets("Reservations that sit idle:", idle),
         wording.bullets("Problems:", problems) or ["Problems: none"],
         wording.bullets("Accounts that can bypass the gate, besides root:", bypass),
     )
@@ -36,7 +42,7 @@ def _bypasser(entry: Record) -> str:
 def _rows(host: Record) -> Iterator[Sequence[str]]:
     for card in host["cards"]:
         yield from _lines(
-            host, [card["id"], card["name"], wording.health(card["state"])], card["grants"], card["holders"]
+            host, [card["id"], card["name"], wording.health(card["state"])], card["grants"], card["holders"], card
         )
     grants, holders = on_no_card(host, "grants"), on_no_card(host, "holders")
     if "cards" in host["unknown"]:
@@ -45,13 +51,17 @@ def _rows(host: Record) -> Iterator[Sequence[str]]:
         yield from _lines(host, [NOTHING, "other devices" if host["cards"] else "no GPU", NOTHING], grants, holders)
 
 
-def _lines(host: Record, card: list[str], grants: list[Record], holders: list[Record]) -> Iterator[Sequence[str]]:
+def _lines(
+    host: Record, names: list[str], grants: list[Record], holders: list[Record], card: Record | None = None
+) -> Iterator[Sequence[str]]:
     """Each grant and each container has a line, and each line names its host and card for grep."""
     granted = [_grant(grant) for grant in grants] or [UNKNOWN if "grants" in host["unknown"] else NOTHING]
     used = [f"{holder['repo']}/{wording.container(holder)}" for holder in holders]
+    used += dict.fromkeys(map(wording.outsider, outsiders(card))) if card else ()
+    load = wording.percent(card["load"]["percent"]) if card else names[0]
     used = used or [UNKNOWN if "holders" in host["unknown"] else NOTHING]
-    for position, cells in enumerate(zip_longest(granted, used, fillvalue="")):
-        yield [host["name"], *([card[0], "", ""] if position else card), *cells]
+    for position, cells in enumerate(zip_longest(granted, used, [load], fillvalue="")):
+        yield [host["name"], *([names[0], "", ""] if position else names), *cells]
 
 
 def _grant(grant: Record) -> str:

@@ -116,6 +116,7 @@ def test_a_driver_that_hangs_is_broken(build, program, monkeypatch):
     [
         "\x01\ufffd & <b>",
         "</process_name><used_memory>1 MiB</used_memory>",
+        f"</process_name><used_memory>500 MiB</used_memory><process_info><pid>{PID}</pid><type>G</type><process_name>",
         '</processes></gpu><gpu id="00000000:C1:00.0"><utilization><gpu_util>99 %</gpu_util></utilization>',
     ],
 )

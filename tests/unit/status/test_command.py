@@ -10,15 +10,6 @@ from ansible_collections.gpugate.host.plugins.module_utils._status import wordin
 from support.status import MARKUP, NOW, gpu, grant, holder, inventory
 
 
-@pytest.fixture
-def gpugate(capfd):
-    def run(*arguments):
-        assert main(["gpugate", *arguments]) == 0
-        return capfd.readouterr().out
-
-    return run
-
-
 def test_the_listing(host, gpugate):
     host.grant(
         grant("alpha", "0", "GPU-0", exclusive=True),

@@ -1,9 +1,11 @@
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Load, Process, write_sample
 from ansible_collections.gpugate.host.plugins.module_utils._programs import metrics_file
 from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
 from ansible_collections.gpugate.host.plugins.module_utils._status.metrics import metrics
 from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig
+from support.load import card, job, record_use, sample
 from support.status import NOW, gpu, grant, holder, inventory
 
 
@@ -11,7 +13,7 @@ def samples(host):
     lines = metrics(host.status(detect=True)).splitlines()
     pairs = [line.removeprefix("gpugate_").rsplit(" ", 1) for line in lines if not line.startswith("#")]
     assert len(dict(pairs)) == len(pairs), "one repeated series spoils the whole file"
-    return {series: int(value) for series, value in pairs}
+    return {series: float(value) for series, value in pairs}
 
 
 def test_cards_health_grants_use_and_refusals(host):
@@ -52,6 +54,27 @@ def test_what_is_unreadable_has_no_samples_rather_than_zeros(host):
     assert [series for series in found if "grant" in series or "containers" in series or "beta" in series] == [
         'part_readable{part="grants"}'
     ]
+
+
+def test_load_use_and_idle_reservations_and_none_of_now_from_an_old_sample(host):
+    host.grant(grant("beta", "1", "GPU-1", exclusive=True))
+    cards = card(0, Load(25, 1, processes=(Process(7),)), job("alpha", "alice")), card(1, Load())
+    record_use(sample(*cards), hours=1, end=NOW)
+    write_sample(sample(*cards))
+    lasting = {
+        'card_held_seconds_total{card="0000:00:00.0",repo="alpha"}': 3600,
+        'card_busy_seconds_total{card="0000:00:00.0",repo=""}': 900,
+    }
+    of_now = {
+        'card_load_ratio{card="0000:00:00.0"}': 0.25,
+        'card_memory_used_bytes{card="0000:00:00.0"}': 2**20,
+        'card_outside_processes{card="0000:00:00.0"}': 1,
+        'reservation_idle_seconds{repo="beta",device="nvidia.com/gpu=1"}': 3541,
+    }
+    assert {**lasting, **of_now}.items() <= samples(host).items()
+    assert 'card_load_ratio{card="0000:01:00.0"}' not in samples(host)
+    write_sample(sample(*cards, age=600))
+    assert samples(host).keys() & {*lasting, *of_now} == lasting.keys()
 
 
 def test_labels_are_escaped(host):

@@ -8,6 +8,10 @@ from ansible.errors import AnsibleFilterError
 
 from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Load, Process, write_sample
+from ansible_collections.gpugate.host.plugins.plugin_utils.report.document import build_document
+from ansible_collections.gpugate.host.plugins.plugin_utils.report.page import as_page
+from support.load import IDLE, card, job, record_use, sample
 from support.status import MARKUP, NOW, gpu, grant, holder, inventory
 
 TEMPLATES = Path(__file__).parents[3] / "playbooks" / "templates"
@@ -32,13 +36,13 @@ def report(host):
 
 def test_one_table_for_all_hosts(report):
     expected = """\
-HOST   CARD          NAME           HEALTH   GRANTS                                                IN USE BY
-gpu01  0000:00:00.0  NVIDIA A100    ok       alpha: nvidia.com/gpu=0 (until 2028-01-04T09:00:00Z)  alpha/train
+HOST   CARD          NAME           HEALTH   GRANTS                                                IN USE BY    LOAD
+gpu01  0000:00:00.0  NVIDIA A100    ok       alpha: nvidia.com/gpu=0 (until 2028-01-04T09:00:00Z)  alpha/train  unknown
 gpu01  0000:00:00.0                          beta: nvidia.com/gpu=GPU-1ab00000...
-gpu01  0000:01:00.0  NVIDIA A100    ok       -                                                     -
-gpu01  -             other devices  -        beta: nvidia.com/gpu=7 (missing, exclusive)           -
-gpu02  unknown       unknown        unknown  unknown                                               unknown
-gpu03  unknown       unknown        unknown  unknown                                               unknown
+gpu01  0000:01:00.0  NVIDIA A100    ok       -                                                     -            unknown
+gpu01  -             other devices  -        beta: nvidia.com/gpu=7 (missing, exclusive)           -            -
+gpu02  unknown       unknown        unknown  unknown                                               unknown      unknown
+gpu03  unknown       unknown        unknown  unknown                                               unknown      unknown
 
 Problems:
   - gpu01: The grant of nvidia.com/gpu=7 to repo beta is missing: it has gone.
@@ -69,7 +73,7 @@ def test_the_grid_puts_each_grant_under_its_repo_and_beside_its_card(report):
         "Other devices": [(0, 0), (1, 0)],
     }
     page = render(report)
-    assert (page.count("<td"), page.count('class="grant '), page.count("<section")) == (9, 3, 3)
+    assert (page.count("<td"), page.count('class="grant '), page.count("<section")) == (12, 3, 3)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,7 @@ def test_no_card_is_free_where_the_grants_are_unknown(host):
     paths.GRANTS.write_text("{")
     report = gpu_report({"gpu01": host.result()})
     assert report["page"]["totals"]["free_cards"] == 0
-    assert report["text"].splitlines()[2].split()[-2:] == ["unknown", "-"]
+    assert report["text"].splitlines()[2].split()[-3:-1] == ["unknown", "-"]
     assert "The grants could not be read" in render(report)
 
 
@@ -99,7 +103,7 @@ def test_a_host_with_no_gpu_and_a_fleet_with_no_host(host):
     host.record(host.detected)
     host.grant()
     report = gpu_report({"cpu01": host.result()})
-    assert report["text"].splitlines()[1].split() == ["cpu01", "-", "no", "GPU", "-", "-", "-"]
+    assert report["text"].splitlines()[1].split() == ["cpu01", "-", "no", "GPU", "-", "-", "-", "-"]
     assert "This host has no GPU" in render(report)
     assert "There are no hosts in the group gpu_hosts" in gpu_report({})["text"]
 
@@ -117,9 +121,33 @@ def test_other_peoples_text_stays_text(host):
     assert MARKUP in html.unescape(page)
 
 
+def test_load_use_and_idle_reservations(host):
+    host.grant(grant(MARKUP, "1", "GPU-1", exclusive=True))
+    first = card(0, Load(50, 2048, processes=()), job("alpha", "alice"))
+    second = card(1, Load(100, processes=(Process(7, account=MARKUP),)))
+    record_use(sample(first, second), hours=2, end=NOW)
+    write_sample(sample(first, second))
+    report = gpu_report({"gpu01": host.result(), "gpu02": UNREACHABLE})
+    words = " ".join(report["text"].split())
+    assert "alpha/train (no grant) 50%" in words
+    assert "(outside the gate) 2.0 2.0 alpha 2.0 1.0" in words
+    assert "end, unused for 1 hour" in words
+    assert [report["page"]["totals"][name] for name in ("load", "free_cards")] == ["75%", 0]
+    assert "<img" not in render(report)
+
+
+def test_the_chart_has_four_weeks_and_keeps_an_unknown_load_apart(host):
+    record_use(sample(card(0, IDLE, job("alpha", "alice")), card(1, Load(), job("beta", "bob"))), hours=2, end=NOW)
+    page = as_page(build_document({"gpu01": host.result(), "gpu02": host.result()}, NOW))
+    assert (len(page["chart"]["days"]), page["chart"]["ticks"]) == (28, ["8", "4", "0"])
+    assert page["chart"]["days"][-1]["bar"] == {"busy": 0, "unknown": 50, "idle": 50}
+    assert [(row["repo"], row["busy"]) for row in page["use_by_repo"]] == [("alpha", "0.0"), ("beta", "unknown")]
+    assert render({"page": page}).count('class="day"') == 28
+
+
 def test_the_template_escapes_every_value_itself():
     # Ansible accepts Jinja's autoescape and ignores it.
-    expressions = re.findall(r"{{(.*?)}}", (TEMPLATES / "report.html.j2").read_text(), re.DOTALL)
+    expressions = re.findall(r"{{(.*?)}}", "".join(map(Path.read_text, TEMPLATES.glob("report*.j2"))), re.DOTALL)
     assert expressions
     assert [each for each in expressions if not each.endswith(" | escape ")] == []
 

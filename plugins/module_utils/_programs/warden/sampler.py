@@ -21,6 +21,7 @@ from ..._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
 from ..._hardware.load.reading import Reading, take_reading
 from ..._hardware.load.sample import Sample, request_pipe, write_sample
 from ..._status.record import read_record
+from ..._status.usage.meter import Meter
 from ..._status.usage.sampling import sample_cards
 from ..._system.host_config import read_host_config
 from .duty import LOOK_SECONDS, Mender, attempt
@@ -40,9 +41,12 @@ Listener = Callable[[Reading], object]
 
 
 def sample_the_cards(listeners: Sequence[Listener] = ()) -> None:
-    sampler, requests, mender = Sampler(Holdings(), listeners), Requests(), Mender()
+    sampler, requests, meter = Sampler(Holdings(), listeners), Requests(), Meter()
+    sampling, saving = Mender(), Mender()
     while True:
-        mender.mend(lambda _changes: sampler.take_turn(time.monotonic()))
+        sampling.mend(lambda _changes: sampler.take_turn(time.monotonic()))
+        if sampler.sample:
+            _count_use(meter, sampler.sample, saving)
         if sampler.question:
             futures.wait([sampler.question], LOOK_SECONDS)
         elif sampler.is_wanted:
@@ -50,6 +54,13 @@ def sample_the_cards(listeners: Sequence[Listener] = ()) -> None:
             time.sleep(LOOK_SECONDS / 4)
         else:
             sampler.is_wanted = requests.wait(LOOK_SECONDS)
+
+
+def _count_use(meter: Meter, sample: Sample, saving: Mender) -> None:
+    uptime, now = time.monotonic(), utc_now()
+    meter.count(sample, uptime, now)
+    if meter.is_due(uptime):
+        saving.mend(lambda _changes: meter.save(sample, uptime, now))
 
 
 def _ask_in_a_thread() -> futures.Future[Reading]:

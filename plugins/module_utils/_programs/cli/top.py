@@ -1,0 +1,65 @@
+"""`gpugate top`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import shutil
+import sys
+import time
+
+from ..._common import paths
+from ..._common.errors import GpugateError
+from ..._common.files import to_json
+from ..._common.times import utc_now
+from ..._grants.store import read_store
+from ..._hardware.load.sample import Sample, fresh_sample, read_sample, request_sample
+from ..._status.placement import Record
+from ..._status.usage.top import top_document, top_text
+from ..._system import unit_names
+from .output import add_output_option, show
+
+HELP = "watch each card's load, memory, health and processes, and whose they are"
+
+_PATIENCE_SECONDS = 6.0
+_REFRESH_SECONDS = 2.0
+_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--once", action="store_true", help="print it once, as happens anyway in a pipe")
+    add_output_option(parser, "json prints it once, for a program")
+
+
+def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
+    with contextlib.suppress(KeyboardInterrupt):
+        if options.output == "json":
+            show(to_json(_look(fresh_sample(_PATIENCE_SECONDS))))
+        elif options.once or not sys.stdout.isatty():
+            show(top_text(_look(fresh_sample(_PATIENCE_SECONDS)), os.uname().nodename))
+        else:
+            _watch()
+
+
+def _watch() -> None:
+    while True:
+        request_sample()
+        size = shutil.get_terminal_size()
+        lines = top_text(_look(read_sample()), os.uname().nodename).splitlines()
+        if len(lines) >= size.lines:
+            lines[max(0, size.lines - 2) :] = ["... and more. `gpugate top --once` prints it all."]
+        show(_HOME + "".join(f"{line[: size.columns - 1]}{_CLEAR_LINE}\n" for line in lines) + _CLEAR_BELOW)
+        time.sleep(_REFRESH_SECONDS)
+
+
+def _look(sample: Sample | None) -> Record:
+    if sample is None or sample.is_stale():
+        raise GpugateError(
+            f"There is no recent sample of the cards. If the host has just booted, try again. Otherwise ask the "
+            f"operator to see `journalctl -u {unit_names.WARDEN}`, and to run site.yml."
+        )
+    try:
+        return top_document(sample, read_store(paths.GRANTS).grants, [], utc_now())
+    except GpugateError as error:
+        return top_document(sample, None, [str(error)], utc_now())
