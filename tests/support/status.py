@@ -65,6 +65,8 @@ class FolderHost:
         places = {"HOST_CONFIG": "host.json", "GRANTS": "grants.json", "RUN_DIR": "run", "STATE_DIR": ""}
         for name, path in places.items():
             monkeypatch.setattr(paths, name, folder / path)
+        for name in ("MAINTENANCE", "DRIVER_UPGRADE", "HEALTH"):
+            monkeypatch.setattr(paths, name, folder / getattr(paths, name).name)
         self.inventory_path = folder / "inventory.json"
         self.live = _live_devices()
         self.detected = inventory(gpu(0), gpu(1))

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from .._common.times import read_time
 from .._gate.counters import COUNTERS
 from .._grants.grant import ACTIVE, LENT, LOAN_STATES
-from .._hardware.detect.gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK
+from .._grants.outages import CORDONED, DRAINED
+from .._hardware.detect.gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK, UNHEALTHY
 from .placement import ABSENT, outsiders
 from .snapshot import PARTS, Status
 from .wording import printable
 
 Sample = tuple[str, Mapping[str, object], float]
 
-_CARD_STATES = (OK, NO_DRIVER, DRIVER_BROKEN, LOST, ABSENT)
+_CARD_STATES = (OK, UNHEALTHY, NO_DRIVER, DRIVER_BROKEN, LOST, ABSENT)
 _GRANT_STATES = (*LOAN_STATES, LENT)
 _HELP = {
     "check_timestamp_seconds": "When these metrics were taken.",
@@ -24,6 +25,8 @@ _HELP = {
     "problems": "How many problems `gpugate list --detect` shows.",
     "card_info": "A card's model, UUID and driver.",
     "card_state": "Whether the card is in this state.",
+    "card_fault": "The card has a fault of this kind. `gpugate list` gives its cause and its cure.",
+    "card_outage": "Whether the card takes no new container for this reason.",
     "card_memory_bytes": "The card's memory.",
     "card_grants": "Active grants that reach the card.",
     "card_containers": "Running containers that hold the card.",
@@ -81,6 +84,11 @@ def _cards(status: Status) -> Iterator[Sample]:
         facts = {fact: card[fact] for fact in ("vendor", "name", "uuid", "driver_version", "cuda_version")}
         yield "card_info", {**key, **facts}, 1
         yield from (("card_state", {**key, "state": state}, card["state"] == state) for state in _CARD_STATES)
+        yield from (
+            ("card_fault", {**key, "kind": kind}, 1) for kind in sorted({each["kind"] for each in card["faults"]})
+        )
+        outage = (card["outage"] or {}).get("state")
+        yield from (("card_outage", {**key, "state": state}, outage == state) for state in (DRAINED, CORDONED))
         if card["memory_mib"] is not None:
             yield "card_memory_bytes", key, card["memory_mib"] << 20
         if "grants" not in status.unknown:

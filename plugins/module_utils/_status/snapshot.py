@@ -13,12 +13,10 @@ from .._common.times import format_time, utc_now
 from .._enforcement.containers import find_holders
 from .._enforcement.live_devices import read_live_devices
 from .._gate.counters import COUNTERS, read_counters
-from .._grants.outages import read_outages
 from .._grants.planning import shared_reservations
 from .._grants.states import troubles
 from .._grants.store import read_store
 from .._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
-from .._hardware.health.record import read_health
 from .._hardware.inventory import take_inventory
 from .._hardware.load.sample import read_sample
 from .._repos.health import find_damage
@@ -26,8 +24,8 @@ from .._repos.storage.retired import list_retired
 from .._system import systemd
 from .._system.host_config import HostConfig, read_host_config
 from . import problems
-from .condition import fault_problems, outage_problems, with_condition
-from .placement import Record, absent_cards, grant_record, holder_record, place
+from .condition import fault_problems, read_conditions
+from .placement import Record, absent_cards, grant_record, holder_record, names_of, place
 from .record import age_seconds, read_record
 from .usage.summary import recent_use, with_load
 from .wording import printable
@@ -97,22 +95,16 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
     grants = [grant_record(grant, now) for grant in store.grants] if store else []
     holders = [holder_record(holder, store.grants if store else None, now) for holder in found or ()]
     absent = absent_cards(recorded["gpus"], detected["gpus"]) if recorded and detected else []
-    cards = place([*hardware.get("gpus", ()), *absent], grants, holders, live.card_map if live else None)
-    watched, outages = reader.attempt(read_health, paths.HEALTH), read_outages(paths.GRANTS.parent)
-    outdated = set(fault_problems(cards))
-    cards = [
-        with_condition(
-            card, detected is not None, watched.cards if watched else {}, outages, live.card_map if live else None
-        )
-        for card in cards
-    ]
+    card_map, conditions = live.card_map if live else None, read_conditions(reader.problems)
+    placed = place([*hardware.get("gpus", ()), *absent], grants, holders, card_map)
+    cards = [conditions.added_to(card, names_of(card, card_map), is_fresh=detected is not None) for card in placed]
+    outdated = set(fault_problems(placed))
     sample = reader.attempt(read_sample)
     usage = reader.attempt(recent_use, sample, now, reader.problems)
     findings = [
         *reader.problems,
         *(problem for problem in hardware.get("problems", ()) if problem not in outdated),
-        *fault_problems(cards),
-        *outage_problems(outages),
+        *conditions.problems(cards),
         *problems.of_cards(cards),
         *troubles(store.grants if store else (), now),
         *(shared_reservations(store.grants, live.card_map, now) if store and live else ()),

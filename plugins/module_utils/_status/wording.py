@@ -71,12 +71,8 @@ def memory(mebibytes: int | None) -> str:
     return NOTHING if mebibytes is None else f"{mebibytes} MiB"
 
 
-def health(state: str) -> str:
-    return state.replace("_", " ")
-
-
 def condition(card: Mapping[str, Any]) -> str:
-    return health(card["state"]) + (f", {card['outage']['state']}" if card.get("outage") else "")
+    return str(card["state"]).replace("_", " ") + (f", {card['outage']['state']}" if card["outage"] else "")
 
 
 def grant_terms(grant: Mapping[str, Any]) -> list[str]:

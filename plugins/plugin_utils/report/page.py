@@ -40,7 +40,7 @@ def _totals(hosts: list[Record]) -> Record:
 
 def _is_free(card: Record) -> bool:
     claimed = any(grant["state"] == ACTIVE or _reserves(grant) for grant in card["grants"])
-    return card["state"] == OK and not (claimed or card["holders"] or outsiders(card))
+    return card["state"] == OK and not (card["outage"] or claimed or card["holders"] or outsiders(card))
 
 
 def _reserves(grant: Record) -> bool:
@@ -71,7 +71,7 @@ def _card(card: Record) -> Record:
         "name": card["name"],
         "uuid": card["uuid"],
         "facts": facts,
-        "health": wording.health(card["state"]),
+        "health": wording.condition(card),
         "load": card["load"]["percent"],
         "memory_used": wording.gibibytes(card["load"]["memory_used_mib"], card["memory_mib"]),
         "outsiders": list(dict.fromkeys(map(wording.outsider, outsiders(card)))),

@@ -42,7 +42,7 @@ def _bypasser(entry: Record) -> str:
 def _rows(host: Record) -> Iterator[Sequence[str]]:
     for card in host["cards"]:
         yield from _lines(
-            host, [card["id"], card["name"], wording.health(card["state"])], card["grants"], card["holders"], card
+            host, [card["id"], card["name"], wording.condition(card)], card["grants"], card["holders"], card
         )
     grants, holders = on_no_card(host, "grants"), on_no_card(host, "holders")
     if "cards" in host["unknown"]:

@@ -7,7 +7,7 @@ import pytest
 
 from lab import Host, playbook
 from lab.process import eventually
-from support.repos import ALL, GPU0, GPU1, SLEEPER, audit, grant, pid_of, remove_containers, set_up, use, verdict
+from support.repos import ALL, GPU0, GPU1, SLEEPER, grant, pid_of, remove_containers, set_up, use, verdict
 
 GRANTS = {"a": [GPU0, GPU1, ALL]}
 REPOS = [{"name": "a", "users": ["alice"], "grants": GRANTS["a"]}]
@@ -42,8 +42,8 @@ def job_reaches(host, job, node):
 
 
 def listing(host):
-    """Ask as a member. The next answer has the sample that this asks for."""
-    return host.run("echo > /run/gpugate/load/request; gpugate list", user="alice").stdout
+    """Ask as a member. `top` has the warden take a fresh sample."""
+    return host.run("gpugate top --once; gpugate list", user="alice").stdout
 
 
 def upgrade(host, *arguments, version=NEW, others=(), **variables):
@@ -74,7 +74,7 @@ def test_a_drain_lets_a_job_finish_and_holds_its_restart_until_it_is_lifted(host
     assert "is drained" in host.docker("a", "restart job", check=False).stderr
     assert job_reaches(host, "job", "/dev/nvidia0")
     assert use(host, "a", GPU1, "/dev/nvidia1") == "open"
-    assert "ok, drained" in listing(host)
+    assert listing(host).count("ok, drained") == 2
     host.run("test -c /dev/nvidia0")
 
     host.run(f"kill {pid_of(host, 'a', 'job')}")
@@ -114,6 +114,8 @@ def test_members_shells_lose_the_cards_and_nothing_else_does(host):
     host.run("gpasswd --add carol team")
     assert "Permission denied" in opening("alice")
     assert (opening("root"), opening("bob")) == ("open", "open")
+    host.run("lab-hardware load 0 73")
+    eventually(lambda: "73%" in listing(host))
     assert host.run("stat -c %a /dev/nvidia0").stdout == "666\n"
     as_herself = f"run --rm --net none --user $(id -u) --device {GPU0} busybox cat /dev/nvidia0"
     assert verdict(host.docker("a", as_herself, user="alice", check=False)) == "open"
@@ -139,15 +141,17 @@ def test_driver_yml_plans_fails_without_harm_resumes_and_holds(host):
     assert upgrade(host, version="535.54.03").says("would not run on driver 535.54.03. cuda13:latest of repo a")
     assert refusal(host, GPU1) == ""
 
+    host.run("systemd-run --uid bob --unit shell sleep 9999; lab-hardware process 1 $(systemctl show -P MainPID shell)")
     impatient = upgrade(host, wait="1s", others=[Host("next")])
-    assert impatient.says("these still run: container service of repo a. Nothing was stopped.")
+    assert impatient.says("these still run: container service of repo a, process")
+    assert impatient.says("of bob, outside the gate. Nothing was stopped.")
     assert impatient.says("maintenance stays drained")
     assert (impatient.count("ok", "next"), impatient.count("unreachable")) == (1, 0)
     assert (pid_of(host, "a", "service"), job_reaches(host, "service", "/dev/nvidia0")) == (service, True)
 
     host.write("/etc/lab/dkms-fails", "")
     assert upgrade(host, wait=0, on_timeout="stop").says("apt cannot install")
-    assert "driver.yml" in audit(host)[-1]["reason"]
+    assert "driver.yml" in host.run("gpugate why service", user="alice").stdout
     assert "driver.yml is upgrading" in refusal(host, GPU1)
 
     host.run("rm /etc/lab/dkms-fails; chmod -x /usr/bin/nvidia-cdi-hook")

@@ -13,6 +13,7 @@ from ..._cdi.cards import overlap
 from ..._common import paths
 from ..._common.documents import DamagedError, read_document
 from ..._common.files import to_json, write_atomically
+from ..health.fault import Fault
 
 SAMPLE_FORMAT = 1
 # Longer than any pause of a sampler that runs.
@@ -77,6 +78,7 @@ class CardSample:
     mig_instances: int = 0
     load: Load = field(default_factory=Load)
     jobs: tuple[Job, ...] | None = ()
+    faults: tuple[Fault, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def fresh_sample(patience_seconds: float) -> Sample | None:
         time.sleep(0.05)
 
 
-_NESTED: dict[str, Any] = {"cards": CardSample, "load": Load, "processes": Process, "jobs": Job}
+_NESTED: dict[str, Any] = {"cards": CardSample, "load": Load, "processes": Process, "jobs": Job, "faults": Fault}
 
 
 def _built(kind: Any, record: dict[str, Any]) -> Any:

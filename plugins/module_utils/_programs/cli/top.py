@@ -15,6 +15,7 @@ from ..._common.files import to_json
 from ..._common.times import utc_now
 from ..._grants.store import read_store
 from ..._hardware.load.sample import Sample, fresh_sample, read_sample, request_sample
+from ..._status.condition import read_conditions
 from ..._status.placement import Record
 from ..._status.usage.top import top_document, top_text
 from ..._system import unit_names
@@ -59,7 +60,9 @@ def _look(sample: Sample | None) -> Record:
             f"There is no recent sample of the cards. If the host has just booted, try again. Otherwise ask the "
             f"operator to see `journalctl -u {unit_names.WARDEN}`, and to run site.yml."
         )
+    problems: list[str] = []
+    conditions = read_conditions(problems)
     try:
-        return top_document(sample, read_store(paths.GRANTS).grants, [], utc_now())
+        return top_document(sample, read_store(paths.GRANTS).grants, conditions, problems, utc_now())
     except GpugateError as error:
-        return top_document(sample, None, [str(error)], utc_now())
+        return top_document(sample, None, conditions, [*problems, str(error)], utc_now())

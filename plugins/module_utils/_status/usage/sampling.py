@@ -43,6 +43,7 @@ def sample_cards(
             mig_instances=len(gpu.mig_instances),
             load=replace(load, processes=load.processes and tuple(map(named, load.processes))),
             jobs=None if holders is None else jobs,
+            faults=gpu.faults,
         )
 
     return tuple(map(sample, reading.gpus))

@@ -11,6 +11,7 @@ from ..._grants.grant import Grant
 from ..._grants.states import in_force
 from ..._hardware.load.sample import Sample
 from .. import wording
+from ..condition import Conditions
 from ..placement import Record
 from ..wording import NOTHING, OUTSIDE, UNKNOWN
 
@@ -20,19 +21,22 @@ _CARD_COLUMNS = ("CARD", "NAME", "LOAD", "MEMORY", "TEMP", "POWER", "HEALTH", "R
 _PROCESS_COLUMNS = ("CARD", "REPO", "CONTAINER", "ACCOUNT", "PID", "PROCESS", "MEMORY")
 
 
-def top_document(sample: Sample, grants: Sequence[Grant] | None, problems: Sequence[str], now: datetime) -> Record:
+def top_document(
+    sample: Sample, grants: Sequence[Grant] | None, conditions: Conditions, problems: Sequence[str], now: datetime
+) -> Record:
     """With no `grants`, the reservations are unknown."""
     reservations = [grant for grant in in_force(grants or (), now) if grant.exclusive]
     cards = []
     for card in sample.cards:
         own = [grant.to_record() for grant in reservations if overlap(grant.cards, card.known_as)]
-        cards.append({**asdict(card), "reservations": None if grants is None else own})
+        record = conditions.added_to(asdict(card), card.known_as, is_fresh=True)
+        cards.append({**record, "reservations": None if grants is None else own})
     return {
         "format": TOP_FORMAT,
         "sampled_at": sample.sampled_at,
         "age_seconds": int(sample.age_seconds()),
         "cards": cards,
-        "problems": [*sample.problems, *problems],
+        "problems": list(dict.fromkeys([*sample.problems, *conditions.problems(cards), *problems])),
     }
 
 
@@ -60,7 +64,7 @@ def _card_row(card: Record) -> list[str]:
         wording.gibibytes(load["memory_used_mib"], card["memory_mib"]),
         NOTHING if load["temperature_celsius"] is None else f"{load['temperature_celsius']} C",
         NOTHING if load["power_watts"] is None else f"{load['power_watts']} W",
-        wording.health(card["state"]),
+        wording.condition(card),
         _reserved_for(card["reservations"]),
     ]
 
