@@ -71,7 +71,7 @@ demo: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m lab.demo
 
 bench: $(TOOLS)
-	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.fleet
+	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.pool && $(PYTHON) -m benchmarks.fleet
 	$(PYTHON) -m benchmarks.layers
 	$(PYTHON) -m benchmarks.usage
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import yaml
 
 from lab.host import Host
-from lab.playbook import converge
-from lab.process import PROJECT, LabError
+from lab.playbook import converge, play
+from lab.process import PROJECT, LabError, eventually
 
 # A simulated card has no driver behind it, so an open that the kernel permits ends in ENXIO.
 _OPENED = "No such device or address"
 _RUN = "run --rm --device nvidia.com/gpu=0 busybox cat /dev/nvidia0"
+_ANY = "--device nvidia.com/gpu=any"
+_QUEUED = f"{_ANY} --label gpugate.queue=true"
 
 
 def _step(title: str) -> None:
@@ -48,6 +51,35 @@ def demonstrate(host: Host) -> None:
 
     _step("A second run changes nothing")
     _show("ansible-playbook site.yml", converge(host, variables).stdout.strip().splitlines()[-1], "changed=0")
+
+    _show_a_queue(host, variables)
+
+
+def _show_a_queue(host: Host, variables: dict[str, Any]) -> None:
+    _step("One edit puts card 1 in a pool, from which each repo may take one card")
+    repos = [{**repo, "pool": {"cards": 1}} for repo in variables["gpugate_repos"]]
+    repos[1]["grants"] = []
+    pooled = {**variables, "gpugate_repos": repos, "gpugate_pool": {"devices": ["nvidia.com/gpu=1"], "max_time": "8h"}}
+    recap = play({host: pooled}, "playbooks/grants.yml").stdout.strip().splitlines()[-1]
+    _show("ansible-playbook playbooks/grants.yml", recap, "failed=0")
+
+    def docker(user: str, arguments: str, expected: str = "") -> None:
+        result = host.docker({"alice": "gpu-a", "bob": "gpu-b"}[user], arguments, user=user, check=False)
+        _show(f"docker {arguments}", result.output, expected)
+
+    _step("bob takes it, and queues a second job. alice is told who has the card, and queues too")
+    docker("bob", f"run -d --name first {_ANY} --init busybox sleep 1h")
+    docker("bob", f"run -d --name second {_QUEUED} busybox cat /dev/nvidia1")
+    docker("alice", f"run --rm {_ANY} busybox true", "is held by container first")
+    docker("alice", f"run -d --name third {_QUEUED} --init busybox sleep 1h")
+    _show("gpugate queue", host.run("gpugate queue", user="alice").output, "third")
+
+    _step("When bob's job ends, alice's is next, since her repo has used less. Then it is his turn again")
+    docker("bob", "stop first")
+    eventually(lambda: host.docker("gpu-a", "ps -q").stdout, "alice's turn")
+    _show("gpugate queue", host.run("gpugate queue", user="alice").output, "second")
+    docker("alice", "stop third")
+    docker("bob", "logs -f second", _OPENED)
 
 
 def main() -> None:

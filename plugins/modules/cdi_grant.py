@@ -22,6 +22,12 @@ extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.repos
 options:
+  pool:
+    description:
+      - The cards that repos take by themselves, as C(devices), with an optional C(max_time) and C(idle_time).
+      - It goes with O(repos), whose C(pool) keys give the shares. When not given there, the host has no pool.
+    type: raw
+    version_added: 1.1.0
   repo:
     description: The one repo whose O(devices) to grant or revoke.
     type: raw
@@ -107,7 +113,7 @@ actions:
   elements: str
   version_added: 1.1.0
 grants:
-  description: Every grant of the host, after the call.
+  description: Every grant of the host, after the call. The pool's cards are among them, under the repo "(pool)".
   returned: success
   type: list
   elements: dict
@@ -151,6 +157,7 @@ from ..module_utils._repos.maintenance.declared import plan_maintenance, record_
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
+    "pool": {"type": "raw"},
     "repo": {"type": "raw"},
     "devices": {"type": "list", "elements": "str"},
     "exclusive": {"type": "bool"},
@@ -171,7 +178,10 @@ def main() -> None:
         ARGUMENT_SPEC,
         required_one_of=[("repos", "repo")],
         required_together=[("repo", "devices")],
-        mutually_exclusive=[("repos", option) for option in ("repo", "exclusive", "until", "state")],
+        mutually_exclusive=[
+            ("repo", "pool"),
+            *(("repos", option) for option in ("repo", "exclusive", "until", "state")),
+        ],
         supports_check_mode=True,
     )
     changes = Changes(module.check_mode)

@@ -207,6 +207,13 @@ usage:
         - C(held) says that a container holds it. Such a one is listed after ten minutes with no load.
       type: list
       elements: dict
+pool:
+  description:
+    - The pool's C(devices), C(shares), C(max_seconds) and C(idle_seconds), its C(claims), and who is C(waiting).
+    - It is V(null) for a host with no pool.
+  returned: success
+  type: dict
+  version_added: 1.1.0
 bypass:
   description: The accounts other than root that can reach a card with no grant. The account V(*) means every account.
   returned: success

@@ -34,6 +34,10 @@ class Killed(BaseException):
     """The process dies here, and none of its handlers runs."""
 
 
+def numbers_of(nodes):
+    return frozenset(_NUMBERS[node] for node in nodes)
+
+
 def true_cards(numbers):
     return {card for node, card in _BEHIND.items() if _NUMBERS[node] in numbers}
 
@@ -230,7 +234,7 @@ class FakeHost(Host):
         """Start a job as the gate would allow, or return None."""
         if read_admission(self.ledger.path, repo, self.clock).refusal(name) or name not in self.spec:
             return None
-        numbers = frozenset(_NUMBERS[node] for node in (*self.spec[name], "/dev/nvidiactl", "/dev/nvidia-uvm"))
+        numbers = numbers_of((*self.spec[name], "/dev/nvidiactl", "/dev/nvidia-uvm"))
         self.jobs.append(Job(self, repo, len(self.jobs), (name,), numbers, **traits))
         return self.jobs[-1]
 
@@ -257,7 +261,7 @@ class FakeHost(Host):
 
     def logged(self, event):
         lines = self.ledger.log.read_text().splitlines() if self.ledger.log.exists() else []
-        return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+        return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
 
     def fail(self, step, error=None):
         def fault(name):

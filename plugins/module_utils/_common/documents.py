@@ -24,14 +24,23 @@ class DamagedError(GpugateError):
 
 def read_document(path: Path, newest_format: int, cure: str) -> dict[str, Any] | None:
     """Return the file's content, or None where there is no file. `cure` says what to do about a damaged one."""
+    text = document_text(path, cure)
+    return None if text is None else parse_document(path, text, newest_format, cure)
+
+
+def document_text(path: Path, cure: str) -> str | None:
     try:
-        text = read_text(path)
-        if text is None:
-            return None
-        document = json.loads(text)
-    except (OSError, ValueError) as error:
-        if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return read_text(path)
+    except OSError as error:
+        if error.errno in _SHORTAGES:
             raise GpugateError(f"Cannot read {path} at the moment: {error.strerror}. Try again.") from error
+        raise DamagedError(path, f"is unreadable ({error}). {cure}") from error
+
+
+def parse_document(path: Path, text: str, newest_format: int, cure: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except ValueError as error:
         raise DamagedError(path, f"is unreadable ({error}). {cure}") from error
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise DamagedError(path, f"is unreadable (it has no format number). {cure}")

@@ -23,6 +23,10 @@ def size_text(size: int) -> str:
     return f"{round(size / 1024**power, 2):g}{'KMGT'[power - 1]}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def size_bar(size: int, largest: int) -> str:
     return ("#" * round(_BAR_WIDTH * size / max(largest, 1))).ljust(_BAR_WIDTH, ".")
 

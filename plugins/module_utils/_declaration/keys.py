@@ -62,6 +62,21 @@ GRANT_WISHES = _wishes(
         "shared share reserved reserve": "A card is shared unless its grant says `exclusive: true`.",
     }
 )
+POOL_WISHES = _wishes(
+    {
+        "cards gpus grants": "List the pool's cards under `devices`, like devices: [nvidia.com/gpu=2].",
+        "repos shares quota quotas users": "Give a repo its share in gpugate_repos, like pool: {cards: 2}.",
+        "time timeout time_limit walltime until": "Limit each job with `max_time`, like max_time: 24h.",
+        "priority priorities": "There are none. Turns go by what each repo holds and has lately used.",
+    }
+)
+SHARE_WISHES = _wishes(
+    {
+        "gpus count max max_cards limit": "Say how many it may hold with `cards`, like pool: {cards: 2}.",
+        "devices max_time idle_time": "That is a key of gpugate_pool, and holds for all repos.",
+        "priority weight": "There is none. Turns go by what each repo holds and has lately used.",
+    }
+)
 VARIABLE_WISHES = _wishes(
     {
         "grants gpus devices": "Cards go under `grants`, in an entry of gpugate_repos.",

@@ -14,7 +14,7 @@ from .._common.times import format_time
 from .._grants.grant import Grant
 from . import values
 from .findings import Findings, strictly
-from .keys import GRANT_WISHES, LIMIT_WISHES, REPO_WISHES, read_keys
+from .keys import GRANT_WISHES, LIMIT_WISHES, REPO_WISHES, SHARE_WISHES, read_keys
 from .loans import checked_loan
 from .shared_paths import HOME, gather_folders
 from .until import end_time
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 REPO_KEYS = (
     *("name", "users", "groups", "ports", "read_only_paths", "writable_paths", "limits", "grants", "fork_of"),
-    *("stock_flags", "docker_socket"),
+    *("stock_flags", "docker_socket", "pool"),
 )
 _LIMIT_KEYS = ("memory", "cpus", "pids", "disk")
 _GRANT_KEYS = ("device", "exclusive", "until", "lent_by", "from")
@@ -51,6 +51,8 @@ class Repo:
     writable_paths: tuple[str, ...] = ()
     # How each member may bind their own home: "ro" or "rw". The two lists of paths hold no `~`.
     homes: str | None = None
+    # How many of the pool's cards it may hold at once.
+    pool_cards: int = 0
 
     def to_record(self) -> dict[str, Any]:
         """Return the repo as a tidy declaration, which reads back as the same repo."""
@@ -74,6 +76,7 @@ class Repo:
             "fork_of": self.fork_of,
             **({"stock_flags": self.stock_flags} if self.stock_flags else {}),
             **({"docker_socket": True} if self.docker_socket else {}),
+            **({"pool": {"cards": self.pool_cards}} if self.pool_cards else {}),
         }
 
 
@@ -155,7 +158,15 @@ def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
         fork_of=_optional(entry, "fork_of", where, repo_name, findings),
         stock_flags=_optional(entry, "stock_flags", where, values.stock_flags, findings),
         docker_socket=bool(_optional(entry, "docker_socket", where, values.boolean, findings)),
+        pool_cards=_share(entry.get("pool"), f"{where}.pool", findings),
     )
+
+
+def _share(value: object, where: str, findings: Findings) -> int:
+    entry = None if value is None else read_keys(value, where, ("cards",), findings, SHARE_WISHES)
+    if entry is None or (isinstance(value, Mapping) and len(entry) < len(value)):
+        return 0
+    return findings.attempt(values.whole_number, entry.get("cards"), f"{where}.cards", 0, 1000) or 0
 
 
 def _optional(

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._grants.grant import Grant
+from .._grants.pool.terms import Terms
 from . import values, variables
+from .pool import read_pool
 from .repos import device_name, read_repos, repo_name
 from .until import end_time
 
@@ -22,6 +24,8 @@ class Request:
     accept_moved: bool = False
     specs_pending: bool = False
     repos_revision: str | None = None
+    # None leaves the pool's terms as they are. Its cards are among `granted`.
+    terms: Terms | None = None
 
     def wanted(self, recorded: Sequence[Grant]) -> list[Grant]:
         untouched = [grant for grant in recorded if self.scope is not None and grant.key not in self.scope]
@@ -30,9 +34,11 @@ class Request:
 
 def read_request(arguments: Mapping[str, Any]) -> Request:
     if arguments["repo"] is None:
-        granted, scope = tuple(grant for repo in read_repos(arguments["repos"]) for grant in repo.grants), None
+        repos, pool = read_repos(arguments["repos"]), read_pool(arguments.get("pool"))
+        granted, scope = (*(grant for repo in repos for grant in repo.grants), *pool.grants), None
+        terms = pool.terms(repos)
     else:
-        granted = _one_repo(arguments)
+        granted, terms = _one_repo(arguments), None
         scope = frozenset(grant.key for grant in granted)
     return Request(
         granted=() if arguments["state"] == "absent" else granted,
@@ -44,6 +50,7 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
         accept_moved=arguments["accept_moved_cards"],
         specs_pending=arguments["specs_pending"],
         repos_revision=arguments["repos_revision"],
+        terms=terms,
     )
 
 

@@ -12,6 +12,7 @@ from . import hardware, maintenance, values
 from .driver import DRIVER_READERS
 from .findings import Findings
 from .keys import VARIABLE_WISHES, meant
+from .pool import check_pool, gather_pool
 from .repos import Repo
 from .settings import PROXY_KEYS, SETTING_NAMES, gather_declaration
 from .shared_paths import socket_folders
@@ -57,6 +58,7 @@ KNOWN = frozenset(
     {
         *_OF_THE_DRIVER,
         "repos",
+        "pool",
         "dri_kind",
         "amd_kind",
         *SETTING_NAMES,
@@ -96,6 +98,7 @@ def check_variables(variables: Mapping[str, object], now: datetime, findings: Fi
     """Check what every playbook that changes a host relies on, and return the repos. Names have no prefix."""
     _read_all(_OTHER_READERS, variables, findings)
     repos, _settings = gather_declaration({"repos": [], **variables}, findings)
+    check_pool(gather_pool(variables.get("pool"), findings), repos, now, findings)
     for where, repo in repos.items():
         for grant in repo.grants:
             if grant.until and grant.has_ended(now):

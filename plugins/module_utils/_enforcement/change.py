@@ -9,8 +9,10 @@ from typing import Any
 from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._declaration.requests import Request
+from .._grants.grant import POOL
 from .._grants.holders import Holder, Standing, standing
 from .._grants.loans import on_their_way
+from .._grants.pool.terms import Terms
 from .._grants.states import troubles
 from .._grants.stops import Stop
 from .._grants.store import Store
@@ -21,16 +23,18 @@ from .situation import Situation
 
 # One closes the fences, one stops what slipped in meanwhile, and one hands over. The rest is for other writers.
 _MOST_ROUNDS = 5
-_TOO_OLD = "The programs on this host are too old for `lent_by`. site.yml upgrades them, and grants.yml does not."
+_TOO_OLD = "The programs on this host are too old for {}. site.yml upgrades them, and grants.yml does not."
 _RUN_AGAIN = "Run again once it has ended; a container on a lost card may need a reboot."
 
 
 def change_grants(request: Request, host: Host, changes: Changes) -> dict[str, Any]:
     """Return `grants`, `holders` and `stopped`. Raise GpugateError only where nothing has changed."""
-    if any(grant.lent_by for grant in request.granted) and not host.knows_loans():
+    unknown = ["`lent_by`"] if any(grant.lent_by for grant in request.granted) and not host.knows_loans() else []
+    unknown += ["gpugate_pool"] if any(g.repo == POOL for g in request.granted) and not host.knows_the_pool() else []
+    if unknown:
         if not changes.check_mode:
-            raise GpugateError(f"{_TOO_OLD} Nothing was recorded.")
-        changes.warnings.append(_TOO_OLD)
+            raise GpugateError(f"{_TOO_OLD.format(' and '.join(unknown))} Nothing was recorded.")
+        changes.warnings.append(_TOO_OLD.format(" and ".join(unknown)))
     if changes.check_mode:
         return _Change(replace(request, repos_revision=None), Rehearsal(host), changes).run()
     return _Change(replace(request, specs_pending=False), host, changes).run()
@@ -40,9 +44,11 @@ class _Change:
     def __init__(self, request: Request, host: Host, changes: Changes) -> None:
         self._request, self._host, self._changes = request, host, changes
         self._before = self._after = Store()
+        self._terms_before = self._terms_after = Terms()
         self._tried: list[Holder] = []
         self._stopped: list[Holder] = []
         self._holders: list[Holder] = []
+        self._has_new_terms = False
 
     def run(self) -> dict[str, Any]:
         done_before = len(self._changes.actions)
@@ -52,7 +58,8 @@ class _Change:
             if not (done := self._changes.actions[done_before:]):
                 raise GpugateError(f"{error} Nothing was recorded.") from error
             self._changes.failure = f"{error} This run is incomplete. Done so far: {'; '.join(done)}."
-        self._changes.summary = {"before": _as_text(self._before), "after": _as_text(self._after)}
+        before, after = _as_text(self._before, self._terms_before), _as_text(self._after, self._terms_after)
+        self._changes.summary = {"before": before, "after": after}
         return {
             "grants": [grant.to_record() for grant in self._after.grants],
             "holders": [holder.to_record() for holder in self._holders],
@@ -66,6 +73,8 @@ class _Change:
                 situation = self._host.look()
                 if not number:
                     self._before = self._after = situation.store
+                    self._terms_before = self._terms_after = situation.terms or Terms()
+                situation = self._with_declared_terms(situation)
                 this = next_round(self._request, situation, self._tried if number else None)
                 self._require_no_later_declaration(situation.store, this.record)
                 stops = self._carry_out(situation, this)
@@ -74,6 +83,14 @@ class _Change:
             if not ((this.withheld or on_their_way(this.record.grants)) and (stops or this.fences)):
                 break
         return situation, this
+
+    def _with_declared_terms(self, situation: Situation) -> Situation:
+        """A host that has never had a pool gets no file for one."""
+        wanted = self._request.terms
+        self._has_new_terms = wanted not in (None, situation.terms) and (
+            wanted != Terms() or self._host.terms_file.exists() or any(g.repo == POOL for g in self._request.granted)
+        )
+        return replace(situation, terms=wanted) if self._has_new_terms else situation
 
     def _require_same_repos(self) -> None:
         if self._request.repos_revision not in (None, self._host.repos_revision()):
@@ -108,6 +125,11 @@ class _Change:
         self._after = this.record
         if this.record != situation.store:
             self._changes.actions.append("record the revocations" if this.withheld else "record the grants")
+        # After the store: a job whose repo gives up its share for a grant of the same card never lacks both.
+        if self._has_new_terms and situation.terms:
+            self._host.record_terms(situation.terms)
+            self._terms_after = situation.terms
+            self._changes.actions.append("record the terms of the pool")
         for step in this.fences:
             self._host.set_fence(step)
             self._changes.actions.append(f"set the fence of {step.repo}")
@@ -120,7 +142,8 @@ class _Change:
 
     def _conclude(self, situation: Situation, last: Round) -> None:
         grants, warn = last.record.grants, self._changes.warnings.append
-        standings = {h: standing(h, grants, situation.now) for h in situation.holders if h not in self._stopped}
+        running = (holder for holder in situation.holders_under(grants) if holder not in self._stopped)
+        standings = {holder: standing(holder, grants, situation.now) for holder in running}
         revoked = [holder for holder in standings if standings[holder] is Standing.REVOKED]
         self._holders = list(dict.fromkeys([*(holder for holder, _grant in last.blocking), *revoked]))
         if last.withheld:
@@ -141,7 +164,7 @@ class _Change:
             elif verdict is Standing.ASTRAY:
                 warn(f"The cards have changed under {holder}, whose own is no longer granted. It is left running.")
         self._changes.warnings += troubles(grants, situation.now)
-        for repo in sorted({grant.repo for grant in grants}):
+        for repo in sorted({grant.repo for grant in grants}.union(self._terms_after.shares) - {POOL}):
             if not self._host.is_set_up(repo):
                 warn(f"Repo {repo} has grants, but is not set up on this host. Check its name, or run site.yml.")
         if last.unchecked:
@@ -155,7 +178,8 @@ def _terms(store: Store) -> set[tuple[object, ...]]:
     return {(grant.key, grant.terms) for grant in store.grants}
 
 
-def _as_text(store: Store) -> str:
+def _as_text(store: Store, terms: Terms) -> str:
     lines = [f"on_revoke: {store.on_revoke}, after {store.grace_seconds} s"]
     lines += [f"{g.repo}: {g.describe()} on {', '.join(sorted(g.cards)) or 'no card'}" for g in store.grants]
+    lines += [f"{POOL}: {terms.describe()}"] if terms.describe() else []
     return "".join(f"{line}\n" for line in lines)

@@ -33,11 +33,16 @@ def _rules(numbers: set[str]) -> frozenset[str]:
 
 
 def wanted_fences(
-    grants: Sequence[Grant], holders: Sequence[Holder], fences: Fences, live: LiveDevices, now: datetime
+    grants: Sequence[Grant],
+    holders: Sequence[Holder],
+    fences: Fences,
+    live: LiveDevices,
+    now: datetime,
+    claimed: Sequence[Grant] = (),
 ) -> Fences:
-    """A fence opens what the grants admit. It closes on a running job only when that job has lost its card."""
+    """A fence opens what is granted or claimed. It closes on a running job only when that job has lost its card."""
     opened: dict[str, set[str]] = {repo: set() for repo in fences}
-    for grant in admitting(grants, now):
+    for grant in (*admitting(grants, now), *claimed):
         if grant.repo in fences:
             opened[grant.repo] |= live.numbers_of(grant.device)
     reservations = [grant for grant in in_force(grants, now) if grant.exclusive]

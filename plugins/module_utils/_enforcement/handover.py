@@ -10,13 +10,15 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from .._cdi.cards import overlap
+from .._cdi.cards import beyond, overlap
 from .._common.errors import GpugateError
 from .._declaration.requests import Request
-from .._grants.grant import Grant
+from .._grants.grant import POOL, Grant
 from .._grants.holders import Holder, in_the_way
 from .._grants.lending import is_out
 from .._grants.planning import explain_undefined, plan_grants, undefined_names
+from .._grants.pool.standing import claimed_grants
+from .._grants.states import cards_of
 from .._grants.stops import Stop
 from .._grants.store import Store
 from .._grants.withholding import withhold
@@ -51,11 +53,11 @@ def next_round(request: Request, situation: Situation, tried: Collection[Holder]
         platform=live.platform,
     )
     goal = situation.with_loans_moved(goal)
-    stops = situation.stops(goal)
+    stops, holders = situation.stops(goal), situation.holders_under(goal.grants)
     blocking = [
         (holder, grant)
         for grant in plan.new_reservations
-        for holder, _wider in in_the_way(situation.holders, [_with_its_memory(grant, situation)])
+        for holder, _wider in in_the_way(holders, [_with_its_memory(grant, situation)])
     ]
     doomed = [stop.holder for stop in stops]
     if tried is None and (staying := [(holder, grant) for holder, grant in blocking if holder not in doomed]):
@@ -63,8 +65,8 @@ def next_round(request: Request, situation: Situation, tried: Collection[Holder]
         raise GpugateError(f"{describe_blocking(staying)} {cure}.")
 
     held = [grant for _holder, grant in blocking]
-    withheld = [grant for grant in plan.new_reservations if grant in held or _is_open_to_others(grant, situation)]
-    grants = withhold(withheld, goal.grants, before.grants, situation.holders, live.card_map, now)
+    withheld = [g for g in plan.new_reservations if g in held or _is_open_to_others(g, situation, goal.grants)]
+    grants = withhold(withheld, goal.grants, before.grants, holders, live.card_map, now)
     # A loan that was called back is on record only until its card is home.
     declared = {grant.key for grant in wanted}
     grants = tuple(grant for grant in grants if grant.key in declared or not grant.lent_by or is_out(grant))
@@ -80,7 +82,9 @@ def next_round(request: Request, situation: Situation, tried: Collection[Holder]
 
 def describe_blocking(blocking: Sequence[tuple[Holder, Grant]]) -> str:
     return " ".join(
-        f"Repo {grant.repo} cannot have {grant.device} exclusively while {holder} still holds that card."
+        f"The pool cannot have {grant.device} while {holder} still holds that card."
+        if grant.repo == POOL
+        else f"Repo {grant.repo} cannot have {grant.device} exclusively while {holder} still holds that card."
         for holder, grant in blocking
     )
 
@@ -98,10 +102,16 @@ def _with_its_memory(reservation: Grant, situation: Situation) -> Grant:
     return replace(reservation, cards=situation.live.card_map.sharing_memory(reservation.cards))
 
 
-def _is_open_to_others(reservation: Grant, situation: Situation) -> bool:
-    """While it is, a container can start on the card at any moment, unseen."""
+def _is_open_to_others(reservation: Grant, situation: Situation, grants: Sequence[Grant]) -> bool:
+    """While it is, a container can start on the card at any moment, unseen. The pool's cards are open to claims."""
+    claimed = (
+        claimed_grants(situation.claims, situation.terms, grants, situation.now) if reservation.repo == POOL else ()
+    )
     return any(
-        overlap(situation.live.cards_behind(open_numbers(rules)), _with_its_memory(reservation, situation).cards)
+        overlap(
+            beyond(situation.live.cards_behind(open_numbers(rules)), cards_of(repo, claimed)),
+            _with_its_memory(reservation, situation).cards,
+        )
         for repo, rules in situation.fences.items()
         if repo != reservation.repo
     )

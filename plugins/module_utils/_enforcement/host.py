@@ -16,6 +16,9 @@ from .._common import paths
 from .._common.times import utc_now
 from .._grants.holders import Holder
 from .._grants.ledger import Ledger
+from .._grants.pool.claims import claims_path
+from .._grants.pool.standing import read_claims
+from .._grants.pool.terms import Terms, terms_path, write_terms
 from .._grants.stops import Stop, StopRecord
 from .._grants.store import Store
 from .._system import systemd, unit_names
@@ -36,16 +39,21 @@ class Host:
         self.account = account
         self.ledger = Ledger(paths.GRANTS)
         self.stop_record = StopRecord(paths.RUN_DIR / "stops.json", self.ledger)
+        self.claims_file, self.terms_file = claims_path(paths.GRANTS), terms_path(paths.GRANTS)
 
     def lock(self) -> AbstractContextManager[None]:
         return self.ledger.lock()
 
     def look(self) -> Situation:
         store, live = self.ledger.read(), self.live_devices()
-        return Situation(store, live, self.holders(live), self.fences(), self.now())
+        claims, terms = read_claims(self.ledger.path, live.card_map)
+        return Situation(store, live, self.holders(live), self.fences(), self.now(), claims, terms)
 
     def record(self, old: Store, new: Store) -> None:
         self.ledger.commit(old, new, self.account, self.now())
+
+    def record_terms(self, terms: Terms) -> None:
+        write_terms(self.terms_file, terms)
 
     def note_stops(self, stops: Sequence[Stop]) -> list[Stop]:
         return self.stop_record.note(stops, self.account, self.now(), self.uptime()) if stops else []
@@ -75,6 +83,9 @@ class Host:
 
     def knows_loans(self) -> bool:
         return installed_programs_have("_grants/loans_file.py")
+
+    def knows_the_pool(self) -> bool:
+        return installed_programs_have("_grants/pool/claims.py")
 
     def live_devices(self) -> LiveDevices:
         return read_live_devices()

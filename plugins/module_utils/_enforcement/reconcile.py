@@ -34,7 +34,7 @@ def reconcile(host: Host) -> Situation:
             if error.path == host.ledger.path:
                 _close_every_fence(host)
             raise
-        settled = _settled(found)
+        settled = up_to_date(found)
         # The kernel first: a loan ends on a full disk too.
         for step in found.fence_steps(settled.store.grants):
             host.set_fence(step)
@@ -50,10 +50,10 @@ def enforce_revocations(host: Host) -> list[Holder]:
         return []
     # Without the lock, a container that starts on a brand-new grant could be judged by the old store.
     with host.lock():
-        situation = _settled(host.look())
+        situation = up_to_date(host.look())
         stops = put_on_record(host, situation.stops(situation.store))
     ended = host.stop(stops)
-    revoked = revoked_holders(situation.holders, situation.store.grants, situation.now)
+    revoked = revoked_holders(situation.holders_under(situation.store.grants), situation.store.grants, situation.now)
     return [holder for holder in revoked if holder not in ended]
 
 
@@ -72,7 +72,7 @@ def put_on_record(host: Host, stops: Sequence[Stop]) -> list[Stop]:
 def _pass_on_lent_cards(host: Host) -> Situation:
     """With a fresh look, since a job can start on a card until its fence has closed."""
     found = host.look()
-    moved = replace(found, store=found.with_loans_moved(_settled(found).store))
+    moved = replace(found, store=found.with_loans_moved(up_to_date(found).store))
     host.record(found.store, moved.store)
     for step in found.fence_steps(moved.store.grants):
         host.set_fence(step)
@@ -85,7 +85,8 @@ def _close_every_fence(host: Host) -> None:
         host.set_fence(step)
 
 
-def _settled(found: Situation) -> Situation:
+def up_to_date(found: Situation) -> Situation:
+    """Return the situation with the grants in the states that the clock and the hardware give them."""
     # Not in a run of grants.yml, after which an older warden would take the shorter record for a moved card.
     recorded = [without_control_nodes(grant, found.live.card_map) for grant in found.store.grants]
     grants = settle(recorded, found.live.card_map, found.now)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._grants.holders import Holder
+from .._grants.pool.terms import Terms
 from .._grants.stops import Stop
 from .._grants.store import Store
 from .fence import SetFence
@@ -27,6 +28,9 @@ class Rehearsal(Host):
 
     def record(self, old: Store, new: Store) -> None:
         self._situation = replace(self._situation, store=new)
+
+    def record_terms(self, terms: Terms) -> None:
+        self._situation = replace(self._situation, terms=terms)
 
     def set_fence(self, step: SetFence) -> None:
         self._situation = replace(self._situation, fences={**self._situation.fences, step.repo: step.rules})

@@ -9,6 +9,9 @@ from datetime import datetime
 from .._grants.grant import Grant
 from .._grants.holders import Holder, revoked_holders, why_revoked
 from .._grants.loans import hand_over
+from .._grants.pool.claims import Claim
+from .._grants.pool.standing import claimed_grants, with_claims
+from .._grants.pool.terms import Terms
 from .._grants.stops import Stop
 from .._grants.store import Store
 from .fence import Fences, SetFence, fence_steps, open_numbers, wanted_fences
@@ -22,9 +25,17 @@ class Situation:
     holders: Sequence[Holder]
     fences: Fences
     now: datetime
+    # The claims that hold cards of the pool, and its terms where there are any that can be read.
+    claims: Sequence[Claim] = ()
+    terms: Terms | None = None
+
+    def holders_under(self, grants: Sequence[Grant]) -> list[Holder]:
+        """Whether a claim stands depends on the grants, since the pool's cards are among them."""
+        return with_claims(self.holders, self.claims, self.terms, grants, self.now)
 
     def fence_steps(self, grants: Sequence[Grant]) -> list[SetFence]:
-        return fence_steps(self.fences, wanted_fences(grants, self.holders, self.fences, self.live, self.now))
+        holders, claimed = self.holders_under(grants), claimed_grants(self.claims, self.terms, grants, self.now)
+        return fence_steps(self.fences, wanted_fences(grants, holders, self.fences, self.live, self.now, claimed))
 
     def with_loans_moved(self, store: Store) -> Store:
         """A repo is on a card while its fence is open to it, and while a job that is to be stopped still runs there."""
@@ -39,5 +50,5 @@ class Situation:
             return []
         return [
             Stop(holder, why_revoked(holder, store.grants, self.now), store.grace_seconds)
-            for holder in revoked_holders(self.holders, store.grants, self.now)
+            for holder in revoked_holders(self.holders_under(store.grants), store.grants, self.now)
         ]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
+import os
+import socket
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
+from .._common.times import utc_now
 from .._grants.admission import Admission, read_admission
+from .._grants.pool.names import as_typed, own_wish
 from .cuda import cuda_warning, find_image
 from .homes import HomeGuard
 from .journal import Journal
@@ -20,9 +23,11 @@ from .policy.document import encode
 from .policy.host_binds import require_own_socket
 from .policy.mounts import require_current_roots, require_own_volume
 from .policy.owners import marked
+from .policy.pool import concerns_the_pool, with_own_name, without_own_name
 from .policy.routes import Step
 from .policy.settings import Settings
 from .policy.views import container_as_requested, engine_as_granted, with_warnings, without_reserved_volumes
+from .pool import QUEUE_PATHS, PoolCalls, current_book
 from .relay.engine import Engine, Reply
 from .workspace import provide_source, read_link, read_root_facts
 
@@ -38,13 +43,14 @@ class Clearance(NamedTuple):
 
 
 class Checks:
-    def __init__(self, engine: Engine, journal: Journal, uid: int) -> None:
+    def __init__(self, engine: Engine, journal: Journal, uid: int, client: socket.socket) -> None:
         self._engine = engine
         self._journal = journal
         self._uid = uid
+        self._pool = PoolCalls(engine, client, partial(account_name, uid))
 
     def clear(self, call: Call, body: bytes, settings: Settings) -> Clearance | Reply:
-        """Raise a Refusal, or return a clearance, or the engine's own word that there is no such container."""
+        """Raise a Refusal, or return a clearance, or an answer that needs no more of the engine."""
         step = call.route.step
         if step is Step.CREATE_CONTAINER:
             return self._clear_creation(call, body, settings)
@@ -54,6 +60,11 @@ class Checks:
             if isinstance(cleared, Reply):
                 return cleared
             call = cleared
+        if call.route.path in QUEUE_PATHS:
+            minded = self._pool.mind_the_queue(call, settings)
+            if isinstance(minded, Reply):
+                return minded
+            call = minded
         if step in (Step.START_CONTAINER, Step.COPY_FILES):
             return self._clear_stored_container(call, settings)
         if step is Step.INSPECT_CONTAINER:
@@ -88,6 +99,9 @@ class Checks:
         )
         if settings.guards_homes:
             creation = HomeGuard(self._engine, settings, self._uid).clear_creation(creation)
+        if concerns_the_pool(creation):
+            token = os.urandom(8).hex()
+            creation = with_own_name(creation, _admission(settings), current_book(settings), token, utc_now())
         image = find_image(creation.document.get("Image", ""), settings, self._engine)
         warning = cuda_warning(creation, image, settings, self._engine)
         for bind in creation.binds:
@@ -103,22 +117,31 @@ class Checks:
         reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
         if container is None:
             return reply
-        require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
         if call.route.step is Step.COPY_FILES:
+            require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
             return Clearance(call)
+        if wish := own_wish(stored_devices(container)):
+            return self._pool.start(call, container, wish, settings, partial(self._admit, call, container, settings))
+        end_start = self._admit(call, container, settings)
+        # By ID, because the name could pass to another container before the engine reads it.
+        return Clearance(call._replace(name=container["Id"]), afterwards=end_start)
+
+    def _admit(self, call: Call, container: dict[str, Any], settings: Settings) -> Callable[[], None] | None:
+        """Refuse a start, or return what to call once the engine has answered it."""
+        require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
         require_own_socket(container, self._uid, settings)
         if devices := stored_devices(container):
-            require_grants(devices, _admission(settings))
+            require_grants(map(as_typed, devices), _admission(settings))
         open_relays(container.get("Mounts"), settings)
-        end_start = claim_ports(container, settings)
-        for device in devices:
+        # A container of the pool gets its ports with its cards.
+        end_start = None if own_wish(devices) else claim_ports(container, settings)
+        for device in map(as_typed, devices):
             self._journal.log(
                 "admitted", uid=self._uid, device=device, container=container["Id"], name=container["Name"][1:]
             )
             self._journal.count("admitted_devices", settings.counters_path)
-        self._record(container_actions(call, container), settings)
-        # By ID, because the name could pass to another container before the engine reads it.
-        return Clearance(call._replace(name=container["Id"]), afterwards=end_start)
+        self._record(container_actions(call, without_own_name(container)), settings)
+        return end_start
 
     def _record(self, actions: list[dict[str, Any]], settings: Settings) -> None:
         if actions:
@@ -127,4 +150,4 @@ class Checks:
 
 
 def _admission(settings: Settings) -> Admission:
-    return read_admission(settings.grants_path, settings.repo, datetime.now(timezone.utc))
+    return read_admission(settings.grants_path, settings.repo, utc_now())

@@ -38,7 +38,7 @@ class Session:
     ) -> None:
         self._client = Client(connection)
         self._engine = Engine()
-        self._checks = Checks(self._engine, journal, self._client.uid)
+        self._checks = Checks(self._engine, journal, self._client.uid, connection)
         self._settings = settings
         self._journal = journal
         self._retiring = retiring

@@ -19,12 +19,12 @@ class WardenDown(Refusal):
     """There was no answer. The warden may still have acted on the request."""
 
 
-def ask_warden(settings: Settings, verb: str, **arguments: object) -> Any:
+def ask_warden(settings: Settings, verb: str, patience: float = _PATIENCE_SECONDS, /, **arguments: object) -> Any:
     """Return the handler's answer, or refuse with its words."""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(settings.counters_path.with_name(paths.warden_socket("").name)))
-            connection.settimeout(_PATIENCE_SECONDS)
+            connection.settimeout(patience)
             connection.sendall(encode({"verb": verb, "arguments": arguments}) + b"\n")
             with connection.makefile("rb") as stream:
                 reply = json.loads(stream.readline())

@@ -11,9 +11,11 @@ from .._cdi.cards import overlap
 from .._cdi.names import why_not_on_platform
 from .._common.errors import GpugateError
 from .._common.times import format_time
-from .grant import ARRIVING, BOOKED, LENT, RETURNING, Grant
+from .grant import ARRIVING, BOOKED, LENT, POOL, RETURNING, Grant
 from .lending import describe_loan
 from .outages import Outage, outage_of, read_outages
+from .pool.names import kind_of, wish_of
+from .pool.terms import Pool, Terms, require_terms, terms_path
 from .states import admitting, trouble
 from .store import Store, read_store
 
@@ -27,19 +29,29 @@ class Admission:
     store_error: str = ""
     # What to tell whoever creates a container on one of the granted names.
     notices: Mapping[str, str] = field(default_factory=dict)
+    pool: Pool = field(default_factory=Pool)
+    pool_error: str = ""
 
     def refusal(self, name: str) -> str | None:
         if name in self.granted:
             return None
         if name in self.withheld:
             return self.withheld[name]
+        if (wish := wish_of(name)) and not wish.token:
+            never = self.store_error or self.pool_error or self.pool.never_meets(self.repo, wish)
+            return f"{name} is refused: {never}" if never else None
         cure = (
             self.store_error
             or why_not_on_platform(name, self.platform)
+            or self._pool_advice(kind_of(name))
             or f"Its grants are: {', '.join(sorted(self.granted)) or 'none'}. "
             "Ask the operator to add this name to the repo's grants in gpugate_repos."
         )
         return f"repo {self.repo} has no grant for {name}. {cure}"
+
+    def _pool_advice(self, kind: str) -> str | None:
+        grants = f" Its grants are: {', '.join(sorted(self.granted))}." if self.granted else ""
+        return f"For a free card of the pool, ask for {kind}=any.{grants}" if self.pool.most(self.repo, kind) else None
 
 
 def admission_of(store: Store, repo: str, now: datetime, outages: Sequence[Outage] = ()) -> Admission:
@@ -58,9 +70,16 @@ def admission_of(store: Store, repo: str, now: datetime, outages: Sequence[Outag
 
 def read_admission(grants_path: Path, repo: str, now: datetime) -> Admission:
     try:
-        return admission_of(read_store(grants_path), repo, now, read_outages(grants_path.parent))
+        store = read_store(grants_path)
     except GpugateError as error:
         return Admission(repo, store_error=str(error))
+    admission = admission_of(store, repo, now, read_outages(grants_path.parent))
+    try:
+        has_pool = any(grant.repo == POOL for grant in store.grants)
+        terms = require_terms(terms_path(grants_path)) if has_pool else Terms()
+    except GpugateError as error:
+        return replace(admission, pool_error=str(error))
+    return replace(admission, pool=Pool.of(terms, store.grants, now))
 
 
 def _notice(grant: Grant, store: Store, now: datetime) -> str | None:

@@ -44,9 +44,15 @@ def entry(event: str, subject: Mapping[str, Any], account: str, now: datetime) -
 
 
 def stop_entry(container: Mapping[str, Any], reason: str, account: str, now: datetime) -> dict[str, Any]:
+    return container_entry("stop", container, reason, account, now)
+
+
+def container_entry(
+    event: str, container: Mapping[str, Any], reason: str, account: str, now: datetime
+) -> dict[str, Any]:
     """It has a grant's fields too, since programs that read the log count on them in every line."""
     blank = Grant(container["repo"], next(iter(container["devices"]), ""), state="", reason=reason)
-    return entry("stop", {**blank.to_record(), **container}, account, now)
+    return entry(event, {**blank.to_record(), **container}, account, now)
 
 
 def member_entry(repo: str, event: str, member: str, reason: str, account: str, now: datetime) -> dict[str, Any]:

@@ -20,6 +20,9 @@ RETURNING = "returning"
 LENT = "lent"
 LOAN_STATES = (*STORED_STATES, BOOKED, ARRIVING, RETURNING)
 
+# The pool's cards are on record as the reservations of this repo. No real one can have the name.
+POOL = "(pool)"
+
 _FIELDS = ("repo", "device", "exclusive", "until", "cards", "state", "reason")
 
 

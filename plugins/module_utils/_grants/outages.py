@@ -54,10 +54,10 @@ def outage_of(outages: Sequence[Outage], name: str, cards: Collection[str]) -> O
     return next((outage for outage in outages if outage.covers(name, cards)), None)
 
 
-def read_outages(state_dir: Path) -> list[Outage]:
+def read_outages(state_dir: Path, always_cordon: bool = False) -> list[Outage]:
     """It never raises: while a record cannot be read, every card is out."""
     try:
-        return list(_outages(state_dir))
+        return list(_outages(state_dir, always_cordon))
     except GpugateError as error:
         return [Outage(DRAINED, str(error), EVERY_CARD, is_problem=True)]
 
@@ -77,7 +77,7 @@ def read_maintenance(path: Path) -> Maintenance:
         raise DamagedError(path, f"is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
 
 
-def _outages(state_dir: Path) -> Iterator[Outage]:
+def _outages(state_dir: Path, always_cordon: bool) -> Iterator[Outage]:
     maintenance_file, upgrade_file, health_file = outage_files(state_dir)
     maintenance = read_maintenance(maintenance_file)
     if upgrade_file.exists():
@@ -85,7 +85,7 @@ def _outages(state_dir: Path) -> Iterator[Outage]:
         yield Outage(DRAINED, reason, EVERY_CARD, is_problem=True)
     for name, cards in maintenance.drain.items():
         yield Outage(DRAINED, f"the operator has set gpugate_drain to {name}.", name, frozenset(cards))
-    if maintenance.on_unhealthy == "cordon":
+    if always_cordon or maintenance.on_unhealthy == "cordon":
         yield from _cordons(health_file)
 
 

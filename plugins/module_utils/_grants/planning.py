@@ -11,9 +11,10 @@ from .._cdi.cards import CardMap, beyond, overlap
 from .._cdi.names import nearest, why_not_on_platform
 from .._cdi.specs import SpecProblem
 from .._common.errors import GpugateError
-from .grant import ARRIVING, Grant
+from .grant import ARRIVING, POOL, Grant
 from .lending import whole
 from .loans import loan_conflicts, plan_loans
+from .pool.fit import misfits
 from .states import cards_of, in_force, settle
 
 
@@ -31,6 +32,8 @@ def plan_grants(
     before, wishes = ([whole(grant) for grant in each if not grant.lent_by] for each in (recorded, wanted))
     own, claims = _own_grants(before, wishes, card_map, now, accept_moved)
     standing = in_force(own, now)
+    if conflicts := list(misfits(standing, claims, card_map)):
+        raise GpugateError(" ".join(conflicts))
     if conflicts := list(_conflicts(standing, claims, card_map)):
         raise GpugateError(" ".join([*conflicts, "Remove one grant, or drop `exclusive`."]))
     loans = plan_loans(recorded, wanted, [g for g in standing if g.exclusive], card_map, now, accept_moved)
@@ -125,4 +128,5 @@ def explain_undefined(grant: Grant, card_map: CardMap, problems: Sequence[SpecPr
         or why_not_on_platform(grant.device, platform)
         or (f"The nearest valid names are: {close}." if close else "This host has no CDI devices; see `gpugate list`.")
     )
-    return f"Repo {grant.repo} cannot be granted {grant.device}: no valid spec in /etc/cdi defines it. {cure}"
+    subject = "gpugate_pool cannot have" if grant.repo == POOL else f"Repo {grant.repo} cannot be granted"
+    return f"{subject} {grant.device}: no valid spec in /etc/cdi defines it. {cure}"

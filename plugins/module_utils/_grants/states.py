@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from .._cdi.cards import CardMap, beyond, overlap
 from .._common.times import format_time
-from .grant import ACTIVE, ARRIVING, BOOKED, EXPIRED, LENT, MISSING, RETURNING, SUSPENDED, Grant
+from .grant import ACTIVE, ARRIVING, BOOKED, EXPIRED, LENT, MISSING, POOL, RETURNING, SUSPENDED, Grant
 from .lending import less_what_is_lent, whole
 
 
@@ -114,7 +114,11 @@ def trouble(grant: Grant, now: datetime) -> str | None:
 
 
 def troubles(grants: Iterable[Grant], now: datetime) -> list[str]:
-    return [f"The grant of {g.device} to repo {g.repo} {why}" for g in grants if (why := trouble(g, now))]
+    return [f"{_title(grant)} {why}" for grant in grants if (why := trouble(grant, now))]
+
+
+def _title(grant: Grant) -> str:
+    return f"The pool's {grant.device}" if grant.repo == POOL else f"The grant of {grant.device} to repo {grant.repo}"
 
 
 def _settled(grant: Grant, reservations: Sequence[Grant], card_map: CardMap, now: datetime) -> Grant:

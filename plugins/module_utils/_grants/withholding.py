@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from .._cdi.cards import CardMap, beyond, overlap
-from .grant import ACTIVE, ARRIVING, Grant
+from .grant import ACTIVE, ARRIVING, POOL, Grant
 from .holders import Holder, Standing, standing
 from .lending import whole
 from .states import cards_of, in_force, settle
@@ -37,7 +37,7 @@ def withhold(
         exposed = [
             holder
             for holder in holders
-            if holder.repo == claim.repo
+            if (holder.repo == claim.repo or (holder.claimed and claim.repo == POOL))
             and (claim.device in holder.devices or overlap(holder.cards, claim.cards))
             and standing(holder, grants, now) is Standing.REVOKED
             and standing(holder, planned, now) is not Standing.REVOKED

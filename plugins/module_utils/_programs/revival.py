@@ -15,6 +15,7 @@ from .._common.errors import GpugateError
 from .._common.times import utc_now
 from .._grants.admission import read_admission
 from .._grants.ledger import Ledger
+from .._grants.pool.names import own_wish
 from .._hardware.specs.refresh import NVIDIA_SERVICE
 from .._hardware.specs.staleness import misfits
 from .._system import systemd
@@ -43,7 +44,11 @@ def await_fresh_spec(repo: str) -> None:
 
 def failed_on_its_card(job: StoredContainer) -> bool:
     """A job that somebody stopped has no error, and one that never ran is its owner's to start."""
-    return job.has_run and not job.is_running and any(sign in job.error for sign in _SIGNS)
+    return job.has_run and not job.is_running and blames_the_card(job.error)
+
+
+def blames_the_card(error: str) -> bool:
+    return any(sign in error for sign in _SIGNS)
 
 
 class Reviver:
@@ -56,6 +61,9 @@ class Reviver:
     def revive(self, repo: str) -> None:
         """The repo's daemon must be running."""
         for job in filter(failed_on_its_card, _restarting_jobs(repo)):
+            if own_wish(job.cdi_names):
+                # The pool's duty starts it, if it has a claim.
+                continue
             if obstacle := _refusal(repo, job) or _misfit(job):
                 self._say(repo, job, f"stays down: {obstacle}")
             elif time.monotonic() >= self._retry_at.get(job.id, 0) and not _is_spec_being_made():

@@ -19,6 +19,7 @@ from .._enforcement.host import operators_host
 from .._system.host_config import HostConfig, RepoConfig, repos_revision
 from .._system.reload_guard import guard_reload
 from . import needrestart, removal
+from .claim_specs import daemons_without_claims
 from .config_files import daemon_config, gate_config
 from .health import failing_services
 from .host_shells import align_host_shells
@@ -58,7 +59,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
             repo.name: to_json(with_limits(daemon_config(repo.name, config, own_settings[repo.name]), repo))
             for repo in repos
         }
-        rollout = Rollout(config, unit_files, daemon_files)
+        rollout = Rollout(config, unit_files, daemon_files, daemons_without_claims(repos))
         reload = rollout.needs_reload or any(read_text(paths.UNIT_DIR / n) != text for n, text in unit_files.items())
         if reload:
             guard_reload(settings.allow_reload)

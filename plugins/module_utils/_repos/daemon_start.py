@@ -13,9 +13,10 @@ from typing import Any
 
 from .._common import paths
 from .._common.commands import run
-from .._common.files import to_json, write_atomically
+from .._common.files import make_directory, to_json, write_atomically
 from .._system.docker.image_store import CONTAINERD, store_in_use
 from .._system.host_config import HostConfig
+from .claim_specs import CLAIM_SPECS
 from .config_files import STORE_FEATURE
 from .network.address_pools import host_networks, pools_that_avoid
 
@@ -31,6 +32,7 @@ def completed(declared: Mapping[str, Any], store: str | None, taken: Sequence[IP
         "log-opts": _LOG_ROTATION,
         **({"default-address-pools": pools} if pools else {}),
         **declared,
+        "cdi-spec-dirs": [str(paths.CDI_DIR), CLAIM_SPECS],
         "features": {**declared["features"], **({STORE_FEATURE: store == CONTAINERD} if store else {})},
     }
 
@@ -41,6 +43,7 @@ def prepare_daemon(repo: str, config: HostConfig, view_pid: int) -> str:
     taken = [IPv4Network(config.network), *host_networks()]
     complete = completed(declared, store_in_use(config.engine_data(repo)), taken)
     write_atomically(Path(f"/proc/{view_pid}/root{_COMPLETE_FILE}"), to_json(complete), 0o600)
+    make_directory(Path(f"/proc/{view_pid}/root{CLAIM_SPECS}"))
     # The daemon's own pulls go over the link, and through none of its bridges.
     mtu = ("mtu", str(declared.get("mtu", _ETHERNET_MTU)))
     run("ip", "link", "set", config.link(repo).interface, *mtu)

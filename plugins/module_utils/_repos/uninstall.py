@@ -15,6 +15,8 @@ from .._enforcement.change import change_grants
 from .._enforcement.host import operators_host
 from .._grants.loans_file import LOANS_FILE
 from .._grants.outages import outage_files
+from .._grants.pool.claims import claims_path
+from .._grants.pool.terms import terms_path
 from .._grants.store import read_store
 from .._system import unit_names
 from .._system.host_config import HostConfig
@@ -44,7 +46,7 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
         align_host_shells(changes, deny=False)
-        for file in outage_files(paths.STATE_DIR):
+        for file in (*outage_files(paths.STATE_DIR), claims_path(paths.GRANTS), terms_path(paths.GRANTS)):
             changes.remove(file)
         if purge:
             for repo in homes.kept_repos(config):

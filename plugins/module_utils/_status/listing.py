@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .._common.text import human_size
 from . import wording
 from .placement import Record
+from .pool import cards_table, summary
 from .snapshot import Status
 from .wording import NOTHING, UNKNOWN
 
@@ -18,6 +19,7 @@ def listing(status: Status) -> str:
         _section(status, "cdi_devices", "Grantable names", "GRANTABLE NAME|CARD", _names(status)),
         _section(status, "grants", "Grants", "REPO|GRANT|CARD|EXCLUSIVE|UNTIL|STATE", _grants(status)),
         _section(status, "holders", "Containers using a card", "REPO|CONTAINER|CARD", _holders(status)),
+        [*cards_table(status.pool), f"{summary(status.pool)}; see `gpugate queue`."] if status.pool else [],
         _retired(status),
         wording.bullets("Problems:", status.problems),
     )

@@ -43,6 +43,8 @@ _HELP = {
     "grant_end_timestamp_seconds": "When the loan ends.",
     "repo_containers": "The repo's running containers that hold the card.",
     "ungranted_containers": "Running containers that hold a card for which their repo has no grant.",
+    "pool_claimed_cards": "The pool's cards that the repo holds.",
+    "pool_waiting_containers": "The repo's containers in the pool's queue.",
     "refusals_total": "Requests that the repo's gate has refused since the host booted.",
     "admitted_devices_total": "Devices that the repo's gate has admitted to starting containers since the host booted.",
 }
@@ -50,7 +52,7 @@ _HELP = {
 
 def metrics(status: Status) -> str:
     families: dict[str, list[str]] = {name: [] for name in _HELP}
-    for part in (_host, _cards, _grants, _use, _load, _use_over_time, _counts):
+    for part in (_host, _cards, _grants, _use, _load, _use_over_time, _pool, _counts):
         for name, labels, value in part(status):
             families[name].append(f"gpugate_{name}{_labels(labels)} {value:.15g}\n")
     return "".join(_family(name, samples) for name, samples in families.items() if samples)
@@ -137,6 +139,15 @@ def _use_over_time(status: Status) -> Iterator[Sample]:
             yield f"card_{amount}_total", {"card": total["card"], "repo": total["repo"]}, total[amount]
     for idle in status.usage["idle_reservations"]:
         yield "reservation_idle_seconds", {"repo": idle["repo"], "device": idle["device"]}, idle["idle_seconds"]
+
+
+def _pool(status: Status) -> Iterator[Sample]:
+    if pool := status.pool:
+        held = Counter(claim["repo"] for claim in pool["claims"] for _device in claim["devices"])
+        waiting = Counter(entry["repo"] for entry in pool["waiting"])
+        for repo in sorted({*pool["shares"], *held, *waiting}):
+            yield "pool_claimed_cards", {"repo": repo}, held[repo]
+            yield "pool_waiting_containers", {"repo": repo}, waiting[repo]
 
 
 def _counts(status: Status) -> Iterator[Sample]:

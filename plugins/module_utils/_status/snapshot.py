@@ -14,6 +14,7 @@ from .._enforcement.containers import find_holders
 from .._enforcement.live_devices import read_live_devices
 from .._gate.counters import COUNTERS, read_counters
 from .._grants.planning import shared_reservations
+from .._grants.pool.standing import read_claims, with_claims
 from .._grants.states import troubles
 from .._grants.store import read_store
 from .._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
@@ -26,6 +27,7 @@ from .._system.host_config import HostConfig, read_host_config
 from . import problems
 from .condition import fault_problems, read_conditions
 from .placement import Record, absent_cards, grant_record, holder_record, names_of, place
+from .pool import read_pool
 from .record import age_seconds, read_record
 from .usage.summary import recent_use, with_load
 from .wording import printable
@@ -51,6 +53,7 @@ class Status:
     repos: list[Record] = field(default_factory=list)
     retired: list[Record] = field(default_factory=list)
     usage: Record | None = None
+    pool: Record | None = None
     problems: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
 
@@ -93,6 +96,9 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
 
     now, hardware = utc_now(), detected or recorded or {}
     grants = [grant_record(grant, now) for grant in store.grants] if store else []
+    pool = reader.attempt(read_pool, store.grants, now) if store else None
+    if found and store and live and (claims := reader.attempt(read_claims, paths.GRANTS, live.card_map)):
+        found = with_claims(found, *claims, store.grants, now)
     holders = [holder_record(holder, store.grants if store else None, now) for holder in found or ()]
     absent = absent_cards(recorded["gpus"], detected["gpus"]) if recorded and detected else []
     card_map, conditions = live.card_map if live else None, read_conditions(reader.problems)
@@ -126,6 +132,7 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         repos=[{"name": repo, **counts[repo]} for repo in layout.repos],
         retired=retired or [],
         usage=usage,
+        pool=pool,
         problems=list(dict.fromkeys(map(printable, findings))),
         unknown=[part for part in PARTS if sources[part] is None],
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._common.text import table
+from .._common.text import counted, table
 from .._grants.grant import ACTIVE
 
 UNKNOWN = "unknown"
@@ -31,10 +31,6 @@ def bullets(heading: str, items: Sequence[str]) -> list[str]:
 
 def paragraphs(*blocks: Sequence[str]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def age(seconds: int) -> str:

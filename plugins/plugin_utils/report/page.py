@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from ...module_utils._grants.grant import ACTIVE, EXPIRED
+from ...module_utils._common.text import counted
+from ...module_utils._grants.grant import ACTIVE, EXPIRED, POOL
 from ...module_utils._hardware.detect.gpu import OK
 from ...module_utils._status import wording
 from ...module_utils._status.placement import Record, on_no_card, outsiders
+from ...module_utils._status.pool import claim_text, summary
 from .use import idle_reservations, use_by_day, use_by_repo
 
 
@@ -32,14 +34,15 @@ def _totals(hosts: list[Record]) -> Record:
         "unhealthy_cards": sum(card["state"] != OK for card in cards),
         "cards_in_use": sum(bool(card["holders"]) for card in cards),
         "load": wording.percent(round(sum(loads) / len(loads)) if loads else None),
-        "cards_with_a_load": wording.counted(len(loads), "card"),
+        "cards_with_a_load": counted(len(loads), "card"),
         "free_cards": sum(_is_free(card) for host in fully_known for card in host["cards"]),
         "problems": sum(len(host["problems"]) for host in hosts),
     }
 
 
 def _is_free(card: Record) -> bool:
-    claimed = any(grant["state"] == ACTIVE or _reserves(grant) for grant in card["grants"])
+    grants = [grant for grant in card["grants"] if (grant["repo"], grant["state"]) != (POOL, ACTIVE)]
+    claimed = any(grant["state"] == ACTIVE or _reserves(grant) for grant in grants)
     return card["state"] == OK and not (card["outage"] or claimed or card["holders"] or outsiders(card))
 
 
@@ -54,12 +57,14 @@ def _section(host: Record) -> Record:
     rows = [_row(card["id"], _card(card), card["grants"], card["holders"], repos) for card in host["cards"]]
     grants, holders = on_no_card(host, "grants"), on_no_card(host, "holders")
     rows += [_row("Other devices", None, grants, holders, repos)] if grants or holders else []
-    age = host["inventory_age_seconds"]
+    age, pool = host["inventory_age_seconds"], host["pool"]
+    with_cards = {*repos, *(pool["shares"] if pool else ())}
     return {
         **{key: host[key] for key in ("name", "state", "platform", "problems", "unknown", "bypass")},
         "inventory_age": None if age is None else wording.age(age),
         "repos": repos,
-        "idle_repos": [repo["name"] for repo in host["repos"] if repo["name"] not in repos],
+        "idle_repos": [repo["name"] for repo in host["repos"] if repo["name"] not in with_cards],
+        "pool": pool and {"summary": summary(pool), "claims": list(map(claim_text, pool["claims"]))},
         "rows": rows,
     }
 

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from ...module_utils._status import wording
 from ...module_utils._status.bypass import EVERYONE
 from ...module_utils._status.placement import Record, on_no_card, outsiders
+from ...module_utils._status.pool import claim_text, summary
 from ...module_utils._status.usage.summary import RECENT_DAYS
 from ...module_utils._status.wording import NOTHING, UNKNOWN
 from .use import idle_reservations, use_by_repo
@@ -24,14 +25,20 @@ def as_text(document: Record) -> str:
     problems = [f"{host['name']}: {problem}" for host in hosts for problem in host["problems"]]
     bypass = [f"{host['name']}: {_bypasser(entry)}" for host in hosts for entry in host["bypass"]]
     idle = [f"{e['host']}: {e['device']} of repo {e['repo']}, {e['text']}" for e in idle_reservations(document)]
+    pools = [f"{host['name']}: {line}" for host in hosts if host["pool"] for line in _pool(host["pool"])]
     use = [[each["repo"], each["held"], each["busy"]] for each in use_by_repo(document)]
     return wording.paragraphs(
         wording.aligned([_COLUMNS, *(row for host in hosts for row in _rows(host))]),
         wording.aligned([[f"CARD-HOURS IN {RECENT_DAYS} DAYS", "HELD", "BUSY"], *use]) if use else [],
+        wording.bullets("Pools:", pools),
         wording.bullets("Reservations that sit idle:", idle),
         wording.bullets("Problems:", problems) or ["Problems: none"],
         wording.bullets("Accounts that can bypass the gate, besides root:", bypass),
     )
+
+
+def _pool(pool: Record) -> list[str]:
+    return [summary(pool), *map(claim_text, pool["claims"])]
 
 
 def _bypasser(entry: Record) -> str:

@@ -13,6 +13,12 @@ argument_specs:
           C(limits), C(grants) and C(fork_of). There is no default, so that a slip cannot revoke everything.
         type: raw
         required: true
+      gpugate_pool:
+        description: >-
+          The cards that repos with a C(pool) take by themselves, as C(devices), with an optional C(max_time) and
+          C(idle_time).
+        type: raw
+        version_added: 1.1.0
       gpugate_on_revoke:
         description: >-
           V(report) names the containers that still hold a revoked device, and V(stop) stops them. By default

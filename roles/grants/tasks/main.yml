@@ -2,6 +2,7 @@
 - name: Reconcile the grants
   gpugate.host.cdi_grant:
     repos: "{{ gpugate_repos }}"
+    pool: "{{ gpugate_pool | default(omit) }}"
     on_revoke: "{{ gpugate_on_revoke | default('report') }}"
     grace_seconds: "{{ gpugate_revoke_grace_seconds | default(30) }}"
     drain: "{{ gpugate_drain | default([], true) }}"

@@ -176,7 +176,11 @@ def test_grants_yml_alone_hands_a_card_over_under_the_old_programs(host):
     assert audit(host)[: len(logged)] == logged
     assert (documents(host, *files), data(host)) == (before, saved)
 
-    # The upgrade that comes later finds a store that both releases have written.
-    converge(host, {"gpugate_repos": [ALPHA, GUEST, FORK]})
-    assert use(host, "guest", GPU1, "/dev/nvidia1") == "open"
+    sharer = {**GUEST, "grants": [], "pool": {"cards": 1}}
+    pooled = {"gpugate_repos": [ALPHA, sharer, FORK], "gpugate_pool": {"devices": [GPU1]}}
+    assert play({host: pooled}, "playbooks/grants.yml", check=False).says("too old for gpugate_pool")
+
+    # The upgrade that comes later finds a store that both releases have written, and a daemon that knows no claims.
+    converge(host, pooled)
+    assert use(host, "guest", "nvidia.com/gpu=any", "/dev/nvidia1") == "open"
     assert_stream_goes_on(host)

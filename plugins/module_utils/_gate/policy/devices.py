@@ -61,6 +61,11 @@ def cdi_spelling(holdings: Holdings, fitting: Sequence[str] = ()) -> str:
     admission = holdings.admission
     granted = holdings.names(NVIDIA, AMD, DRI, "")
     troubles = "".join(f" Note that {reason}" for reason in admission.withheld.values())
+    if kind := holdings.pool_kind(NVIDIA, AMD, DRI, ""):
+        pooled = f"`docker run --device {kind}=any`, or `devices: [{kind}=any]` in Compose"
+        troubles = f" For a free card of the pool, write {pooled}.{troubles}"
+    if not granted and kind:
+        return troubles.lstrip()
     if not granted:
         lack = admission.store_error or troubles.lstrip() or "It has no grants yet: ask the operator for one."
         return f"Repo {admission.repo} has no device to use. {lack}"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._cdi.names import NVIDIA_KIND
 from ..._grants.admission import Admission
+from ..._grants.pool import names as pool_names
 from .refusal import Refusal, quoted
 
 # The families of names
@@ -54,6 +55,14 @@ class Holdings:
         granted = sorted(self.admission.granted, key=_natural_order)
         return [name for family in families for name in granted if self.family(name) == family]
 
+    def pool_kind(self, *families: str) -> str | None:
+        """Return a kind that the repo may take from the pool."""
+        pool, repo = self.admission.pool, self.admission.repo
+        kinds = (
+            pool_names.kind_of(name) for family in families for name in pool.devices if self.family(name) == family
+        )
+        return next((kind for kind in kinds if pool.most(repo, kind)), None)
+
     def family(self, name: str) -> str:
         kind, _separator, device = name.partition("=")
         if kind == NVIDIA_KIND:
@@ -74,6 +83,8 @@ class Holdings:
 
 def choose(wish: Wish, holdings: Holdings) -> Choice:
     """Turn a wish into the repo's names, or refuse with what stands in its way."""
+    if choice := _from_the_pool(wish, holdings):
+        return choice
     reach = {name: holdings.cards(name) for name in holdings.names(*wish.families)}
     # A card with a name of its own comes first, since that name brings no other.
     cards = list(dict.fromkeys(card for each in sorted(reach.values(), key=len) for card in each))
@@ -91,6 +102,18 @@ def choose(wish: Wish, holdings: Holdings) -> Choice:
     names = list(dict.fromkeys(next(name for name in fitting if card in reach[name]) for card in wanted))
     names = [name for name in names if set(wanted) <= set(reach[name])][:1] or names
     return Choice(names, wanted, any(card not in wanted for name in names for card in reach[name]))
+
+
+def _from_the_pool(wish: Wish, holdings: Holdings) -> Choice | None:
+    """Only for a repo with no grant of that family, not even one that is suspended. All is as many as it may hold."""
+    admission, kind = holdings.admission, holdings.pool_kind(*wish.families)
+    has_grant = any(holdings.family(name) in wish.families for name in (*admission.granted, *admission.withheld))
+    if kind is None or has_grant or wish.ids or wish.is_optional or wish.count_of_cards == 0:
+        return None
+    asked = pool_names.Wish(kind, wish.count_of_cards or admission.pool.most(admission.repo, kind))
+    if never := admission.pool.never_meets(admission.repo, asked):
+        raise Refusal(never)
+    return Choice([asked.as_typed], [])
 
 
 def _cards_of(gpu: Gpu, position: int, divided: bool) -> Iterator[Card]:

@@ -10,6 +10,7 @@ from ..._grants.admission import Admission
 from .bind_roots import is_reserved
 from .mounts import clean_path, join_source
 from .owners import without_marked_mounts
+from .pool import without_own_name
 from .ports import HOST_LOOPBACK
 from .settings import Settings
 
@@ -37,7 +38,7 @@ def container_as_requested(container: dict[str, Any], settings: Settings) -> dic
             for binding in bindings or ():
                 if binding["HostIp"] == settings.loopback_address:
                     binding["HostIp"] = HOST_LOOPBACK
-    return without_marked_mounts(container)
+    return without_own_name(without_marked_mounts(container))
 
 
 def without_reserved_volumes(listing: dict[str, Any]) -> dict[str, Any]:
@@ -54,6 +55,7 @@ def engine_as_granted(info: dict[str, Any], admission: Admission, settings: Sett
     """Edit `docker info`. Dev containers and Ray ask for a card only where they find NVIDIA's runtime in it."""
     if info.get("DiscoveredDevices"):
         info["DiscoveredDevices"] = [each for each in info["DiscoveredDevices"] if each["ID"] in admission.granted]
-    if settings.translates and any(name.startswith(f"{NVIDIA_KIND}=") for name in admission.granted):
+    is_granted = any(name.startswith(f"{NVIDIA_KIND}=") for name in admission.granted)
+    if settings.translates and (is_granted or admission.pool.most(admission.repo, NVIDIA_KIND)):
         info["Runtimes"] = {**(info.get("Runtimes") or {}), "nvidia": {"path": "nvidia-container-runtime"}}
     return info

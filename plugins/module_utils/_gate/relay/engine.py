@@ -6,6 +6,7 @@ import contextlib
 import json
 import socket
 from collections.abc import Iterable
+from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -39,6 +40,12 @@ class Reply(NamedTuple):
             headers.append((b"Connection", b"close"))
         head = message_head(b"HTTP/1.1 %d %b" % (self.head.status_code, self.head.reason), headers)
         return head if head_only else head + self.body
+
+
+def own_reply(status: HTTPStatus, document: bytes = b"") -> Reply:
+    """Answer in the engine's place."""
+    headers = [(b"Content-Type", b"application/json")] if document else []
+    return Reply(h11.Response(status_code=status.value, reason=status.phrase, headers=headers), document)
 
 
 class ResponseTracker:

@@ -17,6 +17,7 @@ from ..._grants.store import read_store
 from ..._hardware.load.sample import Sample, fresh_sample, read_sample, request_sample
 from ..._status.condition import read_conditions
 from ..._status.placement import Record
+from ..._status.pool import read_pool
 from ..._status.usage.top import top_document, top_text
 from ..._system import unit_names
 from .output import add_output_option, show
@@ -62,7 +63,10 @@ def _look(sample: Sample | None) -> Record:
         )
     problems: list[str] = []
     conditions = read_conditions(problems)
+    grants, pool, now = None, None, utc_now()
     try:
-        return top_document(sample, read_store(paths.GRANTS).grants, conditions, problems, utc_now())
+        grants = read_store(paths.GRANTS).grants
+        pool = read_pool(grants, now)
     except GpugateError as error:
-        return top_document(sample, None, conditions, [*problems, str(error)], utc_now())
+        problems.append(str(error))
+    return top_document(sample, grants, conditions, problems, now, pool)

@@ -46,7 +46,7 @@ class GrantKeeper:
     def take_turn(self) -> bool:
         """Reconcile if anything may have changed, and return whether it may have."""
         host = self._host
-        current = fingerprint([host.ledger.path, *evidence(self._catalog)])
+        current = fingerprint([host.ledger.path, host.terms_file, *evidence(self._catalog)])
         has_ended = self._next_end is not None and host.now() >= self._next_end
         if current == self._seen and host.uptime() < self._due and not has_ended:
             return False

@@ -19,6 +19,8 @@ from .members import keep_members
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
 from .outages import keep_masks
+from .pool.duty import PoolDuty
+from .pool.engines import Engines
 from .ports import PortKeeper
 from .requests import Handler, answer_gates
 from .retired import measure_retired_repos
@@ -48,18 +50,22 @@ def watch() -> NoReturn:
     attempt(wake_repos)
     host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
     ports, health = PortKeeper(), HealthKeeper()
+    pool = PoolDuty(host, Engines(ports))
     # What a gate may ask for, by verb.
     handlers: dict[str, Handler] = {
         "choose_ports": ports.choose,
         "claim_ports": ports.claim,
         "end_start": ports.end_start,
         "open_relay": open_relay,
+        "start": pool.start,
+        "leave": pool.leave,
     }
     for duty in (
         *_DUTIES,
         ports.keep,
         health.keep,
         lambda: sample_the_cards([lambda reading: health.hear(reading.gpus)]),
+        pool.keep,
         lambda: act_on_revocations(host, grants_changed),
         lambda: answer_gates(handlers),
     ):

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ..._cdi.cards import overlap
-from ..._grants.grant import Grant
+from ..._grants.grant import POOL, Grant
 from ..._grants.states import in_force
 from ..._hardware.load.sample import CardSample, Sample
 
@@ -59,7 +59,7 @@ def _held(card: CardSample) -> dict[User, float]:
 def idle_reservations(grants: Sequence[Grant], sample: Sample, now: datetime) -> Mapping[tuple[str, str], bool]:
     """Return each reservation on which nothing is at work, by repo and device, with whether a container holds it."""
     idle = {}
-    for grant in (grant for grant in in_force(grants, now) if grant.exclusive):
+    for grant in (grant for grant in in_force(grants, now) if grant.exclusive and grant.repo != POOL):
         cards = list(filter(None, map(sample.card, grant.cards)))
         held = [card for card in cards if card.jobs is None or any(overlap(j.parts, grant.cards) for j in card.jobs)]
         if cards and all(card.jobs and card.load.percent == 0 for card in held):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import datetime
 
 from ..._cdi.cards import overlap
-from ..._grants.grant import Grant
+from ..._grants.grant import POOL, Grant
 from ..._grants.states import in_force
 from ..._hardware.load.sample import Sample
 from .. import wording
@@ -22,7 +22,12 @@ _PROCESS_COLUMNS = ("CARD", "REPO", "CONTAINER", "ACCOUNT", "PID", "PROCESS", "M
 
 
 def top_document(
-    sample: Sample, grants: Sequence[Grant] | None, conditions: Conditions, problems: Sequence[str], now: datetime
+    sample: Sample,
+    grants: Sequence[Grant] | None,
+    conditions: Conditions,
+    problems: Sequence[str],
+    now: datetime,
+    pool: Record | None = None,
 ) -> Record:
     """With no `grants`, the reservations are unknown."""
     reservations = [grant for grant in in_force(grants or (), now) if grant.exclusive]
@@ -30,7 +35,8 @@ def top_document(
     for card in sample.cards:
         own = [grant.to_record() for grant in reservations if overlap(grant.cards, card.known_as)]
         record = conditions.added_to(asdict(card), card.known_as, is_fresh=True)
-        cards.append({**record, "reservations": None if grants is None else own})
+        claims = [claim for claim in (pool["claims"] if pool else ()) if overlap(claim["cards"], card.known_as)]
+        cards.append({**record, "reservations": None if grants is None else own, "claims": claims})
     return {
         "format": TOP_FORMAT,
         "sampled_at": sample.sampled_at,
@@ -65,7 +71,7 @@ def _card_row(card: Record) -> list[str]:
         NOTHING if load["temperature_celsius"] is None else f"{load['temperature_celsius']} C",
         NOTHING if load["power_watts"] is None else f"{load['power_watts']} W",
         wording.condition(card),
-        _reserved_for(card["reservations"]),
+        _reserved_for(card["reservations"], card["claims"]),
     ]
 
 
@@ -76,10 +82,11 @@ def _bar(percent: int | None) -> str:
     return f"{'#' * -(-min(percent, 100) * _BAR_WIDTH // 100):.<{_BAR_WIDTH}} {percent}%"
 
 
-def _reserved_for(reservations: Sequence[Record] | None) -> str:
+def _reserved_for(reservations: Sequence[Record] | None, claims: Sequence[Record]) -> str:
     if reservations is None:
         return UNKNOWN
-    terms = (grant["repo"] + (f" until {grant['until']}" if grant["until"] else "") for grant in reservations)
+    holders = [{**claim, "repo": f"{POOL} {claim['repo']}"} for claim in claims] or reservations
+    terms = (each["repo"] + (f" until {each['until']}" if each["until"] else "") for each in holders)
     return ", ".join(dict.fromkeys(terms)) or NOTHING
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import json
 import socket
@@ -13,6 +14,14 @@ from ..._common.errors import GpugateError
 
 class EngineTimeoutError(GpugateError):
     """The engine may still act on the request."""
+
+
+class EngineRefusalError(GpugateError):
+    def __init__(self, message: str, status: int, body: str) -> None:
+        super().__init__(message)
+        self.status, self.words = status, body
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            self.words = str(json.loads(body)["message"])
 
 
 def ask(engine: Path, method: str, target: str, timeout: float = 20) -> Any:
@@ -33,7 +42,8 @@ def exchange(engine: Path, method: str, target: str, timeout: float = 20, sent: 
         response = connection.getresponse()
         body = response.read().decode(errors="replace")
         if response.status >= 400:
-            raise GpugateError(f"The engine at {engine} refused {method} {target}: {body.strip()}")
+            message = f"The engine at {engine} refused {method} {target}: {body.strip()}"
+            raise EngineRefusalError(message, response.status, body)
         return body
     except (OSError, ValueError, http.client.HTTPException) as error:
         failure = EngineTimeoutError if isinstance(error, socket.timeout) else GpugateError

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 import signal
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,11 @@ class StoredContainer:
     # The sources of its plain binds. Members' folders are volumes.
     binds: tuple[str, ...] = ()
     owner: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Empty where its files cannot be read.
+    started_at: str = ""
+    # Whether its restart policy wants it to run, once it has ended.
+    is_to_restart: bool = False
 
 
 def read_container(engine_data: Path, container_id: str) -> StoredContainer:
@@ -58,7 +64,19 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
         owner=((config.get("Config") or {}).get("Labels") or {}).get(OWNER_LABEL),
         ports=named_ports(host_config),
         binds=tuple(mount.get("Source", "") for mount in host_config.get("Mounts") or [] if mount["Type"] == "bind"),
+        labels=(config.get("Config") or {}).get("Labels") or {},
+        started_at=str(state.get("StartedAt") or ""),
+        is_to_restart=_is_to_restart(host_config.get("RestartPolicy") or {}, config),
     )
+
+
+def _is_to_restart(policy: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
+    if config.get("HasBeenManuallyStopped"):
+        return False
+    if policy.get("Name") != "on-failure":
+        return policy.get("Name") in ("always", "unless-stopped")
+    most = policy.get("MaximumRetryCount")
+    return bool((config.get("State") or {}).get("ExitCode")) and (not most or (config.get("RestartCount") or 0) < most)
 
 
 def read_containers(engine_data: Path) -> list[StoredContainer]:

@@ -1,0 +1,75 @@
+"""How a container asks for the pool's cards: by the name KIND=any[:N], and by two labels.
+
+The engine resolves a CDI name at each start. So the gate gives each such container a name of its own, which only
+a claim makes resolve, to whichever cards that claim has.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..._common.durations import DURATION_ADVICE, read_duration
+from ..._common.errors import GpugateError
+
+QUEUE_LABEL = "gpugate.queue"
+TIME_LABEL = "gpugate.time"
+
+_NAME = re.compile(r"([^=]+)=any(?::([0-9]{1,4})(?::([0-9a-f]{16})(:rm)?)?)?")
+_ANSWERS = {**dict.fromkeys(("true", "yes", "1", ""), True), **dict.fromkeys(("false", "no", "0"), False)}
+
+
+@dataclass(frozen=True)
+class Wish:
+    kind: str
+    count: int = 1
+    # What makes the name one container's own.
+    token: str = ""
+    # It was made with --rm, which the warden sees to. A daemon that starts would remove it from the queue.
+    removes: bool = False
+
+    @property
+    def as_typed(self) -> str:
+        return f"{self.kind}=any" + ("" if self.count == 1 else f":{self.count}")
+
+    @property
+    def own_name(self) -> str:
+        return f"{self.kind}=any:{self.count}:{self.token}" + (":rm" if self.removes else "")
+
+
+@dataclass(frozen=True)
+class Options:
+    queues: bool = False
+    seconds: int | None = None
+
+
+@functools.lru_cache(maxsize=4096)
+def wish_of(name: str) -> Wish | None:
+    found = _NAME.fullmatch(name)
+    return Wish(found[1], int(found[2] or 1), found[3] or "", bool(found[4])) if found else None
+
+
+def own_wish(names: Iterable[str]) -> Wish | None:
+    """Return what a stored container, which has these device names, wants of the pool."""
+    return next((wish for wish in map(wish_of, names) if wish and wish.token), None)
+
+
+def as_typed(name: str) -> str:
+    wish = own_wish([name])
+    return wish.as_typed if wish else name
+
+
+def kind_of(name: str) -> str:
+    return name.partition("=")[0]
+
+
+def read_options(labels: Mapping[str, object]) -> Options:
+    queues = _ANSWERS.get(str(labels.get(QUEUE_LABEL, "false")).strip().lower())
+    seconds = read_duration(str(labels.get(TIME_LABEL)))
+    if queues is None:
+        raise GpugateError(f"the label {QUEUE_LABEL} is neither true nor false. Write --label {QUEUE_LABEL}=true.")
+    if seconds is None and TIME_LABEL in labels:
+        raise GpugateError(f"the label {TIME_LABEL} is not a length of time. {DURATION_ADVICE}")
+    return Options(queues, seconds)

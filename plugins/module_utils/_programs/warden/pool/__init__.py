@@ -1,0 +1,1 @@
+"""Keeping the pool: its claims, its queue and its time limits."""

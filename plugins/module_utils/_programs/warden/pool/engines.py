@@ -1,0 +1,142 @@
+"""All that keeping the pool asks of the repos' engines. Tests put a fake in its place."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from http import HTTPStatus
+from pathlib import Path
+
+from ...._cdi.alias import alias_spec
+from ...._cdi.specs import Device
+from ...._common import paths
+from ...._common.errors import GpugateError
+from ...._common.files import aside_of, to_json
+from ...._grants.pool.claims import Claim
+from ...._grants.pool.life import Seen, Sight
+from ...._repos.claim_specs import claim_specs_of
+from ...._system import cgroups
+from ...._system.docker.api import EngineRefusalError, ask
+from ...._system.docker.stored_containers import StoredContainer, read_container
+from ...._system.host_config import read_host_config
+from ...revival import failed_on_its_card
+from ..ports import PortKeeper
+
+# The first request starts a daemon, and a restart waits for as long as the container's stop may take.
+_ANSWER_SECONDS = 300
+_READ_SECONDS = 10
+
+
+class Engines:
+    def __init__(self, ports: PortKeeper) -> None:
+        self._ports = ports
+
+    def sights(self, claims: Sequence[Claim]) -> dict[str, Sight]:
+        """Look at those that hold cards. Of the others, who may be many, only tell which have gone."""
+        existing, sights = {repo: self.existing(repo) for repo in {claim.repo for claim in claims}}, {}
+        for claim in claims:
+            is_gone = (ids := existing[claim.repo]) is not None and claim.id not in ids
+            if claim.holds:
+                sights[claim.id] = self._sight(claim, is_gone)
+            elif is_gone:
+                sights[claim.id] = Sight(Seen.GONE)
+        return sights
+
+    def _sight(self, claim: Claim, is_gone: bool) -> Sight:
+        # The kernel first: the engine's file says "running" from before the processes end until after they start again.
+        has_processes, job = self.has_processes(claim), self.stored(claim.repo, claim.id)
+        if not has_processes and (is_gone or not job.started_at):
+            return Sight(Seen.GONE if is_gone else Seen.UNKNOWN)
+        seen = Seen.RUNS if has_processes else _without_processes(job)
+        return Sight(seen, job.started_at or claim.last_start, job.name if job.started_at else claim.container)
+
+    # The rest is what a fake replaces.
+
+    def stored(self, repo: str, container_id: str) -> StoredContainer:
+        return read_container(read_host_config().engine_data(repo), container_id)
+
+    def has_processes(self, claim: Claim) -> bool:
+        return cgroups.container_start(claim.repo, claim.id) is not None
+
+    def existing(self, repo: str) -> Collection[str] | None:
+        """Return None where that is unknown. A data root that is not mounted yet must not empty the queue."""
+        config = read_host_config()
+        if repo not in config.repos and paths.HOST_CONFIG.exists():
+            return ()
+        try:
+            return set(os.listdir(config.engine_data(repo) / "containers"))
+        except OSError:
+            return None
+
+    def folders(self, claims: Sequence[Claim]) -> set[Path]:
+        """Return those in which an engine writes when one of the containers ends or goes."""
+        config = read_host_config()
+        lists = {repo: config.engine_data(repo) / "containers" for repo in {claim.repo for claim in claims}}
+        return {*lists.values(), *(lists[claim.repo] / claim.id for claim in claims if claim.holds)}
+
+    def last_start(self, claim: Claim) -> str | None:
+        """The engine answers only once a start that is under way is over. None means that the container has gone."""
+        try:
+            return str(_ask(claim, "GET", "/json")["State"]["StartedAt"])
+        except EngineRefusalError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    @contextlib.contextmanager
+    def ports_for(self, claim: Claim) -> Iterator[None]:
+        """Hold the container's shared ports for its start, or raise."""
+        has_ports = bool(self.stored(claim.repo, claim.id).ports)
+        if has_ports:
+            self._ports.claim(claim.repo, claim.id)
+        try:
+            yield
+        finally:
+            if has_ports:
+                self._ports.end_start(claim.repo, claim.id)
+
+    def start(self, claim: Claim) -> None:
+        _ask(claim, "POST", "/start" if claim.restart is None else f"/restart?{claim.restart}")
+
+    def remove(self, claim: Claim) -> None:
+        _ask(claim, "DELETE", "?v=1")
+
+    def publish(self, claim: Claim, devices: Sequence[Device]) -> None:
+        """Make the container's own name resolve, and return once its engine knows."""
+        folder = claim_specs_of(claim.repo)
+        if folder is None or not folder.is_dir():
+            raise GpugateError(
+                f"the daemon of repo {claim.repo} started before the pool. Ask the operator to run site.yml"
+            )
+        spec = folder / f"{claim.wish.token}.json"
+        aside_of(spec).write_text(to_json(alias_spec(claim.name, devices)))
+        # An engine reads specs in its own time, and resolves no name while it does. Reading sets this again.
+        os.utime(aside_of(spec), (0, time.time()))
+        os.replace(aside_of(spec), spec)
+        deadline = time.monotonic() + _READ_SECONDS
+        while not spec.stat().st_atime:
+            if time.monotonic() > deadline:
+                raise GpugateError(f"the daemon of repo {claim.repo} does not notice new CDI specs. See its journal")
+            time.sleep(0.001)
+
+    def withdraw(self, repos: Iterable[str], keep: Collection[Claim]) -> None:
+        """Leave only these claims' names to resolve."""
+        kept = {claim.wish.token for claim in keep}
+        for folder in filter(None, map(claim_specs_of, repos)):
+            for spec in folder.glob("*.json"):
+                if spec.stem not in kept:
+                    with contextlib.suppress(FileNotFoundError):
+                        spec.unlink()
+
+
+def _without_processes(job: StoredContainer) -> Seen:
+    if job.has_restart_policy and job.is_running:
+        return Seen.RESTARTS
+    is_down = failed_on_its_card(job) if job.error else job.is_to_restart
+    return Seen.DOWN if job.has_restart_policy and is_down else Seen.STOPPED
+
+
+def _ask(claim: Claim, method: str, action: str) -> dict[str, dict[str, object]]:
+    return ask(paths.engine_socket(claim.repo), method, f"/containers/{claim.id}{action}", _ANSWER_SECONDS) or {}

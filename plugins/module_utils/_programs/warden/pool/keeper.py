@@ -1,0 +1,196 @@
+"""Carrying out what `decide` makes of the pool.
+
+Each turn goes in one order, under the grants' lock: withdraw the names that must no longer resolve, write the book, set
+the fences, and only then start containers. So the warden can die at any point, and the next turn has nothing to guess.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from ...._cdi.cards import overlap
+from ...._common.errors import GpugateError
+from ...._enforcement.host import Host
+from ...._enforcement.reconcile import put_on_record, up_to_date
+from ...._enforcement.situation import Situation
+from ...._grants.admission import read_admission
+from ...._grants.grant import Grant
+from ...._grants.holders import Holder
+from ...._grants.pool.claims import ENDED, STARTING, Book, Claim, read_book, write_book
+from ...._grants.pool.decision import Conditions, Decision, Facts, Leave, decide, obstacle, standing
+from ...._grants.pool.life import Report, Sight
+from ...._grants.pool.limits import deadline, idle_deadline
+from ...._grants.pool.standing import by_best_names
+from ...._grants.pool.terms import Pool, Terms, require_terms
+from ...._grants.stops import Stop
+from ..duty import attempt
+from .conditions import Cards
+from .engines import Engines
+from .errands import Errand
+
+log = logging.getLogger(__name__)
+
+Spawn = Callable[[Callable[[], object]], object]
+
+# A glance misses only a container with no claim that leaves a card, and a spec that fits the host again.
+_RECHECK, _RECHECK_WHILE_BLOCKED = timedelta(seconds=60), timedelta(seconds=2)
+
+
+class PoolKeeper:
+    def __init__(self, host: Host, engines: Engines, cards: Cards, spawn: Spawn) -> None:
+        self._host, self._engines, self._cards, self._spawn = host, engines, cards, spawn
+        self._one_at_a_time = threading.Lock()
+        # By container id: the errands that are under way, what came of those that are done, and the stops under way.
+        self._busy: set[str] = set()
+        self._reports: dict[str, Report] = {}
+        self._stopping: set[str] = set()
+        self._seen: object = None
+        self._quiet: tuple[datetime, datetime] | None = None
+
+    def take_turn(self) -> None:
+        """Act if anything may have changed."""
+        with self._one_at_a_time:
+            book, now = read_book(self._host.claims_file), self._host.now()
+            if self._quiet and self._quiet[0] <= now < self._quiet[1] and not self._reports:
+                grants = self._host.ledger.read().grants
+                conditions, sights = self._cards.conditions(grants, now), self._engines.sights(book.claims)
+                if self._seen == self._glance(book, grants, require_terms(self._host.terms_file), conditions, sights):
+                    return
+        self.turn()
+
+    def turn(self, request: Claim | Leave | None = None) -> tuple[Decision, Errand | None]:
+        """Return the decision, and any errand for the container that `request` is to start, for the caller to run."""
+        decision, errands = self._locked_turn(request, trusts_sample=False)
+        if decision.wants_sample:
+            self._hand_out(errands)
+            self._cards.take_sample()
+            decision, errands = self._locked_turn(request, trusts_sample=True)
+        own = next((each for each in errands if isinstance(request, Claim) and each.claim.id == request.id), None)
+        self._hand_out([errand for errand in errands if errand is not own])
+        return decision, own
+
+    def run(self, errand: Errand) -> Report:
+        report = self._reports[errand.claim.id] = errand.run(self._engines)
+        if report.error:
+            log.warning("Cannot %s %s: %s.", "start" if errand.claim.holds else "remove", errand.claim, report.error)
+        self._spawn(partial(attempt, self.take_turn))
+        return report
+
+    def _hand_out(self, errands: Sequence[Errand]) -> None:
+        for errand in errands:
+            self._spawn(partial(self.run, errand))
+
+    def _locked_turn(self, request: Claim | Leave | None, trusts_sample: bool) -> tuple[Decision, list[Errand]]:
+        host = self._host
+        # Taking the lock would make a folder that is being restored.
+        if not host.ledger.path.exists():
+            raise GpugateError(f"{host.ledger.path} is missing, so the pool stands still. Restore it, or run site.yml.")
+        with self._one_at_a_time, host.lock():
+            is_first, self._quiet = self._seen is None, None
+            recorded, terms, found = read_book(host.claims_file), require_terms(host.terms_file), host.look()
+            book = replace(recorded, claims=by_best_names(recorded.claims, found.live.card_map))
+            if is_first:
+                # Nobody has watched the cards while the warden was down.
+                book = replace(book, claims=tuple(replace(claim, idle_since=None) for claim in book.claims))
+            # As the fences will see them, once the duty that keeps the grants has caught up with the hardware.
+            grants = up_to_date(found).store.grants
+            reports, conditions = list(self._reports.values()), self._cards.conditions(grants, found.now)
+            facts = Facts(
+                grants=grants,
+                terms=terms,
+                holders=found.holders,
+                conditions=self._with_misfits(conditions, Pool.of(terms, grants, found.now), found, trusts_sample),
+                sights=self._engines.sights(book.claims),
+                busy=self._busy - {report.id for report in reports},
+                reports=reports,
+                account=host.account,
+                now=found.now,
+            )
+            decision = decide(book, facts, request)
+            self._carry_out(recorded, decision.book, facts, found)
+            errands = self._errands(decision.book, facts, found)
+            self._busy.update(errand.claim.id for errand in errands)
+            self._seen = self._glance(decision.book, found.store.grants, terms, conditions, facts.sights)
+            self._quiet = None if decision.wants_sample else (found.now, _next_due(decision.book, terms, found.now))
+            return decision, errands
+
+    def _carry_out(self, recorded: Book, book: Book, facts: Facts, found: Situation) -> None:
+        stands = standing(book, facts)
+        keep = [claim for claim in book.holding if claim.id in stands and not claim.ending]
+        self._engines.withdraw({*facts.terms.shares, *(claim.repo for claim in recorded.holding)}, keep)
+        # Before the book, so that a time limit holds on a full disk too.
+        for claim in book.holding:
+            if claim.ending and claim.id not in self._stopping:
+                self._stop(claim, found)
+        if book != recorded:
+            write_book(self._host.claims_file, book)
+        for report in facts.reports:
+            self._busy.discard(report.id)
+            del self._reports[report.id]
+        for step in replace(found, claims=book.holding).fence_steps(facts.grants):
+            self._host.set_fence(step)
+
+    def _stop(self, claim: Claim, found: Situation) -> None:
+        """One that is between two runs cannot start again, since its name is withdrawn."""
+
+        def stop() -> None:
+            try:
+                self._host.stop(stops)
+            finally:
+                self._stopping.discard(claim.id)
+
+        between_runs = Holder(claim.repo, claim.container, claim.id, (claim.name,), claim.cards)
+        holder = next((holder for holder in found.holders if holder.id == claim.id), None)
+        if holder or claim.id not in {each.id for each in found.claims if each.ending}:
+            stops = put_on_record(self._host, [Stop(holder or between_runs, claim.ending, found.store.grace_seconds)])
+        if holder:
+            self._stopping.add(claim.id)
+            self._spawn(partial(attempt, stop))
+
+    def _errands(self, book: Book, facts: Facts, found: Situation) -> list[Errand]:
+        pool, errands = Pool.of(facts.terms, facts.grants, facts.now), []
+        for claim in book.claims:
+            if claim.state not in (STARTING, ENDED) or claim.id in self._busy or claim.rests(facts.now):
+                continue
+            if claim.state == ENDED:
+                errands.append(Errand(claim))
+                continue
+            why = obstacle(claim, book, facts)
+            # A restart policy keeps its cards while they are out of service, as at a boot with a late driver.
+            if not (why and claim.resumes and claim.id in standing(book, facts) and not claim.ending):
+                names = [name for name, cards in pool.devices.items() if overlap(cards, claim.cards)]
+                devices = [found.live.catalog.devices[name] for name in names if name in found.live.catalog.devices]
+                errands.append(Errand(claim, devices, why, self._lost_grant(claim, facts.now)))
+        return errands
+
+    def _lost_grant(self, claim: Claim, now: datetime) -> str | None:
+        """The gate judged the container's other devices when it joined the queue, which may be long ago."""
+        others = [name for name in self._engines.stored(claim.repo, claim.id).cdi_names if name != claim.name]
+        refusals = map(read_admission(self._host.ledger.path, claim.repo, now).refusal, others) if others else ()
+        return next(filter(None, refusals), None)
+
+    def _with_misfits(self, conditions: Conditions, pool: Pool, found: Situation, trusts_sample: bool) -> Conditions:
+        """A job that started on a stale spec would run on with no card, or with the wrong one."""
+        specs = {name: found.live.catalog.devices[name] for name in pool.devices if name in found.live.catalog.devices}
+        stale = {name: f"has a stale spec: {why}." for name, spec in specs.items() if (why := self._cards.misfit(spec))}
+        return Conditions({**stale, **conditions.unusable}, conditions.idle_cards, conditions.is_fresh or trusts_sample)
+
+    def _glance(
+        self, book: Book, grants: Sequence[Grant], terms: Terms, conditions: Conditions, sights: Mapping[str, Sight]
+    ) -> object:
+        """All that is cheap to read, and that a turn depends on."""
+        watched = {claim.id for claim in book.claims} - self._busy
+        idle = conditions.idle_cards if terms.idle_seconds else None
+        return watched, grants, terms, conditions.unusable, idle, {key: sights[key] for key in watched & set(sights)}
+
+
+def _next_due(book: Book, terms: Terms, now: datetime) -> datetime:
+    moments = [claim.retry_at for claim in book.claims]
+    moments += [when(claim, terms) for claim in book.holding for when in (deadline, idle_deadline)]
+    is_blocked = book.claims and (book.unusable or any(claim.ending for claim in book.holding))
+    return min([now + (_RECHECK_WHILE_BLOCKED if is_blocked else _RECHECK), *(m for m in moments if m and m > now)])

@@ -1,0 +1,198 @@
+"""What the gate does for a container that asks for any free card."""
+
+import json
+import re
+import threading
+from urllib.parse import unquote
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL, Grant
+from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.claims import Book, Claim, write_book
+from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import Terms, write_terms
+from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
+from support.gate import http_response, read_to_end, read_until
+
+ANY, OWN = "nvidia.com/gpu=any", f"nvidia.com/gpu=any:1:{'a' * 16}"
+QUEUE = {"gpugate.queue": "true"}
+
+
+def give_pool(rig, *grants, share=2, size=3, **terms):
+    pooled = [Grant(POOL, f"nvidia.com/gpu={n}", exclusive=True, cards=frozenset({f"GPU-{n}"})) for n in range(size)]
+    write_store(rig.folder / "grants.json", Store((*pooled, *(Grant("alpha", name) for name in grants))))
+    write_terms(rig.folder / "pool.json", Terms({"alpha": share}, **terms))
+
+
+def devices(*names):
+    return {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": list(names)}]}
+
+
+def create(rig, host_config, labels=None):
+    """Return the refusal, or what the engine got and the warnings."""
+    rig.engine.scripts["/create"] = http_response({"Id": "c1", "Warnings": []}, 201)
+    status, answer = rig.call("POST", "/containers/create", {"Image": "x", "HostConfig": host_config, "Labels": labels})
+    return (
+        (json.loads(rig.engine.seen[-1].body)["HostConfig"], answer["Warnings"]) if status == 201 else answer["message"]
+    )
+
+
+def store(rig, name=OWN, is_running=False, **host_config):
+    container = {"Id": "c1", "Name": "/job", "State": {"Running": is_running}, "Config": {"Labels": QUEUE}}
+    rig.engine.scripts["/job/json"] = http_response(
+        {**container, "HostConfig": {**devices(name), **host_config}, "NetworkSettings": {}}
+    )
+
+
+def enqueue(rig):
+    store(rig)
+    write_book(rig.folder / "claims.json", Book((Claim("alpha", "c1", "job", OWN),)))
+
+
+def changes(rig):
+    return [seen.line for seen in rig.engine.seen if not seen.line.startswith("GET")]
+
+
+def test_each_container_gets_a_name_of_its_own_that_no_client_can_send(rig):
+    give_pool(rig, max_seconds=86400, idle_seconds=1800)
+    split = {"Devices": [{"PathOnHost": ANY, "PathInContainer": "2"}]}
+    made = [create(rig, each, {"gpugate.time": "90 min"}) for each in (devices(f"{ANY}:2"), split)]
+    names = {name for host_config, _warnings in made for name in host_config["DeviceRequests"][0]["DeviceIDs"]}
+    assert [bool(re.fullmatch(f"{ANY}:2:[0-9a-f]{{16}}", name)) for name in names] == [True, True]
+    assert "stopped 1h30m after it gets its cards, or once it has left its cards idle for 30m" in made[0][1][0]
+    assert "has no grant" in create(rig, devices(names.pop()))
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "words"),
+    [
+        ([f"{ANY}:3"], None, "may hold only 2 cards"),
+        ([f"{ANY}:4"], None, "the pool has only 3 cards"),
+        ([f"{ANY}:0"], None, "asks for no card"),
+        (["amd.com/gpu=any"], None, f"Ask for {ANY}"),
+        (["nvidia.com/gpu=0"], None, f"For a free card of the pool, ask for {ANY}"),
+        ([ANY, f"{ANY}:2"], None, "asks the pool once"),
+        ([ANY], {"gpugate.time": "4"}, "Write it with a unit"),
+        ([ANY], {"gpugate.time": "2d"}, "max_time, 1d"),
+        ([ANY], {"gpugate.queue": "please"}, "neither true nor false"),
+    ],
+)
+def test_what_could_never_be_met_is_refused_at_create(rig, names, labels, words):
+    give_pool(rig, max_seconds=86400)
+    assert words in create(rig, devices(*names), labels)
+
+
+def test_with_no_pool_no_share_or_no_terms_it_is_refused_and_a_granted_any_stays_a_grant(rig):
+    assert "this host has no pool" in create(rig, devices(ANY))
+    give_pool(rig, "a.b/c=any", share=0)
+    assert "has no share" in create(rig, devices(ANY))
+    (rig.folder / "pool.json").unlink()
+    assert "pool.json is missing" in create(rig, devices(ANY))
+    host_config, warnings = create(rig, devices("a.b/c=any"), QUEUE)
+    assert host_config["DeviceRequests"] == devices("a.b/c=any")["DeviceRequests"]
+    assert "gpugate.queue does nothing" in warnings[0]
+
+
+@pytest.mark.parametrize(("count", "becomes"), [(1, ANY), (2, f"{ANY}:2"), (-1, f"{ANY}:2")])
+def test_a_count_is_translated_only_for_a_repo_with_no_grant_of_that_kind(rig, count, becomes):
+    gpus = {"DeviceRequests": [{"Count": count, "Capabilities": [["gpu"]]}]}
+    give_pool(rig)
+    assert f"write `docker run --device {ANY}`" in create(rig, gpus)
+    rig.configure(translates=True)
+    assert create(rig, gpus)[1][0].endswith(f"became --device {becomes}.")
+    assert "may hold only 2 cards" in create(rig, {"DeviceRequests": [{"Count": 3, "Capabilities": [["gpu"]]}]})
+    give_pool(rig, "nvidia.com/gpu=7", "nvidia.com/gpu=8")
+    assert "=7" in create(rig, gpus)[1][0]
+
+
+def test_the_warden_removes_a_queued_container_that_has_rm_and_inspect_shows_what_was_asked(rig):
+    give_pool(rig)
+    assert create(rig, {**devices(ANY), "AutoRemove": True})[0]["AutoRemove"]
+    made = create(rig, {**devices(ANY), "AutoRemove": True}, QUEUE)[0]
+    assert not made["AutoRemove"]
+    store(rig, made["DeviceRequests"][0]["DeviceIDs"][0], AutoRemove=False)
+    assert rig.call("GET", "/containers/job/json")[1]["HostConfig"] == {**devices(ANY), "AutoRemove": True}
+
+
+def test_a_container_that_will_have_to_wait_is_told_so(rig):
+    give_pool(rig, size=1)
+    assert create(rig, devices(ANY), QUEUE)[1] == []
+    enqueue(rig)
+    assert "will wait its turn, since it needs 1 card, with none free" in create(rig, devices(ANY), QUEUE)[1][0]
+
+
+def test_only_the_warden_starts_it(rig):
+    give_pool(rig)
+    store(rig)
+    asked, answers = [], iter([{"state": "started"}, {"state": "queued"}, {"state": "failed", "error": "no such file"}])
+    assert rig.call("POST", "/containers/job/start")[0] == 503
+    with rig.warden(start=lambda repo, **arguments: asked.append(arguments) or next(answers)):
+        assert rig.call("POST", "/containers/job/restart?t=3")[0] == 204
+        assert rig.call("POST", "/containers/job/start")[0] == 204
+        assert rig.call("POST", "/containers/job/start") == (500, {"message": "no such file"})
+    store(rig, is_running=True)
+    assert rig.call("POST", "/containers/job/start")[0] == 304
+    assert asked[:2] == [{"container": "c1", "restart": {"t": "3"}}, {"container": "c1", "restart": None}]
+    assert changes(rig) == []
+
+
+def test_a_refused_start_removes_a_container_that_has_rm_since_the_cli_waits_for_that(rig):
+    def refuse(_repo, **_arguments):
+        raise GpugateError("no card")
+
+    give_pool(rig)
+    with rig.warden(start=refuse):
+        store(rig, is_running=True, AutoRemove=True)
+        assert rig.call("POST", "/containers/job/restart")[0] == 403
+        assert changes(rig) == []
+        store(rig, AutoRemove=True)
+        assert rig.call("POST", "/containers/job/start")[0] == 403
+    assert changes(rig) == ["DELETE /containers/c1?v=1&force=1"]
+
+
+@pytest.mark.parametrize(("left", "status"), [({}, b"204"), ({"c1": "bob stopped it"}, b"409")])
+def test_the_start_of_an_attached_client_lasts_until_its_turn_or_until_it_has_left(rig, left, status):
+    give_pool(rig)
+    enqueue(rig)
+    rig.engine.scripts["/attach"] = lambda engine: (
+        engine.wfile.write(b"HTTP/1.1 101 UP\r\n\r\n") and engine.rfile.read()
+    )
+    attached = rig.connect(
+        b"POST /containers/job/attach HTTP/1.1\r\nHost: d\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n"
+    )
+    read_until(attached, b"\r\n\r\n")
+    turn = threading.Timer(0.15, write_book, (rig.folder / "claims.json", Book(left=left)))
+    with rig.warden(start=lambda _repo, **_arguments: turn.start() or {"state": "queued"}):
+        assert read_to_end(rig.connect(b"POST /containers/job/start HTTP/1.1\r\nHost: d\r\n\r\n")).split()[1] == status
+    assert json.loads((rig.folder / "claims.json").read_text())["claims"] == []
+
+
+@pytest.mark.parametrize("call", ["POST /containers/job/wait", "GET /containers/job/logs?follow=1"])
+def test_wait_and_follow_do_not_take_a_queued_container_for_one_that_has_ended(rig, call):
+    enqueue(rig)
+    rig.engine.scripts[call.partition("job")[2].partition("?")[0]] = lambda engine: engine.wfile.write(
+        http_response({})
+    )
+    threading.Timer(0.15, write_book, (rig.folder / "claims.json", Book())).start()
+    assert rig.call(*call.split())[0] == 200
+    assert json.loads((rig.folder / "claims.json").read_text())["claims"] == []
+
+
+@pytest.mark.parametrize(("call", "leaves"), [("stop", True), ("kill?signal=SIGINT", True), ("kill?signal=28", False)])
+def test_stop_and_a_signal_that_ends_a_job_leave_the_queue(rig, call, leaves):
+    enqueue(rig)
+    asked = []
+    with rig.warden(leave=lambda _repo, container, account: asked.append(container) or True):
+        assert rig.call("POST", f"/containers/job/{call}")[0] == 204
+    assert (asked == ["c1"], changes(rig) == []) == (leaves, leaves)
+
+
+def test_a_prune_spares_the_queue(rig):
+    assert rig.call("POST", "/containers/prune")[0] == 204
+    enqueue(rig)
+    assert rig.call("POST", '/containers/prune?filters={"until":["1h"]}')[0] == 204
+    assert rig.call("POST", '/containers/prune?filters={"label!":{"keep":true}}')[0] == 403
+    assert list(map(unquote, changes(rig))) == [
+        "POST /containers/prune",
+        'POST /containers/prune?filters={"until": ["1h"], "label!": ["gpugate.queue"]}',
+    ]

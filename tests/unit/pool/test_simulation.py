@@ -1,0 +1,242 @@
+"""Thousands of jobs, with members, engines, runs, reboots and the warden in any order, with a crash at any step."""
+
+import contextlib
+import itertools
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from support.fake_host import CARDS, REPOS, Killed, true_cards
+from support.fake_pool import KIND, PoolHost
+
+SEEDS, JOBS = 8, 260
+STEPS = {
+    *("list the containers", "read the fences", "look at a container", "withdraw a name", "write the book"),
+    *("set the fence", "ask an engine", "publish a name", "ask for a start", "wait for a start", "remove a container"),
+    *("write the stops", "signal", "write the store", "write the audit log", "write the terms"),
+}
+
+
+def step_kind(step):
+    return "signal" if step.startswith("signal") else step.partition(" of ")[0]
+
+
+class Machine:
+    def __init__(self, host, seed):
+        self.host, self.random = host, random.Random(seed)
+        host.declare([0, 1, 2], dict.fromkeys(REPOS, 2), max_seconds=7200, idle_seconds=1800)
+        host.watch, host.before_signal = self.check_cards, self.check_signal
+        # The jobs that were promised a turn, how often each was asked for, and the runs that a change may harm.
+        self.promised, self.asked, self.exposed = set(), Counter(), set()
+        self.deaths, self.seen = Counter(), Counter()
+
+    # What must hold between any two steps
+
+    def check_cards(self):
+        host, runs = self.host, self.host.running()
+        starting = [true_cards(each.starting) for each in host.containers.values() if each.starting]
+        held = [card for cards in (*(run.cards for run in runs), *starting) for card in cards]
+        assert len(held) == len(set(held)), "a card is held twice"
+        opened = [card for repo in REPOS for card in host.open_cards(repo)]
+        assert len(opened) == len(set(opened)), "a card is open to two repos"
+        for run in runs:
+            assert run.container in self.exposed or run.reach == run.numbers, f"{run.name} is fenced off its card"
+
+    def check_signal(self, run, _name):
+        notes = json.loads(self.host.stop_record.path.read_text())["stops"]
+        on_record = [*self.host.logged("stop"), *(note["entry"] for note in notes if note["entry"])]
+        reason = [entry["reason"] for entry in on_record if entry["id"] == run.container.id][-1]
+        cause = next(cause for cause in ("time limit", "idle", "out of the pool", "share") if cause in reason)
+        assert cause in ("time limit", "idle") or run.container in self.exposed
+        self.seen[cause] += 1
+
+    @contextlib.contextmanager
+    def failing(self, is_warden=True):
+        """A step fails, or the process dies there. The kinds of step that have seen the fewest deaths get the next."""
+        is_unlucky = self.random.random() < 0.25
+        error = self.random.choice([Killed(), Killed(), GpugateError("Failed.")])
+
+        def fault(step):
+            if is_unlucky and self.random.random() < 3 / (3 + self.deaths[step_kind(step)] ** 2):
+                self.deaths[step_kind(step)] += isinstance(error, Killed)
+                raise error
+
+        self.host.fault = fault
+        try:
+            with contextlib.suppress(GpugateError):
+                yield
+        except Killed:
+            if is_warden:
+                self.host.start_warden()
+        self.host.fault = lambda _step: None
+
+    # The moves
+
+    def ask(self, container, restart=None):
+        self.asked[container] += 1
+        with self.failing():
+            answer = self.host.ask_to_start(container, restart)
+            self.seen[answer if answer in ("started", "queued") else "refused"] += 1
+            if answer == "queued" and not container.runs and container.labels["gpugate.queue"] == "True":
+                self.promised.add(container)
+
+    def submit(self):
+        chance, pick = self.random.random, self.random.choice
+        queues, has_policy = chance() < 0.75, chance() < 0.1
+        container = self.host.create(
+            pick(REPOS),
+            count=pick([1, 1, 1, 2]),
+            queues=queues,
+            time="10m" if chance() < 0.1 else None,
+            removes=queues and not has_policy and chance() < 0.2,
+            has_policy=has_policy,
+            fault="exec: not found" if chance() < 0.03 else "",
+            traits={"temper": pick(["obeys", "ignores"]), "engine": pick(["answers", "hangs"])},
+        )
+        self.ask(container)
+
+    def some(self, condition=lambda _container: True):
+        found = [container for container in self.host.containers.values() if condition(container)]
+        return self.random.sample(found, min(1, len(found)))
+
+    def end_job(self):
+        for container in self.some(lambda each: each.is_running):
+            container.stop() if self.random.random() < 0.5 else container.end()
+
+    def member_acts(self):
+        for container in self.some():
+            verb = self.random.choice(["start", "restart", "stop", "rm"])
+            # The gate inspects it first, which waits for a start that is under way.
+            container.finish_starting()
+            if verb == "rm":
+                self.promised.discard(container)
+                container.remove()
+            elif verb == "stop":
+                self.promised.discard(container)
+                with self.failing():
+                    if container.is_thought_running or not self.host.warden.leave(container.repo, container.id, "bob"):
+                        container.stop()
+            elif verb == "restart" or not container.is_thought_running:
+                self.ask(container, {} if verb == "restart" else None)
+
+    def engines_act(self):
+        for container in list(self.host.containers.values()):
+            if self.random.random() < 0.7:
+                container.let_engine_act()
+            is_over = container.runs and not (container.is_thought_running or container.is_running)
+            if is_over and self.random.random() < 0.1 and not self.host.book.find(container.repo, container.id):
+                container.remove()
+
+    def warden_acts(self):
+        with self.failing():
+            self.host.warden.take_turn()
+            while self.host.tasks and self.random.random() < 0.85:
+                self.host.tasks.pop(self.random.randrange(len(self.host.tasks)))()
+
+    def other_duties_act(self):
+        with self.failing():
+            self.host.let_warden_act()
+
+    def pass_time(self):
+        cards = self.host.cards
+        cards.loads = {card: self.random.choice([0, 0, 0, 80, None]) for card in CARDS}
+        cards.outsiders = {card for card in CARDS if self.random.random() < 0.05}
+        self.host.drain(*(card for card in CARDS if self.random.random() < 0.05))
+        for _half in range(2):
+            self.host.pass_time(minutes=self.random.choice([1, 35]))
+            cards.take_sample()
+            self.warden_acts()
+
+    def run(self):
+        """A card that is not in the pool is some repo's reservation."""
+        host, pick = self.host, self.random.choice
+        pooled = [index for index in range(3) if self.random.random() < 0.85] or [0]
+        owners = {index: pick(REPOS) for index in range(3) if index not in pooled}
+        shares = {repo: share for repo in REPOS if (share := pick([0, 1, 2, 2, 2, 3, 3, 3]))}
+        claims = host.book.holding
+        for claim in claims:
+            kept = {CARDS[index] for index in range(3) if owners.get(index, claim.repo) == claim.repo}
+            held = sum(len(other.cards) for other in claims if other.repo == claim.repo)
+            if claim.id in host.containers and not (claim.cards <= kept and held <= shares.get(claim.repo, 0)):
+                self.exposed.add(host.containers[claim.id])
+        grants = [Grant(repo, f"{KIND}={index}", exclusive=True) for index, repo in owners.items()]
+        with self.failing(is_warden=False):
+            host.declare(
+                pooled, shares, *grants, max_seconds=7200, idle_seconds=1800, on_revoke=pick(["stop", "report"])
+            )
+
+    def reboot(self):
+        self.host.reboot()
+        self.seen["reboot"] += 1
+
+    def play(self):
+        moves = {self.submit: 20, self.end_job: 34, self.warden_acts: 40, self.engines_act: 15, self.member_acts: 5}
+        moves |= {self.pass_time: 3, self.other_duties_act: 2, self.run: 1.5, self.reboot: 0.4}
+        while self.host.made < JOBS:
+            self.random.choices(list(moves), list(moves.values()))[0]()
+
+    def run_dry(self):
+        """With all mended, every job that was promised a turn gets it, and nothing is left behind."""
+        host = self.host
+        self.exposed = set(host.containers.values())
+        host.cards.outsiders = set()
+        host.drain()
+        for _round in range(2 * JOBS):
+            for run in host.running():
+                run.container.stop()
+            host.declare([0, 1, 2], dict.fromkeys(REPOS, 3)) if not _round else None
+            for container in list(host.containers.values()):
+                container.let_engine_act()
+            host.after(minutes=1)
+            if not (host.book.claims or host.book.unlogged):
+                break
+        assert not host.book.claims, "a claim has leaked"
+        assert not (host.published or any(map(host.open_cards, REPOS)))
+        assert not [each.name for each in self.promised if not (each.runs or each.fault)], "a job was lost"
+        assert all(len(each.runs) <= count for each, count in self.asked.items() if not each.has_policy)
+        assert not [each for each in self.promised if each.own_name.endswith(":rm") and each.id in host.containers]
+        have_run = {run.container.id for run in host.jobs}
+        assert all(have_run <= {entry["id"] for entry in host.logged(event)} for event in ("claim", "release"))
+        assert {run.name for run in host.jobs if run.signals} <= {entry["container"] for entry in host.logged("stop")}
+
+
+def test_no_card_is_held_twice_no_claim_leaks_and_no_queued_job_is_lost(tmp_path):
+    deaths, seen = Counter(), Counter()
+    for seed in range(SEEDS):
+        with PoolHost(tmp_path / str(seed)) as host:
+            machine = Machine(host, seed)
+            machine.play()
+            machine.run_dry()
+        deaths, seen = deaths + machine.deaths, seen + machine.seen
+    print(deaths, seen)
+    assert set(deaths) >= STEPS
+    assert set(seen) == {"started", "queued", "refused", "reboot", "time limit", "idle", "out of the pool", "share"}
+
+
+@pytest.mark.parametrize("is_rebooted", [False, True])
+def test_a_handover_survives_the_warden_s_death_at_each_of_its_steps(tmp_path, is_rebooted):
+    for last in itertools.count():
+        with PoolHost(tmp_path / str(last)) as host:
+            host.declare([0], {"a": 1, "b": 1})
+            first, second = host.submit("a"), host.submit("b", queues=True)
+            first.stop()
+            steps = itertools.count()
+
+            def fault(_step, steps=steps, last=last):
+                if next(steps) == last:
+                    raise Killed
+
+            host.fault = fault
+            with contextlib.suppress(Killed):
+                host.settle()
+                break
+            has_started = bool(second.runs)
+            host.reboot() if is_rebooted else host.start_warden()
+            host.settle()
+            assert len(second.runs) == 1
+            assert (host.open_cards("a"), bool(host.open_cards("b"))) == (set(), not (is_rebooted and has_started))
+    assert last > 10

@@ -1,0 +1,89 @@
+"""Claims and the queue in the listing, `gpugate queue`, `top`, the fleet's report and the metrics."""
+
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
+from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL
+from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.claims import (
+    RUNNING,
+    Book,
+    Claim,
+    claims_path,
+    write_book,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import Terms, terms_path, write_terms
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._status.metrics import metrics
+from ansible_collections.gpugate.host.plugins.module_utils._status.usage.shares import idle_reservations
+from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
+from support.load import card, sample
+from support.status import MARKUP, NOW, grant
+
+OWN = "nvidia.com/gpu=any:{}:0123456789abcdef"
+TRAIN = Claim("alpha", "0" * 64, "train", OWN.format(1), RUNNING, "alice", since=NOW, max_seconds=86400)
+TRAIN = replace(TRAIN, devices=("nvidia.com/gpu=0",), cards=frozenset({"GPU-0"}))
+SWEEP = Claim("beta", "1" * 64, "sweep", OWN.format(2), account="bob", asked_at=NOW, queues=True)
+GRANTS = [grant(POOL, n, f"GPU-{n}", exclusive=True) for n in (0, 1)]
+
+
+@pytest.fixture
+def pooled(host):
+    host.grant(*GRANTS)
+    write_terms(terms_path(paths.GRANTS), Terms({"alpha": 1, "beta": 2}, 86400, 1800))
+    write_book(claims_path(paths.GRANTS), Book((TRAIN, SWEEP)))
+    return host
+
+
+def test_the_queue(pooled, gpugate):
+    expected = """\
+POOL CARD         REPO   CONTAINER  ACCOUNT  SINCE                 UNTIL                 STATE
+nvidia.com/gpu=0  alpha  train      alice    2027-01-04T09:00:00Z  2027-01-05T09:00:00Z  running
+nvidia.com/gpu=1  -      -          -        -                     -                     free
+
+REPO  PLACE  WAITING  ACCOUNT  FOR                   SINCE                 BECAUSE
+beta  1      sweep    bob      nvidia.com/gpu=any:2  2027-01-04T09:00:00Z  it needs 2 cards, with 1 free
+
+Terms: alpha may hold 1, beta may hold 2, max_time 1d, idle_time 30m
+"""
+    assert gpugate("queue") == expected
+    assert json.loads(gpugate("queue", "-o", "json")) == {"format": 1, "problems": [], **pooled.status().pool}
+
+
+def test_it_tells_of_idleness_and_of_a_dead_warden_and_keeps_others_text_as_text(pooled, gpugate):
+    failed = replace(SWEEP, error=MARKUP, retry_at=NOW + timedelta(days=9999))
+    write_book(claims_path(paths.GRANTS), Book((replace(TRAIN, idle_since=NOW), failed)))
+    pooled.units = set()
+    shown = gpugate("queue")
+    assert "idle, so from 2027-01-04T09:30:00Z it gives way" in shown
+    assert f"{unit_names.WARDEN} is not running" in shown
+    assert "onerror" in shown
+    assert shown.replace("\n", "").isprintable()
+
+
+def test_a_host_with_no_pool_says_so(host, gpugate):
+    assert gpugate("queue").startswith("This host has no pool.")
+    assert json.loads(gpugate("queue", "-o", "json"))["claims"] == []
+    assert host.status().pool is None
+
+
+def test_a_claim_is_no_problem_and_shows_everywhere(pooled, gpugate):
+    write_sample(sample(card(0), card(1)))
+    report = gpu_report({"gpu01": pooled.result()})
+    assert pooled.status().problems == []
+    assert "1 of 2 cards claimed, 1 container waiting" in gpugate("list")
+    assert "(pool) alpha until 2027-01-05T09:00:00Z" in gpugate("top")
+    assert "gpu01: alpha/train has nvidia.com/gpu=0 until 2027-01-05T09:00:00Z" in report["text"]
+    assert (report["page"]["totals"]["free_cards"], report["page"]["hosts"][0]["idle_repos"]) == (1, [])
+    assert 'gpugate_pool_waiting_containers{repo="beta"} 1' in metrics(pooled.status())
+    assert idle_reservations(GRANTS, sample(card(0), card(1)), NOW) == {}
+
+
+def test_a_damaged_book_is_a_problem_and_hides_nothing_else(pooled):
+    claims_path(paths.GRANTS).write_text("{")
+    status = pooled.status()
+    assert (status.pool, len(status.grants), "claims.json is unreadable" in status.problems[0]) == (None, 2, True)
