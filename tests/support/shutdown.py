@@ -35,8 +35,8 @@ def assert_a_reboot_lets_jobs_save(host, repo):
 
     told = {name: host.read(f"{workspace}/{name}").split() for name in _JOBS}
     assert told == {"saver": ["USR1", "saved"], "slow": ["USR1"], "paused": ["USR1", "saved"]}, told
-    stopped = [entry["container"] for entry in audit(host) if entry.get("container") in _JOBS]
-    assert sorted(stopped) == sorted(_JOBS)
+    stops = [entry for entry in audit(host) if entry["event"] == "stop" and entry["container"] in _JOBS]
+    assert sorted(entry["container"] for entry in stops) == sorted(_JOBS), stops
     # Asked of the kernel, since a request would wake the daemon.
     running = "pgrep -f '/w/save[r] [0-9]' && pgrep -f '/w/slo[w] [0-9]'"
     eventually(lambda: host.run(running, check=False).code == 0, "the restart policies", timeout=300)

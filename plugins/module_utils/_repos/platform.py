@@ -36,10 +36,8 @@ def doubts(data_root: str, mounts: Mounts) -> Iterator[str]:
 
 def kernel_gaps() -> Iterator[str]:
     """A program that is still to be installed is tried at the next call."""
-    modules = "".join(
-        read_text(Path(f"/lib/modules/{os.uname().release}/modules.{kind}")) or "" for kind in ("dep", "builtin")
-    )
-    if "\toverlay\n" not in Path("/proc/filesystems").read_text() and "/overlay.ko" not in modules:
+    as_module = any(Path("/lib/modules", os.uname().release).glob("**/overlay.ko*"))
+    if "\toverlay\n" not in Path("/proc/filesystems").read_text() and not as_module:
         yield f"This kernel has no overlay filesystem, which Docker needs for images. {_KERNEL_CURE}"
     sample = HostConfig(network="10.0.0.0/16", repos={"probe": RepoConfig(0, ((1, 2),))})
     for feature, program, script in (

@@ -56,7 +56,7 @@ def _grants(status: Status) -> list[list[str]]:
             _cards_with(status, "grants", grant),
             "yes" if grant["exclusive"] else "no",
             grant["until"] or NOTHING,
-            grant["state"],
+            ", ".join([grant["state"], *wording.loan_terms(grant)]),
         ]
         for grant in status.grants
     ]

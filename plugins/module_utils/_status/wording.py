@@ -71,11 +71,14 @@ def condition(card: Mapping[str, Any]) -> str:
     return str(card["state"]).replace("_", " ") + (f", {card['outage']['state']}" if card["outage"] else "")
 
 
+def loan_terms(grant: Mapping[str, Any]) -> list[str]:
+    return [f"{key.replace('_', ' ')} {grant[key]}" for key in ("lent_by", "from") if grant.get(key)]
+
+
 def grant_terms(grant: Mapping[str, Any]) -> list[str]:
     terms = [grant["state"]] if grant["state"] != ACTIVE else []
     terms += ["exclusive"] if grant["exclusive"] else []
-    terms += [f"lent by {grant['lent_by']}"] if grant.get("lent_by") else []
-    terms += [f"from {grant['from']}"] if grant.get("from") else []
+    terms += loan_terms(grant)
     return terms + ([f"until {grant['until']}"] if grant["until"] else [])
 
 

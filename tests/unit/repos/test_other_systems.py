@@ -71,7 +71,7 @@ def test_programs_run_on_a_python_that_outlasts_an_upgrade(monkeypatch, system, 
 
 @pytest.mark.parametrize(
     ("state", "restarts", "is_failing"),
-    [("running", "9", False), ("start", "0", False), ("start", "3", True), ("auto-restart", "1", True)],
+    [("running", "9", False), ("start", "0", False), ("start", "1", True), ("auto-restart", "1", True)],
 )
 def test_a_service_that_restarts_for_ever_is_named(state, restarts, is_failing):
     assert bool(list(describe_failing({"x.service": {"SubState": [state], "NRestarts": [restarts]}}))) == is_failing
