@@ -15,6 +15,7 @@ from .homes import HomeGuard
 from .journal import Journal
 from .lookups import claim_ports, lookups, open_relays
 from .owners import account_name, mark_new_container
+from .plain_images import PLAIN_IMAGES, may_change_images
 from .policy.actions import container_actions, pruning, volume_removal
 from .policy.calls import Call, judge_body
 from .policy.containers import judge_creation, stored_devices
@@ -84,7 +85,8 @@ class Checks:
         if step is Step.END_CONTAINER:
             container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]
             self._record(container_actions(call, container) if container else [], settings)
-        return Clearance(call, encode(document) if call.route.body else b"")
+        end_change = PLAIN_IMAGES.begin_change() if may_change_images(call.route) else None
+        return Clearance(call, encode(document) if call.route.body else b"", afterwards=end_change)
 
     def _clear_creation(self, call: Call, body: bytes, settings: Settings) -> Clearance:
         creation = judge_creation(
@@ -102,7 +104,9 @@ class Checks:
         if concerns_the_pool(creation):
             token = os.urandom(8).hex()
             creation = with_own_name(creation, _admission(settings), current_book(settings), token, utc_now())
-        image = find_image(creation.document.get("Image", ""), settings, self._engine)
+        reference = creation.document.get("Image", "")
+        look_up = partial(find_image, reference, settings, self._engine)
+        image = look_up() if creation.devices else PLAIN_IMAGES.find(settings.engine_socket, reference, look_up)
         warning = cuda_warning(creation, image, settings, self._engine)
         for bind in creation.binds:
             if bind.folder.is_writable:

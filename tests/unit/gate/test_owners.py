@@ -7,6 +7,7 @@ import os
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._gate.plain_images import PlainImages
 from ansible_collections.gpugate.host.plugins.module_utils._gate.requests_log import taken_requests
 from support.gate import http_response
 
@@ -51,6 +52,22 @@ def test_a_named_volume_is_made_with_its_mark_before_the_container(rig):
     made = rig.engine.seen[-2]
     assert (made.line, json.loads(made.body)) == ("POST /volumes/create", {"Name": "data", "Labels": MARK})
     assert [mount["VolumeOptions"].get("Labels") for mount in sent["HostConfig"]["Mounts"]] == [MARK, None]
+
+
+def test_an_image_with_no_volumes_is_asked_about_again_only_once_it_may_have_changed(rig):
+    for _run in range(3):
+        create(rig)
+    assert [seen.line for seen in rig.engine.seen].count("GET /images/train/json") == 1
+    rig.call("POST", "/images/other/tag?repo=train")
+    assert create(rig, ["/new"])["HostConfig"]["Mounts"] == [anonymous("/new")]
+
+
+def test_nothing_is_remembered_while_a_build_is_under_way():
+    images, answers = PlainImages(), iter([{"Id": "old"}, {"Id": "new"}, {"Id": "after"}])
+    end_build = images.begin_change()
+    assert [images.find("", "train", answers.__next__) for _run in range(2)] == [{"Id": "old"}, {"Id": "new"}]
+    end_build()
+    assert [images.find("", "train", answers.__next__) for _run in range(2)] == [{"Id": "after"}, {"Config": {}}]
 
 
 def test_no_volume_is_left_behind_for_an_image_that_is_missing(rig):
