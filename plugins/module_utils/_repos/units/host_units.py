@@ -91,7 +91,8 @@ After=network.target remote-fs.target {unit_names.SEAL}
 [Service]
 Type=exec
 ExecStart=/bin/sleep infinity
-ExecStopPost=-+{agent} release %i
+# `+` leaves the mounts below in place, and they hide the audit log and the stops under way.
+ExecStopPost=-+nsenter --target=1 --mount {agent} release %i
 TimeoutStopSec={LONGEST_SHUTDOWN_SECONDS + 60}
 OOMScoreAdjust=-1000
 PrivateNetwork=yes
