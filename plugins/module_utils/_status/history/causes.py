@@ -50,8 +50,7 @@ def steps_of(kind: str, subject: str, events: Sequence[Event]) -> list[Step]:
 
 
 def _start(ns: int, previous: int, own: Sequence[Event]) -> Step:
-    since = max(previous, ns - _LONGEST_REQUEST)
-    asked = [event for event in own if event.action in ("start", "restart") and since < event.ns <= ns]
+    asked = [event for event in own if event.action in ("start", "restart") and previous < event.ns <= ns]
     if asked:
         return Step(ns, "started", "member", asked[-1].account, f"started by {asked[-1].account}")
     return Step(ns, "started", "unknown", None, "started again, as by its restart policy" if previous else "started")

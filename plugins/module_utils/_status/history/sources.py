@@ -16,6 +16,7 @@ from ..._common.container_fields import OWNER_LABEL
 from ..._common.errors import GpugateError
 from ..._common.times import read_time
 from ..._gate.policy.bind_roots import is_reserved
+from ..._system.boot import boot_id
 from ..._system.docker.api import exchange
 from .log import Event
 
@@ -82,8 +83,7 @@ def this_boot() -> Event:
     """Process 1 tells, since a host that is a container or a WSL distribution boots while its kernel runs on."""
     ticks = int(Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19])
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
-    kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return Event(time.time_ns() - int(age * SECOND), "boot", kind="host", id=f"{kernel}/{ticks}")
+    return Event(time.time_ns() - int(age * SECOND), "boot", kind="host", id=f"{boot_id()}/{ticks}")
 
 
 def _ns(text: str) -> int:
