@@ -7,7 +7,9 @@ from concurrent.futures import Future
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.load import sample as published
+from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.reading import Reading
 from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Job, Load, Process
 from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.sampler import Requests, Sampler
 from support.load import IDLE, card, holdings, reading, sample
@@ -82,6 +84,18 @@ def test_a_hung_driver_is_asked_once_and_its_cards_are_unknown_and_still_held(ri
     ]
     assert rig.now - found.uptime < published.STALE_SECONDS
     assert "no answer" in found.problems[0]
+
+
+def test_a_late_failure_that_names_no_card_is_fresh_and_forgets_none(rig):
+    rig.run(10)
+    rig.answer = None
+    rig.start_job()
+    rig.run(59)
+    rig.sampler.question.set_result(Reading((Gpu("nvidia", "NVIDIA GPU", "driver_broken"),), ("It is broken.",)))
+    rig.run(1)
+    found = published.read_sample()
+    assert [(each.state, len(each.jobs)) for each in found.cards] == [("driver_broken", 1), ("driver_broken", 0)]
+    assert rig.now - found.uptime < 5
 
 
 def test_holders_that_cannot_be_read_are_unknown(rig):

@@ -31,6 +31,8 @@ IN_USE_SECONDS = 15.0
 IDLE_SECONDS = 60.0
 # However often anybody asks, the drivers rest this many times as long as they took, within these bounds.
 _REST_FACTOR, _SHORTEST_REST, _LONGEST_REST = 3, 1.0, IDLE_SECONDS
+# A slow driver spends its time starting the cards, and reads them last.
+_OLDEST_ANSWER = 3.0
 _NO_ANSWER = (
     f"The GPU driver has given no answer for over {DRIVER_TIMEOUT} s, so the load is unknown. "
     "See `dmesg`, then reboot the host."
@@ -113,8 +115,12 @@ class Sampler:
         if self.question is None:
             return None
         if self.question.done():
-            reading, uptime, self.question = self.question.result(), self._asked_at, None
-            self._rested_at = now + min(_LONGEST_REST, max(_SHORTEST_REST, _REST_FACTOR * (now - uptime)))
+            reading, self.question = self.question.result(), None
+            uptime = max(self._asked_at, now - _OLDEST_ANSWER)
+            self._rested_at = now + min(_LONGEST_REST, max(_SHORTEST_REST, _REST_FACTOR * (now - self._asked_at)))
+            # On WSL, a broken driver cannot even tell which cards there are.
+            if reading.problems and not any(gpu.pci_address or gpu.uuid for gpu in reading.gpus):
+                reading = replace(reading, gpus=self._unanswered_cards() or reading.gpus)
         elif now - max(self._asked_at, self.sample.uptime if self.sample else 0) > DRIVER_TIMEOUT:
             reading, uptime = Reading(self._unanswered_cards(), (_NO_ANSWER,)), now
         else:
