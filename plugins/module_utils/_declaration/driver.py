@@ -34,7 +34,8 @@ def gather_driver_request(typed: Mapping[str, object], findings: Findings) -> di
 
 
 def _version(value: object, where: str) -> str:
-    version = values.text(value, where).lower().lstrip("rv")
+    # YAML makes 550.12 of 550.120, which `text` refuses.
+    version = values.text(str(value) if isinstance(value, int) else value, where).lower().lstrip("rv")
     if not re.fullmatch(r"[0-9]{3,4}(\.[0-9]+){1,2}", version):
         raise DeclarationError(where, f"{value!r} is not a driver's full version. Write it like 580.95.05.")
     return version

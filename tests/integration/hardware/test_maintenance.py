@@ -47,7 +47,7 @@ def listing(host):
 
 
 def upgrade(host, *arguments, version=NEW, others=(), **variables):
-    variables = {"version": version, "packages": ["nvidia-open"], **variables}
+    variables = {"version": version, "packages": ["nvidia-open"], "wait": "20s", **variables}
     named = {"gpugate_repos": REPOS, **{f"gpugate_driver_{name}": value for name, value in variables.items()}}
     finished = threading.Event()
 
@@ -149,7 +149,7 @@ def test_driver_yml_plans_fails_without_harm_resumes_and_holds(host):
     assert (impatient.count("ok", "next"), impatient.count("unreachable")) == (1, 0)
     assert (pid_of(host, "a", "service"), job_reaches(host, "service", "/dev/nvidia0")) == (service, True)
 
-    host.write("/etc/lab/dkms-fails", "")
+    host.run("systemctl stop shell; touch /etc/lab/dkms-fails")
     assert upgrade(host, wait=0, on_timeout="stop").says("apt cannot install")
     assert "driver.yml" in host.run("gpugate why service", user="alice").stdout
     assert "driver.yml is upgrading" in refusal(host, GPU1)
