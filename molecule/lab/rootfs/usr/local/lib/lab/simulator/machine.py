@@ -101,6 +101,15 @@ def from_profile(profile: str) -> Machine:
         "nvidia-no-toolkit": Machine([first, second]),
         "nvidia-no-driver": Machine([first, second], driver="absent"),
         "wsl": Machine([first, second], wsl=True, toolkit=True, driver_version="581.29"),
+        "mixed": Machine(
+            [
+                first,
+                second,
+                Card("amd", "0000:43:00.0", "AMD Instinct MI210", "1ab000000000a0d0", 65520, 0, 3, 130),
+                Card("amd", "0000:c3:00.0", "AMD Instinct MI210", "1ab000000000a0d1", 65520, 1, 4, 131),
+            ],
+            toolkit=True,
+        ),
         "amd": Machine(
             [
                 Card("amd", "0000:43:00.0", "AMD Instinct MI210", "1ab000000000a0d0", 65520, 0, 1, 129),
