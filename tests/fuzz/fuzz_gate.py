@@ -3,12 +3,14 @@
 Usage: python tests/fuzz/fuzz_gate.py [SECONDS [SEED]]
 
 The gate must answer every input with no fault of its own, forward only routes on its allow-list, and forward no
-container that an independent model of the engine would let out of the repo.
+container that an independent model of the engine would let out of the repo. Every second stretch of inputs meets a repo
+that translates stock flags and has homes, shared ports and the Docker socket.
 """
 
 import collections
 import contextlib
 import json
+import os
 import random
 import socket
 import sys
@@ -21,8 +23,12 @@ sys.path[:0] = [str(PROJECT / "collections"), str(PROJECT / "tests")]
 
 from support.engine_model import breaches  # noqa: E402
 from support.gate import Rig, http_response, read_to_end  # noqa: E402
+from support.stock import GPUS, NAMES, UUIDS, gpus, nodes  # noqa: E402
 
 GRANTED = "nvidia.com/gpu=0"
+GRANTS = {GRANTED, "nvidia.com/gpu=3:1", "example.org/rocm=gpu1", "rediacc.io/dri=renderD150"}
+GENEROUS = {"translates": True, "docker_socket": True, "homes": "rw", "shared_ports": [[1024, 9999]]}
+STRETCH = 200
 CLOSED_ROUTES = ("/swarm", "/services", "/plugins", "/debug", "/secrets")
 FRAGMENTS = [
     *(b"\r\n", b"\n", b" ", b"\0", b"\xff", b"%2F", b"%2e%2e", b"%00", b"/../", b"//", b";", b"?", b"&", b"#", b":"),
@@ -32,9 +38,25 @@ FRAGMENTS = [
     *(b'"privileged":true,', b'"HostConfig":{"Binds":["/:/h"]},', b'"Type":"bind",', b'"Source":"/dev",'),
 ]
 ODD_VALUES = [None, True, False, 0, -1, 1.5, "", "host", "/", "/dev:/d", [], [None], [[]], ["ALL"], {}, {"": None}]
+ODD_VALUES += [
+    2,
+    "all",
+    "1",
+    "0,1",
+    "3:0",
+    "nvidia",
+    "amd",
+    "cdi",
+    "/dev/kfd",
+    "/dev/dri/renderD140",
+    *UUIDS,
+    *NAMES[::3],
+]
+ODD_VALUES += [f"/run/gpugate/{path}.sock:/s" for path in ("beta", "engine/alpha", "relays/alpha/7", "relays/beta/0")]
 
 
 def seeds(workspace):
+    homes = workspace.parent / "home"
     host_configs = [
         {"DeviceRequests": [{"Driver": "cdi", "Count": 0, "DeviceIDs": [GRANTED], "Capabilities": None}]},
         {"Devices": [{"PathOnHost": GRANTED, "PathInContainer": GRANTED, "CgroupPermissions": "rwm"}]},
@@ -44,8 +66,16 @@ def seeds(workspace):
         {"PortBindings": {"80/tcp": [{"HostIp": "127.0.0.1", "HostPort": "8001"}]}, "NetworkMode": "bridge"},
         {"Privileged": False, "CapAdd": ["IPC_LOCK"], "PidMode": "", "Runtime": "runc", "MaskedPaths": None},
         {"SecurityOpt": ["no-new-privileges"], "Ulimits": [{"Name": "memlock"}], "OomScoreAdj": 0, "Sysctls": {}},
+        *(gpus(-1), gpus(2, driver="nvidia"), gpus(0, "0", "MIG-b"), gpus(0, GRANTED, driver="cdi")),
+        *(nodes("/dev/kfd", "/dev/dri"), nodes("/dev/dri/renderD141", "/dev/nvidia0", "/dev/nvidiactl")),
+        {"NetworkMode": "host", "SecurityOpt": ["seccomp=unconfined"], "PortBindings": {"81": [{"HostPort": "81"}]}},
+        {"PublishAllPorts": True, "PortBindings": {"80/tcp": [{"HostPort": "5000"}], "53/udp": None}},
+        {"Binds": ["/var/run/docker.sock:/s", "/etc/passwd:/p"], "Mounts": [{"Type": "bind", "Source": "/etc/group"}]},
+        *({"Binds": [f"{homes}/{path}:/h"]} for path in ("own", "own/to-other", "own/../other")),
     ]
+    runtime = {"Image": "i", "Env": ["NVIDIA_VISIBLE_DEVICES=0,3:1"], "HostConfig": {"Runtime": "nvidia"}}
     return [
+        (b"POST /v1.45/containers/create", runtime),
         *((b"POST /v1.41/containers/create?name=c", {"Image": "i", "HostConfig": each}) for each in host_configs),
         (b"POST /v1.45/containers/c/exec", {"Cmd": ["ls"], "Privileged": False}),
         (b"POST /v1.45/volumes/create", {"Name": "v", "DriverOpts": {}}),
@@ -92,7 +122,26 @@ def mutated_request(seed, rng):
     return with_odd_bytes(request, rng) if layer == "wire" else request
 
 
-def faults(rig, response):
+def furnish(rig):
+    """Give the host cards of every kind, the caller's home, and another member's."""
+    own, other = (rig.folder / "home" / name for name in ("own", "other"))
+    own.mkdir(parents=True)
+    other.mkdir()
+    (own / "to-other").symlink_to(other)
+    roots = {
+        str(home): {"edition": "0", "mounts": [], "listed_as": str(home), "is_writable": True, "owner": uid}
+        for home, uid in ((own, os.getuid()), (other, os.getuid() + 1))
+    }
+    (rig.folder / "bind-roots.json").write_text(json.dumps({"format": 1, "roots": roots}))
+    (rig.folder / "inventory.json").write_text(json.dumps({"format": 1, "platform": "native", "gpus": GPUS}))
+    rig.grant(*GRANTS)
+    rig.engine.scripts["/json"] = http_response({"Id": "c", "HostConfig": {}, "NetworkSettings": {}})
+
+
+def faults(rig, response, is_generous):
+    allowed = (
+        {"translates": True, "socket_uid": os.getuid(), "home": str(rig.folder / "home/own")} if is_generous else {}
+    )
     if b"HTTP/1.1 500 " in response:
         yield f"the gate failed: {rig.journal()[-1]}"
     while rig.engine.seen:
@@ -100,10 +149,11 @@ def faults(rig, response):
         method, _, target = seen.line.partition(" ")
         path = target.partition("?")[0]
         route = "/" + path.split("/", 2)[2] if path.startswith("/v1.") else path
-        if (method != "GET" and route.startswith(CLOSED_ROUTES)) or "networkmode=host&" in target + "&":
+        builds_on_host = "networkmode=host&" in target + "&" and not is_generous
+        if (method != "GET" and route.startswith(CLOSED_ROUTES)) or builds_on_host:
             yield f"it forwarded {seen.line}"
         if route == "/containers/create":
-            yield from breaches(seen.body, {GRANTED}, str(rig.workspace), ["/data/sets"])
+            yield from breaches(seen.body, GRANTS, str(rig.workspace), ["/data/sets"], **allowed)
     while rig.engine.trailing:
         if unjudged := rig.engine.trailing.pop():
             yield f"it forwarded {unjudged!r} unjudged"
@@ -114,10 +164,12 @@ def fuzz(seconds, seed):
     statuses = collections.Counter()
     deadline = time.monotonic() + seconds
     with tempfile.TemporaryDirectory() as folder, Rig(folder) as rig:
-        rig.grant(GRANTED)
-        rig.engine.scripts["/json"] = http_response({"Id": "c", "HostConfig": {}, "NetworkSettings": {}})
-        pool = seeds(rig.workspace)
+        furnish(rig)
+        pool, is_generous = seeds(rig.workspace), False
         while time.monotonic() < deadline:
+            if sum(statuses.values()) % STRETCH == 0:
+                is_generous = not is_generous
+                rig.configure(cuda_check="off", **(GENEROUS if is_generous else {}))
             raw = b"".join(mutated_request(rng.choice(pool), rng) for _ in range(rng.choice([1, 1, 2])))
             with rig.connect() as connection:
                 with contextlib.suppress(BrokenPipeError):
@@ -125,7 +177,7 @@ def fuzz(seconds, seed):
                 connection.shutdown(socket.SHUT_WR)
                 response = read_to_end(connection)
             statuses[response[9:12].decode() or "none"] += 1
-            if found := list(faults(rig, response)):
+            if found := list(faults(rig, response, is_generous)):
                 sys.exit(f"seed {seed}: {found}\n{raw!r}")
     print(f"seed {seed}: {sum(statuses.values())} inputs, no fault. First statuses: {dict(sorted(statuses.items()))}")
 

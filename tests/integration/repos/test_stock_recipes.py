@@ -114,6 +114,9 @@ def test_a_recipe_starts_as_written_with_its_card_its_folders_and_its_port(host,
     script = f"cat /dev/nvidia? /dev/dri/render* /dev/kfd; touch {' '.join(f'{to}/{mark}' for _from, to in binds)}"
     script = script.replace("$PWD", "/srv/gpugate/gpu-a/workspace")
     command = launch(recipe, f"{script}; echo ready; serve {inner} {mark}")
+    if "memlock=-1" in command and (most := host.run("ulimit -Hl").stdout.strip()) != "unlimited":
+        # A lab host cannot raise a limit beyond its own.
+        command = command.replace("memlock=-1", f"memlock={int(most) * 1024}")
 
     member(host, f"setsid script -qec {shlex.quote(command)} /dev/null < /dev/null > ~/launch.out 2>&1 &")
 

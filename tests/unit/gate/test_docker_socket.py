@@ -47,7 +47,9 @@ def test_it_is_refused_with_the_cure_unless_the_repo_has_it(rig):
     assert "`docker_socket: true`" in create(rig, "/var/run/docker.sock")[1]["message"]
 
 
-@pytest.mark.parametrize(("owner", "allowed", "status"), [(1001, True, 204), (1000, True, 403), (0, True, 403), (1001, False, 403)])
+@pytest.mark.parametrize(
+    ("owner", "allowed", "status"), [(1001, True, 204), (1000, True, 403), (0, True, 403), (1001, False, 403)]
+)
 def test_only_its_member_starts_it_and_only_while_the_repo_has_it(as_bob, owner, allowed, status):
     mounts = [{"Type": "bind", "Source": BOBS.replace("1001", str(owner))}]
     as_bob.engine.scripts["/json"] = http_response({"Id": "c1", "Name": "/job", "HostConfig": {}, "Mounts": mounts})

@@ -14,7 +14,9 @@ PORTS = {"more_ports": [[11434, 11434]], "shared_ports": [[1024, 9999]], "others
 def rig(rig):
     rig.configure(**PORTS)
     rig.engine.scripts["/create"] = http_response({"Id": "c1", "Warnings": ["Published ports are discarded"]}, 201)
-    rig.engine.scripts["/i/json"] = http_response({"Config": {"ExposedPorts": {"80/tcp": {}, "9/sctp": {}, "53/udp": {}}}})
+    rig.engine.scripts["/i/json"] = http_response(
+        {"Config": {"ExposedPorts": {"80/tcp": {}, "9/sctp": {}, "53/udp": {}}}}
+    )
     return rig
 
 
@@ -38,7 +40,9 @@ def test_a_port_of_any_of_the_ranges_or_a_shared_one_is_created_with_no_warden(r
     assert forwarded(rig) == {"80/tcp": port}
 
 
-@pytest.mark.parametrize(("port", "cause"), [("80", "refused: repo"), ("8250", "another repo"), ("8150-8200", "another")])
+@pytest.mark.parametrize(
+    ("port", "cause"), [("80", "refused: repo"), ("8250", "another repo"), ("8150-8200", "another")]
+)
 def test_any_other_is_refused_with_what_the_repo_may_publish(rig, port, cause):
     message = create(rig, publishing(port))[1]["message"]
     assert cause in message
@@ -52,7 +56,10 @@ def test_every_exposed_port_gets_one_that_the_warden_chose(rig):
         asked.append((limits, named))
         return [str(8099 - number) for number, _limit in enumerate(limits)]
 
-    host_config = {"PublishAllPorts": True, "PortBindings": {"80": [{"HostPort": "8000"}], "82": [{"HostPort": "5000-5009"}]}}
+    host_config = {
+        "PublishAllPorts": True,
+        "PortBindings": {"80": [{"HostPort": "8000"}], "82": [{"HostPort": "5000-5009"}]},
+    }
     with rig.warden(choose_ports=choose):
         create(rig, host_config, ExposedPorts={"81": {}})
     assert forwarded(rig) == {"53/udp": "8099", "81/tcp": "8098", "80": "8000", "82": "8097"}

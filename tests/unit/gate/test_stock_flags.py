@@ -99,7 +99,14 @@ def test_a_stock_spelling_becomes_the_repos_names_or_is_refused_with_one_that_wo
 
 @pytest.mark.parametrize(
     ("visible", "given_names"),
-    [("all", "n=1 n=2"), ("2", "n=2"), (f"{UUIDS[2]},1", "n=2 n=1"), ("nvidia.com/gpu=2", "n=2"), ("void", ""), ("", "")],
+    [
+        ("all", "n=1 n=2"),
+        ("2", "n=2"),
+        (f"{UUIDS[2]},1", "n=2 n=1"),
+        ("nvidia.com/gpu=2", "n=2"),
+        ("void", ""),
+        ("", ""),
+    ],
 )
 def test_the_runtime_follows_its_variable_and_the_variable_alone_gives_nothing(visible, given_names):
     env = ["NVIDIA_VISIBLE_DEVICES=0", f"NVIDIA_VISIBLE_DEVICES={visible}"]
@@ -147,7 +154,9 @@ def test_a_repo_with_nothing_to_use_is_shown_no_example_and_is_told_why(translat
     ],
 )
 def test_the_example_is_of_the_vendor_and_the_card_that_were_asked_for(asked, example):
-    assert f"`docker run --device {names(example)[0]}`" in refusal(asked, names("n=1 n=2 a=gpu0 a=gpu1"), translates=False)
+    assert f"`docker run --device {names(example)[0]}`" in refusal(
+        asked, names("n=1 n=2 a=gpu0 a=gpu1"), translates=False
+    )
 
 
 def test_a_reservation_of_an_exact_name_is_refused_for_a_true_reason():
@@ -217,7 +226,9 @@ def test_the_hosts_accounts_and_time_zone_are_bound_read_only():
     assert "read_only_paths" not in message
 
 
-@pytest.mark.parametrize(("translates", "grant", "found"), [(True, "n=1", True), (True, "a=gpu0", False), (False, "n=1", False)])
+@pytest.mark.parametrize(
+    ("translates", "grant", "found"), [(True, "n=1", True), (True, "a=gpu0", False), (False, "n=1", False)]
+)
 def test_docker_info_shows_the_repos_own_devices_and_the_runtime_that_tools_look_for(rig, translates, grant, found):
     devices = [{"Source": "cdi", "ID": name} for name in NAMES]
     rig.engine.scripts["/info"] = http_response({"Runtimes": {"runc": {}}, "DiscoveredDevices": devices})
@@ -292,7 +303,9 @@ PARTS = st.one_of(
 )
 
 
-@given(st.lists(PARTS, max_size=3), st.sets(st.sampled_from(NAMES), max_size=8), IDS, st.sampled_from([GPUS, GPUS[1::2]]))
+@given(
+    st.lists(PARTS, max_size=3), st.sets(st.sampled_from(NAMES), max_size=8), IDS, st.sampled_from([GPUS, GPUS[1::2]])
+)
 @settings(max_examples=250, derandomize=True)
 def test_no_translation_reaches_an_ungranted_card_another_member_or_another_repo(parts, granted, visible, inventory):
     asked = {key: value for part in parts for key, value in part.items()}

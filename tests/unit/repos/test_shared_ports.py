@@ -12,11 +12,19 @@ from ansible_collections.gpugate.host.plugins.module_utils._common import paths
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import read_declaration
 from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import ports
-from ansible_collections.gpugate.host.plugins.module_utils._repos.config_files import daemon_config, gate_config
+from ansible_collections.gpugate.host.plugins.module_utils._repos.config_files import daemon_config
 from ansible_collections.gpugate.host.plugins.module_utils._repos.converge import next_config
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network import gateway, ruleset
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.shared_ports import Port, read_leases, write_leases
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, RepoConfig, read_host_config
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.shared_ports import (
+    Port,
+    read_leases,
+    write_leases,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import (
+    HostConfig,
+    RepoConfig,
+    read_host_config,
+)
 
 ANY = (1, 65535)
 
@@ -50,7 +58,9 @@ class Machine:
         folder = self.config.engine_data(repo) / "containers" / name
         folder.mkdir(parents=True, exist_ok=True)
         bindings = {f"80/{protocol}": [{"HostPort": str(number)} for number in numbers]}
-        (folder / "hostconfig.json").write_text(json.dumps({"PortBindings": bindings, "RestartPolicy": {"Name": restart}}))
+        (folder / "hostconfig.json").write_text(
+            json.dumps({"PortBindings": bindings, "RestartPolicy": {"Name": restart}})
+        )
         (folder / "config.v2.json").write_text(json.dumps({"State": {"Running": is_running}}))
 
     def start(self, repo, name, *numbers, **terms):
