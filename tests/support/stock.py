@@ -31,9 +31,9 @@ GPUS = [nvidia(0), nvidia(1), nvidia(2), DIVIDED, amd(0), amd(1), INTEL]
 NAMES = sorted({name for gpu in GPUS for name in gpu["cdi_names"]})
 
 
-def gpus(count=0, *ids, driver="", capabilities=("gpu",)):
-    request = {"Driver": driver, "Count": count, "DeviceIDs": list(ids), "Capabilities": [list(capabilities)]}
-    return {"DeviceRequests": [{**request, "Options": {}}]}
+def gpus(count=0, *ids, driver="", capabilities=("gpu",), **more):
+    request = {"Driver": driver, "Count": count, "DeviceIDs": list(ids) or None, "Capabilities": [list(capabilities)]}
+    return {"DeviceRequests": [{**request, "Options": {}, **more}]}
 
 
 def nodes(*paths):

@@ -8,6 +8,9 @@ from typing import Any
 Range = tuple[int, int]
 Ranges = tuple[Range, ...]
 
+# Past any number of five digits
+_BEYOND = (100_000, 100_000)
+
 
 def covers(ranges: Iterable[Range], port: int) -> bool:
     return any(low <= port <= high for low, high in ranges)
@@ -24,12 +27,15 @@ def merged(ranges: Iterable[Range]) -> Ranges:
     return tuple(result)
 
 
+def within(ranges: Iterable[Range], limit: Range) -> Ranges:
+    cut = ((max(low, limit[0]), min(high, limit[1])) for low, high in ranges)
+    return tuple((low, high) for low, high in cut if low <= high)
+
+
 def without(ranges: Iterable[Range], others: Iterable[Range]) -> Ranges:
-    rest = list(ranges)
-    for first, last in others:
-        pieces = (((low, min(high, first - 1)), (max(low, last + 1), high)) for low, high in rest)
-        rest = [(low, high) for pair in pieces for low, high in pair if low <= high]
-    return tuple(rest)
+    taken = merged(others)
+    gaps = [(before[1] + 1, after[0] - 1) for before, after in zip([(-1, -1), *taken], [*taken, _BEYOND])]
+    return tuple(piece for each in ranges for piece in within(gaps, each))
 
 
 def widest(ranges: Iterable[Range]) -> Range:

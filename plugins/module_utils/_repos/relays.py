@@ -5,6 +5,7 @@ systemd holds each, so it outlives the gate and the warden. They end with the bo
 
 from __future__ import annotations
 
+import fnmatch
 from collections.abc import Iterable, Sequence
 
 from .._common import paths
@@ -35,8 +36,10 @@ def reopen_relays(repo: str, config: HostConfig) -> None:
 
 
 def close_relays(repos: Sequence[str], changes: Changes) -> None:
-    for repo in (repo for repo in repos if paths.relay_folder(repo).exists()):
-        changes.do(f"take the Docker socket from {repo}'s containers", _stop, repo)
+    running = systemd.running_units(unit_names.relay("*", "*", "*"))
+    for repo in repos:
+        if units := sorted(fnmatch.filter(running, unit_names.relay(repo, "*", "*"))):
+            changes.do(f"take the Docker socket from {repo}'s containers", systemd.act, "stop", units)
         changes.remove_runtime_folder(paths.relay_folder(repo))
 
 
@@ -48,7 +51,3 @@ def _open(repo: str, uids: Iterable[int]) -> None:
         systemd.act("restart", [unit_names.relay(repo, uid) for uid in missing])
         if (view := view_of(repo)) and view.lacks(str(folder)):
             view.show(str(folder))
-
-
-def _stop(repo: str) -> None:
-    systemd.act("stop", sorted(systemd.running_units(unit_names.relay(repo, "*", "*"))))

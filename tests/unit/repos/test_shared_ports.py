@@ -10,6 +10,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common import paths
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._common.port_ranges import without
 from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import read_declaration
 from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import ports
 from ansible_collections.gpugate.host.plugins.module_utils._repos.config_files import daemon_config
@@ -158,6 +159,18 @@ def test_whatever_starts_stops_and_crashes_a_lease_is_a_running_containers(machi
         if machine.leases().get(port_of[name], repo) == repo:
             machine.start(repo, name, number)
         assert set(machine.leases().items()) == {(port_of[n], r) for r, names in machine.running.items() for n in names}
+
+
+def test_ranges_are_taken_from_ranges_as_sets_are():
+    def some():
+        return [(low, low + rng.randrange(6)) for low in rng.sample(range(30), rng.randrange(4))]
+
+    def members(ranges):
+        return {port for low, high in ranges for port in range(low, high + 1)}
+
+    rng = random.Random(1)
+    for first, second in ((some(), some()) for _round in range(300)):
+        assert members(without(first, second)) == members(first) - members(second)
 
 
 def test_a_damaged_record_is_no_leases(machine):

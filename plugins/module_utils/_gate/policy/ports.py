@@ -6,8 +6,9 @@ import re
 from typing import Any
 
 from ..._common.container_fields import named_ports
-from ..._common.port_ranges import Range, covers, spelt, widest, without
+from ..._common.port_ranges import Range, covers, spelt, widest, within, without
 from .draft import Draft, Lookups
+from .limits import MOST_SHARED_PORTS
 from .refusal import Refusal, quoted
 from .settings import Settings
 from .stock import uses_host_network
@@ -53,7 +54,8 @@ def confine_ports(draft: Draft, lookups: Lookups) -> list[Opening]:
 
 def fill_ports(openings: list[Opening], draft: Draft, lookups: Lookups) -> None:
     limits = [limit for _binding, limit in openings]
-    choices = lookups.choose_ports(limits, [number for number, _protocol in named_ports(draft.host_config)])
+    named = [number for number, _protocol in named_ports(draft.host_config)]
+    choices = lookups.choose_ports(limits, named) if len(limits) <= MOST_SHARED_PORTS else None
     for (binding, limit), choice in zip(openings, choices or [""] * len(openings)):
         binding["HostPort"] = choice or _for_the_engine_to_pick(limit, draft.settings)
 
@@ -106,12 +108,12 @@ def _limit(requested: str, settings: Settings) -> Range:
         return _ANY_PORT
     match = _PORT_OR_RANGE.fullmatch(requested)
     low, high = limit = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-    is_others = without([limit], settings.others_ports) != (limit,)
+    is_others = bool(within(settings.others_ports, limit))
     if 0 < low <= high and not is_others and not without([limit], (*settings.ports, *settings.shared_ports)):
         return limit
     shared = [f"any free one of {spelt(settings.shared_ports)}"] if settings.shared_ports else []
     allowed = " and ".join([*filter(None, [spelt(settings.ports)]), *shared])
-    cause = "it is taken by another repo, and " if low <= high and is_others else ""
+    cause = "it is taken by another repo, and " if is_others else ""
     raise Refusal(
         f"the host port {quoted(requested)} is refused: {cause}repo {settings.repo} may publish {allowed}. "
         "Use one of those, or leave the host port out to be given one."
@@ -120,11 +122,11 @@ def _limit(requested: str, settings: Settings) -> Range:
 
 def _for_the_engine_to_pick(limit: Range, settings: Settings) -> str:
     """With the warden down, a repo's own ports go on working."""
-    own = without(settings.ports, without([_ANY_PORT], [limit]))
+    own = within(settings.ports, limit)
     if not own:
         raise Refusal(
-            "a shared port cannot be chosen while the host's warden does not answer. "
-            "Try again, or ask the operator to look at `systemctl status gpugate-warden`.",
+            f"no shared port was chosen: the host's warden does not answer, or more than {MOST_SHARED_PORTS} were asked "
+            "for. Try again, or ask the operator to look at `systemctl status gpugate-warden`.",
             503,
         )
     return "{}-{}".format(*widest(own))

@@ -46,10 +46,10 @@ def of_device_request(request: dict[str, Any], holdings: Holdings) -> StockReque
         raise HardwareRefusal("--gpus with both a count and devices is refused: it can mean either.")
     # Docker itself takes the vendor that the host has.
     family = _VENDORS.get(driver) or (AMD if holdings.names(AMD) and not holdings.names(NVIDIA) else NVIDIA)
-    # Compose means all by no count, and always names a driver or counts. `--gpus 0` means none.
-    wish, names = (
-        _wish(family, ids) if ids else (Wish((family,), None if count < 0 or (driver and not count) else count), ())
-    )
+    # Compose and the SDKs send 0 for no count, which means all. Only `--gpus 0` comes with options and no list.
+    is_none = "Options" in request and "DeviceIDs" not in request
+    how_many = count if count > 0 or (count == 0 and is_none) else None
+    wish, names = _wish(family, ids) if ids else (Wish((family,), how_many), ())
     asked = f"device={quoted(','.join(ids))[1:-1]}" if ids else "all" if wish.count_of_cards is None else str(count)
     reason = "it lets the engine choose the device."
     if names and wish.count_of_cards == 0:

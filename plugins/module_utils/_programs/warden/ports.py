@@ -15,8 +15,9 @@ from collections.abc import Sequence
 
 from ..._common.errors import GpugateError
 from ..._common.port_ranges import Range, covers
+from ..._gate.policy.limits import MOST_SHARED_PORTS
 from ..._repos.network.listeners import listening_ports
-from ..._repos.network.port_choice import choose_port
+from ..._repos.network.port_choice import PortChoice
 from ..._repos.network.reconcile import publish_leases
 from ..._repos.network.shared_ports import PROTOCOLS, Port, read_leases
 from ..._repos.storage.view import view_pid
@@ -27,7 +28,6 @@ from .duty import LOOK_SECONDS, attempt
 
 log = logging.getLogger(__name__)
 
-MOST_SHARED_PORTS = 256
 # For a gate that dies before it can say how a start ended.
 _START_SECONDS = 120.0
 # Until the container for which a port was chosen is in the engine's files.
@@ -83,20 +83,17 @@ class PortKeeper:
     def choose(self, repo: str, limits: Sequence[Range], named: Sequence[int]) -> list[str]:
         """Return a host port within each of `limits`. `named` are those that the container has besides."""
         config, pid = read_host_config(), view_pid(repo)
-        promised = {number for each in read_containers(config.engine_data(repo)) for number, _protocol in each.ports}
+        stored = {number for each in read_containers(config.engine_data(repo)) for number, _protocol in each.ports}
         busy = {*named, *(listening_ports(pid) if pid else ())}
         on_host = listening_ports() if config.shared_ports else set()
-        choices = []
         with self._lock:
             now = time.monotonic()
             self._chosen = {number: until for number, until in self._chosen.items() if until > now}
-            promised |= {*self._chosen, *on_host, *(port.number for port in self._leases)}
-            for limit in limits:
-                choices.append(choose_port(limit, config.repos[repo].ports, config.ports_to_share(), busy, promised))
-                if choices[-1].isdecimal():
-                    busy.add(int(choices[-1]))
-                    self._chosen[int(choices[-1])] = now + _CREATE_SECONDS
-        return choices
+            promised = {*busy, *stored, *on_host, *self._chosen, *(port.number for port in self._leases)}
+            choice = PortChoice(config.repos[repo].ports, config.ports_to_share(), busy, promised)
+            ports = [choice.take(limit) for limit in limits]
+            self._chosen.update({int(port): now + _CREATE_SECONDS for port in ports if port.isdecimal()})
+        return ports
 
     def _settle(self, config: HostConfig) -> list[tuple[Key, str]]:
         """Bring the leases in line with the containers. Return what each that lacks a port is kept from it by."""
