@@ -1,5 +1,6 @@
 """Docker 26 is upgraded to 28 under a job, on each image store. Then the newest clients do their work on it."""
 
+import json
 import os
 import warnings
 
@@ -81,6 +82,13 @@ def test_a_granted_card_works_and_another_is_refused_and_fenced(host):
     assert use(host, "alpha", GPU, "/dev/nvidia0") == "open"
     assert f"no grant for {GPU}" in use(host, "beta", GPU, "/dev/nvidia0")
     assert kernel_verdict(host, "beta", "/dev/nvidia0") == "fenced"
+
+
+def test_docker_info_lists_the_repos_own_devices(host):
+    ask = "curl -s --unix-socket /run/gpugate/{}alpha.sock http://docker/info"
+    direct, gated = (json.loads(host.run(ask.format(folder)).stdout)["DiscoveredDevices"] for folder in ("engine/", ""))
+    assert "nvidia.com/gpu=1" in {device["ID"] for device in direct}
+    assert {device["ID"] for device in gated} == {GPU, "nvidia.com/gpu=all"}
 
 
 def test_a_run_mends_a_daemon_too_and_a_repo_keeps_its_store(host, store):

@@ -143,7 +143,8 @@ def test_the_other_recipes_are_refused_for_one_fault_alone(host, recipe):
 def test_tools_find_what_they_look_for_and_the_member_is_told(host):
     runtimes = "docker info -f '{{.Runtimes.nvidia}}'"
     assert "nvidia-container-runtime" in member(host, runtimes).stdout
-    assert "nvidia-container-runtime" not in ci(host, runtimes).stdout
+    info = ci(host, "docker info -f '{{json .}}'").stdout
+    assert "nvidia" not in info
 
     device = {"driver": "cdi", "device_ids": ["nvidia.com/gpu=1"], "capabilities": ["gpu"]}
     reserving = {"compose": {"deploy": {"resources": {"reservations": {"devices": [device]}}}}}

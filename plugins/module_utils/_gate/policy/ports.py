@@ -125,8 +125,8 @@ def _for_the_engine_to_pick(limit: Range, settings: Settings) -> str:
     own = within(settings.ports, limit)
     if not own:
         raise Refusal(
-            f"no shared port was chosen: the host's warden does not answer, or more than {MOST_SHARED_PORTS} were asked "
-            "for. Try again, or ask the operator to look at `systemctl status gpugate-warden`.",
+            f"no shared port was chosen: the host's warden does not answer, or more than {MOST_SHARED_PORTS} were "
+            "asked for. Try again, or ask the operator to look at `systemctl status gpugate-warden`.",
             503,
         )
     return "{}-{}".format(*widest(own))
