@@ -86,8 +86,8 @@ def _is_docker_socket(path: str, settings: Settings) -> bool:
 def _relay(path: str, settings: Settings, uid: int | None) -> str:
     if not settings.docker_socket or uid is None:
         raise Refusal(
-            f"the bind of the socket {quoted(path)} is refused. Run the Docker client on the host, or ask the operator "
-            f"for `docker_socket: true`, which gives containers the gate of repo {settings.repo}."
+            f"the bind of the socket {quoted(path)} is refused. Bind from {settings.workspace} and run the Docker "
+            "client on the host, or ask the operator for `docker_socket: true`, which gives containers the repo's gate."
         )
     return str(paths.relay_socket(settings.repo, uid))
 
