@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 from unittest import mock
 
+from ansible_collections.gpugate.host.plugins.module_utils._common.durations import read_duration
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._grants import outages
 from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL, Grant
@@ -49,7 +50,7 @@ class Container:
     id: str
     name: str
     own_name: str
-    labels: dict
+    queues: bool
     has_policy: bool = False
     other_names: tuple = ()
     # What its engine says of every start.
@@ -124,7 +125,6 @@ class FakeEngines(Engines):
             is_running=found.is_thought_running,
             error=found.error,
             owner="alice",
-            labels=found.labels,
             started_at=str(len(found.runs)),
             is_to_restart=found.has_policy and not found.was_stopped,
         )
@@ -232,9 +232,8 @@ class PoolHost(FakeHost):
 
     def create(self, repo, count=1, queues=False, time=None, removes=False, **traits):
         self.made += 1
-        own_name = Wish(KIND, count, f"{self.made:016x}", removes).own_name
-        labels = {"gpugate.queue": str(queues), **({"gpugate.time": time} if time else {})}
-        made = Container(self, repo, f"{self.made:064x}", f"{repo}{self.made}", own_name, labels, **traits)
+        own_name = Wish(KIND, count, f"{self.made:016x}", queues, removes, read_duration(time or "")).own_name
+        made = Container(self, repo, f"{self.made:064x}", f"{repo}{self.made}", own_name, queues, **traits)
         self.containers[made.id] = made
         return made
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from .._common.errors import GpugateError
 from .._grants.pool.claims import STARTING, WAITING, Book, claims_path, read_book
-from .._grants.pool.names import QUEUE_LABEL, Wish, read_options
+from .._grants.pool.names import QUEUE_LABEL, Wish
 from .policy.calls import Call
 from .policy.document import encode
 from .policy.refusal import Refusal
@@ -63,7 +63,7 @@ class PoolCalls:
         watcher = _attached.get(call.name)
         is_watched = watcher is not None and watcher.fileno() >= 0
         # An attached client would never learn that the container has left the queue, unless its start fails.
-        if answer["state"] == "queued" and (is_watched or not read_options(container["Config"]["Labels"] or {}).queues):
+        if answer["state"] == "queued" and (is_watched or not wish.queues):
             self._await_turn(container["Id"], settings)
             if reason := current_book(settings).left.get(container["Id"]):
                 raise Refusal(f"this container has left the queue: {reason}.", HTTPStatus.CONFLICT.value)

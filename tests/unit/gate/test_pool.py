@@ -14,7 +14,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms im
 from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
 from support.gate import http_response, read_to_end, read_until
 
-ANY, OWN = "nvidia.com/gpu=any", f"nvidia.com/gpu=any:1:{'a' * 16}"
+ANY, OWN = "nvidia.com/gpu=any", f"nvidia.com/gpu=any:1:{'a' * 16}:queue"
 QUEUE = {"gpugate.queue": "true"}
 
 
@@ -38,7 +38,7 @@ def create(rig, host_config, labels=None):
 
 
 def store(rig, name=OWN, is_running=False, **host_config):
-    container = {"Id": "c1", "Name": "/job", "State": {"Running": is_running}, "Config": {"Labels": QUEUE}}
+    container = {"Id": "c1", "Name": "/job", "State": {"Running": is_running}}
     rig.engine.scripts["/job/json"] = http_response(
         {**container, "HostConfig": {**devices(name), **host_config}, "NetworkSettings": {}}
     )
@@ -58,7 +58,7 @@ def test_each_container_gets_a_name_of_its_own_that_no_client_can_send(rig):
     split = {"Devices": [{"PathOnHost": ANY, "PathInContainer": "2"}]}
     made = [create(rig, each, {"gpugate.time": "90 min"}) for each in (devices(f"{ANY}:2"), split)]
     names = {name for host_config, _warnings in made for name in host_config["DeviceRequests"][0]["DeviceIDs"]}
-    assert [bool(re.fullmatch(f"{ANY}:2:[0-9a-f]{{16}}", name)) for name in names] == [True, True]
+    assert [bool(re.fullmatch(f"{ANY}:2:[0-9a-f]{{16}}:5400s", name)) for name in names] == [True, True]
     assert "stopped 1h30m after it gets its cards, or once it has left its cards idle for 30m" in made[0][1][0]
     assert "has no grant" in create(rig, devices(names.pop()))
 

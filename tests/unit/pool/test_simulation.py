@@ -81,7 +81,7 @@ class Machine:
         with self.failing():
             answer = self.host.ask_to_start(container, restart)
             self.seen[answer if answer in ("started", "queued") else "refused"] += 1
-            if answer == "queued" and not container.runs and container.labels["gpugate.queue"] == "True":
+            if answer == "queued" and not container.runs and container.queues:
                 self.promised.add(container)
 
     def submit(self):
@@ -198,7 +198,7 @@ class Machine:
         assert not (host.published or any(map(host.open_cards, REPOS)))
         assert not [each.name for each in self.promised if not (each.runs or each.fault)], "a job was lost"
         assert all(len(each.runs) <= count for each, count in self.asked.items() if not each.has_policy)
-        assert not [each for each in self.promised if each.own_name.endswith(":rm") and each.id in host.containers]
+        assert not [each for each in self.promised if ":rm" in each.own_name and each.id in host.containers]
         have_run = {run.container.id for run in host.jobs}
         assert all(have_run <= {entry["id"] for entry in host.logged(event)} for event in ("claim", "release"))
         assert {run.name for run in host.jobs if run.signals} <= {entry["container"] for entry in host.logged("stop")}

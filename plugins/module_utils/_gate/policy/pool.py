@@ -10,7 +10,7 @@ from ..._common.durations import duration_text
 from ..._common.errors import GpugateError
 from ..._grants.admission import Admission
 from ..._grants.pool.claims import Book, Claim
-from ..._grants.pool.names import QUEUE_LABEL, TIME_LABEL, Options, as_typed, own_wish, read_options, wish_of
+from ..._grants.pool.names import QUEUE_LABEL, TIME_LABEL, Wish, as_typed, own_wish, wish_of, with_labels
 from ..._grants.pool.terms import Terms
 from ..._grants.pool.turns import next_turns
 from .containers import Creation, stored_devices
@@ -36,24 +36,22 @@ def with_own_name(creation: Creation, admission: Admission, book: Book, token: s
         raise Refusal("a container asks the pool once, for one kind. For two cards, write nvidia.com/gpu=any:2.")
     ((typed, wish),) = wishes.items()
     try:
-        options = read_options(labels if isinstance(labels, dict) else {})
+        wish = with_labels(wish, labels if isinstance(labels, dict) else {})
     except GpugateError as error:
         raise Refusal(str(error), 400) from None
-    if never := admission.pool.never_meets(admission.repo, wish, options.seconds):
+    if never := admission.pool.never_meets(admission.repo, wish):
         raise Refusal(f"{typed} is refused: {never}")
 
     host_config = creation.document["HostConfig"]
     policy = host_config.get("RestartPolicy")
     has_policy = isinstance(policy, dict) and policy.get("Name") not in (None, "", "no")
-    wish = replace(
-        wish, token=token, removes=options.queues and host_config.get("AutoRemove") is True and not has_policy
-    )
+    wish = replace(wish, token=token, removes=wish.queues and host_config.get("AutoRemove") is True and not has_policy)
     others = [name for name in creation.devices if name != typed]
     host_config = {**host_config, "DeviceRequests": [cdi_request([*others, wish.own_name])]}
     document = {**creation.document, "HostConfig": {**host_config, **({"AutoRemove": False} if wish.removes else {})}}
     devices = [*others, *admission.pool.of_kind(wish.kind)]
-    warnings = [*creation.warnings, *_limits(options, admission.pool.terms)]
-    if options.queues:
+    warnings = [*creation.warnings, *_limits(wish, admission.pool.terms)]
+    if wish.queues:
         entry = Claim(admission.repo, token, "", wish.own_name, queues=True)
         reason = next_turns(replace(book, claims=(*book.claims, entry)), admission.pool, now).reasons.get(token)
         warnings += [f"this container will wait its turn, since {reason}. See `gpugate queue`."] if reason else []
@@ -70,8 +68,8 @@ def without_own_name(container: dict[str, Any]) -> dict[str, Any]:
     return container
 
 
-def _limits(options: Options, terms: Terms) -> list[str]:
-    seconds = options.seconds or terms.max_seconds
+def _limits(wish: Wish, terms: Terms) -> list[str]:
+    seconds = wish.seconds or terms.max_seconds
     cases = [f"{duration_text(seconds)} after it gets its cards"] if seconds else []
     if terms.idle_seconds:
         cases.append(f"once it has left its cards idle for {duration_text(terms.idle_seconds)} and another job waits")

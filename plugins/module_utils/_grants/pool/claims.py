@@ -13,7 +13,7 @@ from typing import Any, cast
 from ..._common.documents import DamagedError, document_text, parse_document
 from ..._common.files import write_atomically
 from ..._common.times import format_time, read_time
-from .names import Wish, own_wish, wish_of
+from .names import Wish, wish_of
 
 WAITING = "waiting"
 # It has its cards, and the warden is to start the container, or has asked the engine to.
@@ -29,6 +29,7 @@ _CURE = (
     "Until it is mended the pool gives out no card, and running jobs go on. "
     "Restore it, or move it aside and start the queued containers again."
 )
+_wish_of = functools.lru_cache(maxsize=8 * LONGEST_QUEUE)(wish_of)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,6 @@ class Claim:
     account: str = ""
     asked_at: datetime | None = None
     queues: bool = False
-    seconds: int | None = None
     # When the engine last started the container, before the start that this claim is for. So none is made twice.
     last_start: str = ""
     # The query of a `docker restart` that is under way.
@@ -67,7 +67,7 @@ class Claim:
 
     @property
     def wish(self) -> Wish:
-        return cast(Wish, wish_of(self.name))
+        return cast(Wish, _wish_of(self.name))
 
     @property
     def holds(self) -> bool:
@@ -145,7 +145,7 @@ _DEFAULTS = {each.name: each.default for each in fields(Claim)}
 _READERS: Mapping[str, Any] = {
     **dict.fromkeys(_DEFAULTS, str),
     **dict.fromkeys(("queues", "resumes"), bool),
-    **dict.fromkeys(("seconds", "passed", "max_seconds"), int),
+    **dict.fromkeys(("passed", "max_seconds"), int),
     **dict.fromkeys(("asked_at", "retry_at", "since", "idle_since"), read_time),
     "devices": lambda names: tuple(map(str, names)),
     "cards": lambda cards: frozenset(map(str, cards)),
@@ -162,6 +162,6 @@ def _to_json(value: datetime | frozenset[str]) -> object:
 
 def _from_record(record: Mapping[str, Any]) -> Claim:
     claim = Claim(**{key: _READERS[key](value) for key, value in record.items()})
-    if claim.state not in (WAITING, STARTING, RUNNING, ENDED) or not own_wish([claim.name]):
+    if claim.state not in (WAITING, STARTING, RUNNING, ENDED) or not (claim.wish and claim.wish.token):
         raise ValueError(f"the claim of {claim} has a state or a name that is not known")
     return claim

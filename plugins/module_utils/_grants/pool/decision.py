@@ -172,7 +172,7 @@ def _join(desk: Desk, asked: Claim, pool: Pool, facts: Facts) -> str | None:
         return None
     if claim:
         desk.end(claim, "it was started anew", is_gone=True)
-    if never := pool.never_meets(asked.repo, asked.wish, asked.seconds):
+    if never := pool.never_meets(asked.repo, asked.wish):
         return f"{asked.wish.as_typed} is refused: {never}"
     if asked.queues and sum(entry.repo == asked.repo for entry in desk.book.waiting) >= LONGEST_QUEUE:
         return f"repo {asked.repo} has {LONGEST_QUEUE} containers in the queue, which is the limit. Try again later."

@@ -17,7 +17,7 @@ from .turns import next_turns
 def allowed_seconds(claim: Claim, terms: Terms) -> int | None:
     """A change of max_time can give a running job longer, and never less than it was told."""
     longest = max(claim.max_seconds, terms.max_seconds) if claim.max_seconds and terms.max_seconds else None
-    return min(filter(None, (claim.seconds, longest)), default=None)
+    return min(filter(None, (claim.wish.seconds, longest)), default=None)
 
 
 def deadline(claim: Claim, terms: Terms) -> datetime | None:
@@ -49,7 +49,7 @@ def _why_time_is_up(claim: Claim, terms: Terms, now: datetime) -> str | None:
     end, seconds = deadline(claim, terms), allowed_seconds(claim, terms)
     if end is None or seconds is None or now < end:
         return None
-    limit = f"its label {TIME_LABEL}" if seconds == claim.seconds else "the pool's max_time"
+    limit = f"its label {TIME_LABEL}" if seconds == claim.wish.seconds else "the pool's max_time"
     return f"it reached its time limit at {format_time(end)}: {limit} is {duration_text(seconds)}"
 
 

@@ -6,10 +6,9 @@ a claim makes resolve, to whichever cards that claim has.
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._common.durations import DURATION_ADVICE, read_duration
 from ..._common.errors import GpugateError
@@ -17,7 +16,7 @@ from ..._common.errors import GpugateError
 QUEUE_LABEL = "gpugate.queue"
 TIME_LABEL = "gpugate.time"
 
-_NAME = re.compile(r"([^=]+)=any(?::([0-9]{1,4})(?::([0-9a-f]{16})(:rm)?)?)?")
+_NAME = re.compile(r"([^=]+)=any(?::([0-9]{1,4})(?::([0-9a-f]{16})(:queue)?(:rm)?(?::([0-9]{1,9})s)?)?)?")
 _ANSWERS = {**dict.fromkeys(("true", "yes", "1", ""), True), **dict.fromkeys(("false", "no", "0"), False)}
 
 
@@ -25,10 +24,12 @@ _ANSWERS = {**dict.fromkeys(("true", "yes", "1", ""), True), **dict.fromkeys(("f
 class Wish:
     kind: str
     count: int = 1
-    # What makes the name one container's own.
+    # What makes the name one container's own. The name holds the rest too, so that no image's labels can change it.
     token: str = ""
+    queues: bool = False
     # It was made with --rm, which the warden sees to. A daemon that starts would remove it from the queue.
     removes: bool = False
+    seconds: int | None = None
 
     @property
     def as_typed(self) -> str:
@@ -36,19 +37,15 @@ class Wish:
 
     @property
     def own_name(self) -> str:
-        return f"{self.kind}=any:{self.count}:{self.token}" + (":rm" if self.removes else "")
+        options = (":queue" * self.queues, ":rm" * self.removes, f":{self.seconds}s" if self.seconds else "")
+        return f"{self.kind}=any:{self.count}:{self.token}{''.join(options)}"
 
 
-@dataclass(frozen=True)
-class Options:
-    queues: bool = False
-    seconds: int | None = None
-
-
-@functools.lru_cache(maxsize=4096)
 def wish_of(name: str) -> Wish | None:
-    found = _NAME.fullmatch(name)
-    return Wish(found[1], int(found[2] or 1), found[3] or "", bool(found[4])) if found else None
+    if not (found := _NAME.fullmatch(name)):
+        return None
+    kind, count, token, queues, removes, seconds = found.groups("")
+    return Wish(kind, int(count or 1), token, bool(queues), bool(removes), int(seconds or 0) or None)
 
 
 def own_wish(names: Iterable[str]) -> Wish | None:
@@ -65,11 +62,11 @@ def kind_of(name: str) -> str:
     return name.partition("=")[0]
 
 
-def read_options(labels: Mapping[str, object]) -> Options:
+def with_labels(wish: Wish, labels: Mapping[str, object]) -> Wish:
     queues = _ANSWERS.get(str(labels.get(QUEUE_LABEL, "false")).strip().lower())
     seconds = read_duration(str(labels.get(TIME_LABEL)))
     if queues is None:
         raise GpugateError(f"the label {QUEUE_LABEL} is neither true nor false. Write --label {QUEUE_LABEL}=true.")
     if seconds is None and TIME_LABEL in labels:
         raise GpugateError(f"the label {TIME_LABEL} is not a length of time. {DURATION_ADVICE}")
-    return Options(queues, seconds)
+    return replace(wish, queues=queues, seconds=seconds)

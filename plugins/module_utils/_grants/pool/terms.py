@@ -56,7 +56,7 @@ class Pool:
     def kinds_for(self, repo: str) -> list[str]:
         return sorted(set(map(kind_of, self.devices))) if self.terms.shares.get(repo) else []
 
-    def never_meets(self, repo: str, wish: Wish, seconds: int | None = None) -> str | None:
+    def never_meets(self, repo: str, wish: Wish) -> str | None:
         """Say why no wait would help."""
         share, size, longest = self.terms.shares.get(repo, 0), len(self.of_kind(wish.kind)), self.terms.max_seconds
         if not self.devices:
@@ -71,7 +71,7 @@ class Pool:
             return f"the pool has only {counted(size, 'card')} of that kind. Ask for fewer."
         if wish.count > share:
             return f"repo {repo} may hold only {counted(share, 'card')} of the pool at once. Ask for fewer."
-        if seconds and longest and seconds > longest:
+        if wish.seconds and longest and wish.seconds > longest:
             return f"its {TIME_LABEL} is longer than the pool's max_time, {duration_text(longest)}. Ask for less."
         return None
 

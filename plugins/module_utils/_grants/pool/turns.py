@@ -10,6 +10,7 @@ from ..._cdi.cards import overlap
 from ..._common.text import counted
 from ..._common.times import format_time
 from .claims import Book, Claim
+from .names import Wish
 from .terms import Pool
 
 # An entry that has seen this many turns go to others is next, whatever its repo holds or has used.
@@ -104,7 +105,7 @@ def _lines(book: Book, pool: Pool, now: datetime, reasons: dict[str, str]) -> li
     for entry in book.waiting:
         wish = entry.wish
         if (key := (entry.repo, wish.kind, wish.count)) not in obstacles:
-            obstacles[key] = pool.never_meets(entry.repo, wish) or _shortage(entry, book, pool)
+            obstacles[key] = pool.never_meets(entry.repo, Wish(wish.kind, wish.count)) or _shortage(entry, book, pool)
         if obstacle := obstacles[key]:
             reasons[entry.id] = obstacle.rstrip(".")
         elif entry.retry_at and entry.rests(now):

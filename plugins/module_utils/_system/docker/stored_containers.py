@@ -6,7 +6,7 @@ import json
 import re
 import signal
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,6 @@ class StoredContainer:
     # The sources of its plain binds. Members' folders are volumes.
     binds: tuple[str, ...] = ()
     owner: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
     # Empty where its files cannot be read.
     started_at: str = ""
     # Whether its restart policy wants it to run, once it has ended.
@@ -64,7 +63,6 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
         owner=((config.get("Config") or {}).get("Labels") or {}).get(OWNER_LABEL),
         ports=named_ports(host_config),
         binds=tuple(mount.get("Source", "") for mount in host_config.get("Mounts") or [] if mount["Type"] == "bind"),
-        labels=(config.get("Config") or {}).get("Labels") or {},
         started_at=str(state.get("StartedAt") or ""),
         is_to_restart=_is_to_restart(host_config.get("RestartPolicy") or {}, config),
     )

@@ -17,7 +17,7 @@ from ...._enforcement.host import Host
 from ...._grants.pool.claims import RUNNING, Claim, read_book, write_book
 from ...._grants.pool.decision import Leave
 from ...._grants.pool.life import Result
-from ...._grants.pool.names import own_wish, read_options
+from ...._grants.pool.names import own_wish
 from ...._system.inotify import FolderWatch
 from ..duty import LOOK_SECONDS, Mender
 from .conditions import Cards
@@ -100,9 +100,8 @@ class PoolDuty:
         wish = own_wish(job.cdi_names) if job else None
         if job is None or wish is None or not job.started_at:
             raise GpugateError(f"repo {repo} has no such container that asks for a card of the pool.")
-        options = read_options(job.labels)
         claim = Claim(repo, job.id, job.name, wish.own_name, account=job.owner or "", asked_at=self._host.now())
-        return replace(claim, queues=options.queues, seconds=options.seconds, last_start=job.started_at)
+        return replace(claim, queues=wish.queues, last_start=job.started_at)
 
     def _add_to_audit_log(self) -> None:
         host = self._host
