@@ -13,7 +13,8 @@ from lab import Host, next_engine
 from lab.playbook import converge
 from lab.process import eventually
 from support.gate_host import GPU, VARIABLES, await_output, in_background, shell
-from support.repos import SLEEPER, exclusive, grant, kernel_verdict, main_pids, pid_of, set_up, use
+from support.pool_host import OPEN, QUEUED, REPORT, declare
+from support.repos import GPU0, GPU1, SLEEPER, exclusive, grant, kernel_verdict, main_pids, pid_of, set_up, use
 
 ENGINE = "gpugate-engine@alpha"
 DRIVERS = {"classic": "overlay2", "containerd": "overlayfs"}
@@ -117,6 +118,16 @@ def test_a_handover_stops_the_job(host):
     assert not pid_of(host, "alpha", "trainer")
     assert kernel_verdict(host, "alpha", "/dev/nvidia0") == "fenced"
     assert use(host, "beta", GPU, "/dev/nvidia0") == "open"
+
+
+def test_the_pool_gives_a_container_another_card_at_its_next_start(host):
+    repos = [{"name": name, "pool": {"cards": 2}} for name in ("alpha", "beta")]
+    declare(host, {"gpugate_repos": repos, "gpugate_pool": {"devices": [GPU0, GPU1]}})
+    assert "nvidia0" in shell(host, f"docker run --name again {QUEUED} busybox sh -c '{REPORT}'").stdout
+    host.docker("beta", f"run -d --name rival {QUEUED} {SLEEPER}")
+    assert shell(host, "docker start -a again").stdout == f"cat: can't open '/dev/nvidia1': {OPEN}\n"
+    host.docker("beta", "rm -f rival")
+    grant(host, {"alpha": [], "beta": [exclusive(GPU)]})
 
 
 def test_a_service_comes_back_with_a_late_driver(host):

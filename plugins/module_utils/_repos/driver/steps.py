@@ -19,6 +19,7 @@ from ..._enforcement.reconcile import put_on_record, reconcile
 from ..._grants.admission import read_admission
 from ..._grants.holders import Holder
 from ..._grants.ledger import Ledger
+from ..._grants.pool.names import as_typed, own_wish
 from ..._grants.stops import Stop
 from ..._hardware.detect.gpu import WORKING
 from ..._hardware.driver.packages import companions
@@ -124,10 +125,12 @@ def _stop(containers: list[Holder], changes: Changes) -> None:
 
 
 def _start(repo: str, container_id: str) -> None:
-    admission = read_admission(paths.GRANTS, repo, utc_now())
-    for refusal in filter(None, map(admission.refusal, stored_container(repo, container_id).cdi_names)):
+    admission, names = read_admission(paths.GRANTS, repo, utc_now()), stored_container(repo, container_id).cdi_names
+    for refusal in filter(None, map(admission.refusal, map(as_typed, names))):
         raise GpugateError(refusal)
-    ask(paths.engine_socket(repo), "POST", f"/containers/{container_id}/start", timeout=300)
+    # One of the pool's needs a new claim, which the gate asks for.
+    socket = paths.gate_socket(repo) if own_wish(names) else paths.engine_socket(repo)
+    ask(socket, "POST", f"/containers/{container_id}/start", timeout=300)
 
 
 def _under_way() -> Upgrade:
