@@ -17,7 +17,7 @@ POOLED, GRANTED = "nvidia.com/gpu=any", "nvidia.com/gpu=0"
 QUEUED = f"--label gpugate.queue=true --network none --device {POOLED}"
 ROUNDS, SLOW_ROUNDS, LONG_QUEUE = 15, 5, 1000
 # Longer than a sample of the cards counts as fresh.
-PAUSE_SECONDS = 5
+PAUSE_SECONDS = 4
 
 
 def docker(repo: str, arguments: str) -> str:
@@ -61,8 +61,8 @@ def medians(cases: dict[str, Callable[[], float]], rounds: int) -> dict[str, flo
     return {name: statistics.median(seconds[1:]) for name, seconds in samples.items()}
 
 
-def report(title: str, cases: dict[str, Callable[[], float]], rounds: int) -> None:
-    seconds = medians({"granted": lambda: run(GRANTED), **cases}, rounds)
+def report(title: str, cases: dict[str, Callable[[], float]], rounds: int, pause: float = 0) -> None:
+    seconds = medians({"granted": lambda: run(GRANTED, pause), **cases}, rounds)
     granted = seconds.pop("granted")
     for name, each in seconds.items():
         print(f"| {name}{title} | {rounds} | {granted * 1000:.0f} ms | {each / granted:.2f} |", flush=True)
@@ -123,5 +123,5 @@ if __name__ == "__main__":
         "A pooled `docker run --rm`": lambda: run(POOLED, PAUSE_SECONDS),
         "A freed card reaches the next job": lambda: handover(PAUSE_SECONDS),
     }
-    report(", on a host at rest", stale, SLOW_ROUNDS)
+    report(", on a host at rest", stale, SLOW_ROUNDS, PAUSE_SECONDS)
     report_long_queue()

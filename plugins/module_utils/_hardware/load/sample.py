@@ -141,7 +141,7 @@ def fresh_sample(patience_seconds: float) -> Sample | None:
         sample = read_sample()
         if not listens or (sample and sample.uptime >= asked) or time.monotonic() > asked + patience_seconds:
             return sample
-        time.sleep(0.05)
+        time.sleep(0.01)
 
 
 _NESTED: dict[str, Any] = {"cards": CardSample, "load": Load, "processes": Process, "jobs": Job, "faults": Fault}

@@ -65,7 +65,11 @@ class PoolKeeper:
 
     def turn(self, request: Claim | Leave | None = None) -> tuple[Decision, Errand | None]:
         """Return the decision, and any errand for the container that `request` is to start, for the caller to run."""
-        decision, errands = self._locked_turn(request, trusts_sample=False)
+        # It saves a member's start one look at the host.
+        is_sampled = isinstance(request, Claim) and self._has_unsampled_card()
+        if is_sampled:
+            self._cards.take_sample()
+        decision, errands = self._locked_turn(request, trusts_sample=is_sampled)
         if decision.wants_sample:
             self._hand_out(errands)
             self._cards.take_sample()
@@ -80,6 +84,11 @@ class PoolKeeper:
             log.warning("Cannot %s %s: %s.", "start" if errand.claim.holds else "remove", errand.claim, report.error)
         self._spawn(partial(attempt, self.take_turn))
         return report
+
+    def _has_unsampled_card(self) -> bool:
+        book, grants, now = read_book(self._host.claims_file), self._host.ledger.read().grants, self._host.now()
+        has_room = sum(len(claim.devices) for claim in book.holding) < len(Pool.of(None, grants, now).devices)
+        return has_room and not book.waiting and not self._cards.conditions(grants, now).is_fresh
 
     def _hand_out(self, errands: Sequence[Errand]) -> None:
         for errand in errands:
