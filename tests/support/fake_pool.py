@@ -162,6 +162,9 @@ class FakeEngines(Engines):
         nodes = [node.path for device in devices for node in (*device.nodes, *device.shared_nodes)]
         self.host.published[claim.name] = numbers_of(nodes)
 
+    def is_published(self, claim):
+        return claim.name in self.host.published
+
     def withdraw(self, repos, keep):
         for name in sorted(set(self.host.published) - {claim.name for claim in keep}):
             self.host.step("withdraw a name")
@@ -293,6 +296,9 @@ class PoolHost(FakeHost):
     @property
     def book(self):
         return claims.read_book(self.claims_file)
+
+    def stop_reasons(self):
+        return {entry["container"]: entry["reason"] for entry in self.logged("stop")}
 
     def events(self, container):
         entries = [*self.logged(None), *self.book.unlogged]

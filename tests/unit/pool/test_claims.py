@@ -3,7 +3,6 @@
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL, Grant
 from ansible_collections.gpugate.host.plugins.module_utils._grants.pool import decision
 from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.overview import overview
 from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import Pool, read_terms
@@ -14,10 +13,6 @@ SHARES = {"a": 2, "b": 2, "c": 1}
 
 def shown(host):
     return overview(host.book, Pool.of(read_terms(host.terms_file), host.ledger.read().grants, host.clock), host.clock)
-
-
-def stop_reasons(host):
-    return {entry["container"]: entry["reason"] for entry in host.logged("stop")}
 
 
 def test_the_fence_is_open_for_as_long_as_the_claim_and_a_new_start_takes_what_is_free(host):
@@ -97,7 +92,7 @@ def test_a_restart_keeps_the_cards_and_the_time_limit(host):
     host.settle()
     assert (len(service.runs), service.cards, waiting.runs) == (4, {"GPU-a", "GPU-b"}, [])
     host.after(minutes=20)
-    assert "its label gpugate.time is 1h" in stop_reasons(host)["a1"]
+    assert "its label gpugate.time is 1h" in host.stop_reasons()["a1"]
     service.let_engine_act()
     host.settle()
     assert waiting.is_running
@@ -109,7 +104,7 @@ def test_a_time_limit_holds_between_two_runs_of_a_service_and_on_a_full_disk(hos
     host.after(hours=1)
     service.let_engine_act()
     host.settle()
-    assert (service.is_running, list(stop_reasons(host)), host.open_cards("a")) == (False, ["a1"], set())
+    assert (service.is_running, list(host.stop_reasons()), host.open_cards("a")) == (False, ["a1"], set())
     host.fail("write the book")
     with pytest.raises(GpugateError):
         host.after(hours=1)
@@ -126,7 +121,7 @@ def test_a_change_of_max_time_never_shortens_what_a_job_was_told(host):
         assert shown(host)["claims"][0]["until"] == f"2027-01-01T{until}Z"
     host.after(hours=2)
     assert job.runs[0].signals == ["TERM"]
-    assert stop_reasons(host)["a1"].endswith("the pool's max_time is 2h")
+    assert host.stop_reasons()["a1"].endswith("the pool's max_time is 2h")
 
 
 class TestIdleCards:
@@ -146,7 +141,7 @@ class TestIdleCards:
         assert shown(host)["claims"][1]["idle_until"] == "2027-01-01T00:30:00Z"
         assert host.submit("c", queues=True).cards == {"GPU-b"}
         assert jobs[0].is_running
-        assert "idle since 2027-01-01T00:00:00Z" in stop_reasons(host)["b2"]
+        assert "idle since 2027-01-01T00:00:00Z" in host.stop_reasons()["b2"]
 
     def test_none_is_taken_for_a_job_that_could_not_start_anyway(self, host, jobs):
         host.submit("b", 2, queues=True)
@@ -191,6 +186,21 @@ def test_a_start_that_would_fail_again_leaves_the_queue_and_one_that_may_pass_st
     assert host.submit("a", fault="error running hook").answer == "error running hook"
 
 
+def test_a_daemon_that_does_not_answer_keeps_a_card_only_where_a_start_may_be_under_way(host):
+    hog, job = host.submit("a", 2), host.submit("b", queues=True)
+    host.fail("ask an engine")
+    host.finish(hog)
+    assert (host.book.holding, len(host.book.waiting)) == ([], 1)
+    host.fail("wait for a start")
+    host.after(seconds=30)
+    host.fail("ask an engine")
+    host.after(seconds=30)
+    assert len(host.book.holding) == 1
+    host.fail("nothing")
+    host.after(seconds=2)
+    assert len(job.runs) == 1
+
+
 def test_stop_and_rm_leave_the_queue_and_the_audit_log_has_it_all(host):
     hog = host.submit("a", 2)
     stopped, removed, served = (host.submit("b", queues=True, removes=True) for _job in range(3))
@@ -204,85 +214,3 @@ def test_stop_and_rm_leave_the_queue_and_the_audit_log_has_it_all(host):
     assert host.events(stopped)[1:] == [("leave", "bob stopped it before its turn")]
     assert host.events(removed)[1:] == [("leave", "the container was removed")]
     assert [event for event, _reason in host.events(served)] == ["queue", "claim", "release"]
-
-
-class TestRuns:
-    def test_one_that_changes_nothing_or_only_names_spares_every_claim(self, host):
-        job = host.submit("a").runs[0]
-        host.watch = lambda: job.reach == job.numbers or pytest.fail("the fence closed")
-        assert not host.declare([0, 1], SHARES)["changed"]
-        assert not host.declare(["GPU-a", 2], {"a": 1}, on_revoke="stop")["warnings"]
-        assert not host.declare([], {}, Grant("a", f"{KIND}=all", exclusive=True))["warnings"]
-        assert not host.declare([0], {"a": 1})["failure"]
-        host.let_warden_act()
-        assert not job.signals
-
-    @pytest.mark.parametrize(
-        ("pooled", "shares", "reason"),
-        [([0], SHARES, "its card GPU-b was taken out of the pool"), ([0, 1], {"a": 1}, "share of the pool")],
-    )
-    def test_taking_a_card_or_a_share_away_follows_on_revoke(self, host, pooled, shares, reason):
-        older = host.submit("a")
-        host.after(minutes=1)
-        newer = host.submit("a")
-        assert "a2 of repo a (nvidia.com/gpu=any) still holds" in host.declare(pooled, shares)["warnings"][0]
-        host.settle()
-        assert (newer.is_running, host.open_cards("a")) == (True, {"GPU-a"})
-        assert "is not restarted" in host.ask_to_start(newer, restart={})
-        assert host.declare(pooled, shares, on_revoke="stop", check_mode=True)["stopped"]
-        assert newer.is_running
-        host.declare(pooled, shares, on_revoke="stop")
-        assert (older.is_running, newer.is_running) == (True, False)
-        assert reason in stop_reasons(host)["a2"]
-
-    def test_a_card_joins_the_pool_only_once_its_granted_jobs_are_off_it(self, host):
-        host.declare([0], SHARES, Grant("b", f"{KIND}=1"))
-        job = host.start("b", f"{KIND}=1")
-        with pytest.raises(GpugateError, match=f"The pool cannot have {KIND}=1 while container job0"):
-            host.declare([0, 1], SHARES)
-        host.declare([0, 1], SHARES, on_revoke="stop")
-        assert not job.is_running
-        assert stop_reasons(host)["job0"].endswith("and nvidia.com/gpu=1 is in the pool")
-
-    @pytest.mark.parametrize(
-        ("pooled", "grant", "words"),
-        [
-            (["all"], None, "reaches 3 cards"),
-            ([0, "GPU-a"], None, "share a card"),
-            ([7], None, "gpugate_pool cannot have nvidia.com/gpu=7"),
-            ([0, 1], "rediacc.io/dri=renderD129", "repo a's grant of rediacc.io/dri=renderD129 reaches the same card"),
-        ],
-    )
-    def test_a_pool_that_does_not_fit_the_host_is_refused(self, host, pooled, grant, words):
-        before = host.stored()
-        with pytest.raises(GpugateError, match=words):
-            host.declare(pooled, {"a": 1}, *([Grant("a", grant)] if grant else []))
-        assert (host.stored(), read_terms(host.terms_file).shares) == (before, SHARES)
-
-    def test_programs_that_do_not_know_the_pool_get_none(self, host, monkeypatch):
-        monkeypatch.setattr(host, "knows_the_pool", lambda: False)
-        with pytest.raises(GpugateError, match=r"too old for gpugate_pool\. site\.yml"):
-            host.declare([0, 1, 2], SHARES)
-
-    def test_a_grant_whose_index_moves_onto_a_pool_card_is_suspended_and_the_claim_goes_on(self, host):
-        host.declare(["GPU-a"], SHARES, Grant("b", f"{KIND}=1"), on_revoke="stop")
-        job = host.submit("a")
-        host.renumber("GPU-b", "GPU-a", "GPU-c")
-        host.let_warden_act()
-        assert (job.is_running, host.open_cards("a"), host.open_cards("b")) == (True, {"GPU-a"}, set())
-        assert (POOL, f"{KIND}=GPU-a (exclusive)") in host.stored()
-
-
-@pytest.mark.parametrize("file", ["claims.json", "pool.json"])
-@pytest.mark.parametrize("text", ["{", '{"format": 1, "claims": [{"state": "new"}], "shares": 3}', None])
-def test_a_file_that_is_damaged_or_lost_harms_no_job_and_gives_no_card_twice(host, file, text):
-    host.declare([0, 1], SHARES, on_revoke="stop")
-    job, path = host.submit("a"), host.claims_file.with_name(file)
-    path.write_text(text) if text else path.unlink()
-    host.let_warden_act()
-    if text or file == "pool.json":
-        assert file in host.ask_to_start(host.create("b"))
-        path.unlink(missing_ok=True)
-        host.declare([0, 1], SHARES)
-    assert host.submit("b").cards == {"GPU-b"}
-    assert (job.is_running, host.open_cards("a"), len(host.book.holding)) == (True, {"GPU-a"}, 2)

@@ -25,7 +25,7 @@ from ...revival import failed_on_its_card
 from ..ports import PortKeeper
 
 # The first request starts a daemon, and a restart waits for as long as the container's stop may take.
-_ANSWER_SECONDS = 300
+_ANSWER_SECONDS, _START_SECONDS = 60, 900
 _READ_SECONDS = 10
 
 
@@ -98,7 +98,7 @@ class Engines:
                 self._ports.end_start(claim.repo, claim.id)
 
     def start(self, claim: Claim) -> None:
-        _ask(claim, "POST", "/start" if claim.restart is None else f"/restart?{claim.restart}")
+        _ask(claim, "POST", "/start" if claim.restart is None else f"/restart?{claim.restart}", _START_SECONDS)
 
     def remove(self, claim: Claim) -> None:
         _ask(claim, "DELETE", "?v=1")
@@ -121,6 +121,10 @@ class Engines:
                 raise GpugateError(f"the daemon of repo {claim.repo} does not notice new CDI specs. See its journal")
             time.sleep(0.001)
 
+    def is_published(self, claim: Claim) -> bool:
+        folder = claim_specs_of(claim.repo)
+        return folder is not None and (folder / f"{claim.wish.token}.json").exists()
+
     def withdraw(self, repos: Iterable[str], keep: Collection[Claim]) -> None:
         """Leave only these claims' names to resolve."""
         kept = {claim.wish.token for claim in keep}
@@ -138,5 +142,5 @@ def _without_processes(job: StoredContainer) -> Seen:
     return Seen.DOWN if job.has_restart_policy and is_down else Seen.STOPPED
 
 
-def _ask(claim: Claim, method: str, action: str) -> dict[str, dict[str, object]]:
-    return ask(paths.engine_socket(claim.repo), method, f"/containers/{claim.id}{action}", _ANSWER_SECONDS) or {}
+def _ask(claim: Claim, method: str, action: str, seconds: float = _ANSWER_SECONDS) -> dict[str, dict[str, object]]:
+    return ask(paths.engine_socket(claim.repo), method, f"/containers/{claim.id}{action}", seconds) or {}

@@ -37,9 +37,15 @@ class Errand:
         return self._report(Result.CANCELLED, "")
 
     def _start(self, engines: Engines) -> Report:
-        # A warden that was killed may have asked already.
-        if self._has_started(engines):
-            return self._report(Result.STARTED, "")
+        try:
+            # A warden that was killed may have asked already.
+            if self._has_started(engines):
+                return self._report(Result.STARTED, "")
+        except GpugateError as error:
+            if self.obstacle or engines.is_published(self.claim):
+                raise
+            # No start can be under way, so one repo's broken daemon keeps no card from the others.
+            return self._report(Result.PUT_OFF, error)
         if self.obstacle:
             return self._report(Result.CANCELLED, self.obstacle)
         if self.hindrance:
