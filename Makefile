@@ -67,6 +67,10 @@ test-vm: $(TOOLS)
 	.ci/system-packages vm
 	$(PYTHON) -m pytest -v --durations=5 --exitfirst tests/vm
 
+.PHONY: test-sdk
+test-sdk: $(TOOLS)
+	$(IN_LAB) $(PYTHON) -m pytest -v -rA tests/sdk
+
 demo: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m lab.demo
 

@@ -11,6 +11,8 @@ options:
     description:
       - Every repo of the host, as a list.
       - Each has a C(name), and may have C(users), C(ports), C(read_only_paths), C(limits), C(grants) and C(fork_of).
+      - C(groups) adds the people of Unix groups to C(users). C(writable_paths) lists folders that containers may write.
+      - In both lists of paths, V(~) is the calling member's own home.
       - C(stock_flags) and C(docker_socket) say what else its gate takes.
       - With C(pool), it may hold that many C(cards) of the host's pool at once.
       - A grant is a CDI name, or has a C(device) and may have C(exclusive) and C(until).

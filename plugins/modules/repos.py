@@ -81,6 +81,36 @@ options:
       no_proxy:
         description: The hosts to reach directly, as a list or separated by commas.
         type: raw
+  build_proxy:
+    description: The proxies that the steps of builds get, unless a build sets its own.
+    type: dict
+    version_added: 1.1.0
+    suboptions:
+      http:
+        description: The URL of the proxy for plain HTTP.
+        type: str
+      https:
+        description: The URL of the proxy for HTTPS.
+        type: str
+      no_proxy:
+        description: The hosts to reach directly, as a list or separated by commas.
+        type: raw
+  registry_ca:
+    description: The PEM text of the CAs that the daemons trust besides the host's, or a list of such texts.
+    type: raw
+    version_added: 1.1.0
+  default_shm_size:
+    description: The size of a container's C(/dev/shm) unless it asks for another, like V(8G).
+    type: raw
+    version_added: 1.1.0
+  default_ulimits:
+    description: A container's ulimits unless it asks for others. Each name maps to a number, or to C(soft) and C(hard).
+    type: raw
+    version_added: 1.1.0
+  default_socket:
+    description: Whether an account that is in exactly one repo gets C(DOCKER_HOST) at login. By default V(false).
+    type: raw
+    version_added: 1.1.0
   metrics_file:
     description: A file ending in C(.prom) to which Prometheus metrics are written every minute.
     type: str
@@ -136,6 +166,11 @@ from ..module_utils._module import failing_clearly, finish
 from ..module_utils._repos.converge import converge
 from ..module_utils._repos.uninstall import uninstall
 
+PROXY_OPTIONS = {
+    "http": {"type": "str", "no_log": True},
+    "https": {"type": "str", "no_log": True},
+    "no_proxy": {"type": "raw"},
+}
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
     "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
@@ -153,14 +188,12 @@ ARGUMENT_SPEC = {
     "address_pools": {"type": "raw"},
     "mtu": {"type": "raw"},
     "image_store": {"type": "raw"},
-    "proxy": {
-        "type": "dict",
-        "options": {
-            "http": {"type": "str", "no_log": True},
-            "https": {"type": "str", "no_log": True},
-            "no_proxy": {"type": "raw"},
-        },
-    },
+    "proxy": {"type": "dict", "options": PROXY_OPTIONS},
+    "build_proxy": {"type": "dict", "options": PROXY_OPTIONS},
+    "registry_ca": {"type": "raw"},
+    "default_shm_size": {"type": "raw"},
+    "default_ulimits": {"type": "raw"},
+    "default_socket": {"type": "raw"},
     "metrics_file": {"type": "str"},
     "purge_repos": {"type": "raw"},
     "purge": {"type": "bool", "default": False},

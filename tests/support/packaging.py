@@ -32,6 +32,6 @@ def git_url(folder):
             (repository / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(PROJECT / name, repository / name, follow_symlinks=False)
     identity = ["-c", "user.name=lab", "-c", "user.email=lab@lab.test"]
-    for arguments in (["init"], ["add", "."], ["commit", "--message", "Working tree"]):
+    for arguments in (["init", "--initial-branch=main"], ["add", "."], ["commit", "--message", "Working tree"]):
         execute(["git", *identity, *arguments], cwd=repository)
     return f"git+file://{repository}"

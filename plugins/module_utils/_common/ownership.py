@@ -50,4 +50,5 @@ INVENTORY = FileKind(
 METRICS = FileKind(
     "gpugate's metrics", "# HELP gpugate_", "Set gpugate_metrics_file to a file of its own, or move that away."
 )
+LOGIN_FILE = FileKind("a file of gpugate's", re.escape(HEADER), "Move it away.")
 COMMAND = FileKind("gpugate's command", re.escape(f"#!/bin/sh\n{HEADER}"), "Move it away.")

@@ -50,6 +50,14 @@ def resolv_conf(repo: str) -> Path:
     return repo_config_dir(repo) / "resolv.conf"
 
 
+def registry_ca(repo: str) -> Path:
+    return repo_config_dir(repo) / "registry-ca.pem"
+
+
+def build_proxy(repo: str) -> Path:
+    return repo_config_dir(repo) / "build-proxy.json"
+
+
 def gate_socket(repo: str) -> Path:
     return RUN_DIR / f"{repo}.sock"
 

@@ -11,8 +11,9 @@ from typing import Any
 from .._common import paths
 from .._common.port_ranges import Ranges
 from .._common.trees import CLOSED_TREES, overlapping_tree
-from . import values
+from . import daemon_defaults, values
 from .findings import Findings, strictly
+from .host_services import services
 from .keys import read_keys
 from .repos import Repo, gather_repos, repo_name
 from .shared_paths import check_not_inside, check_shareable, check_writable
@@ -36,6 +37,11 @@ class Settings:
     registry_mirrors: tuple[str, ...] = ()
     insecure_registries: tuple[str, ...] = ()
     proxy: Mapping[str, str] = field(default_factory=dict)
+    build_proxy: Mapping[str, str] = field(default_factory=dict)
+    registry_ca: tuple[str, ...] = ()
+    default_shm_size: int | None = None
+    default_ulimits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    default_socket: bool = False
     image_store: str = "auto"
     address_pools: tuple[str, ...] = ()
     mtu: int | None = None
@@ -78,6 +84,9 @@ def gather_declaration(typed: Mapping[str, object], findings: Findings) -> tuple
         )
     for name in sorted({repo.name for repo in repos.values()} & set(settings.purge_repos)):
         findings.refuse("gpugate_purge_repos", f"{name} is still in gpugate_repos. Take it out of one of the two.")
+    for service in services(settings.registry_mirrors, settings.proxy, settings.build_proxy):
+        if service.is_on_loopback:
+            findings.warn(service.variable, service.loopback_advice)
     _check_folders(repos, settings, read.get("data_root", settings.data_root), findings)
     return repos, settings
 
@@ -194,6 +203,10 @@ _VALUE_READERS: Mapping[str, Callable[[object, str], object]] = {
     "host_shells": lambda value, where: values.choice(value, where, ("report", "deny")),
     "network": _network,
     "proxy": _proxy,
+    "build_proxy": _proxy,
+    "default_shm_size": values.shared_memory_bytes,
+    "default_ulimits": daemon_defaults.ulimits,
+    "default_socket": values.boolean,
     "image_store": lambda value, where: values.choice(value, where, ("auto", "classic", "containerd")),
     "mtu": lambda value, where: values.whole_number(value, where, 576, 65535),
     "metrics_file": _metrics_file,
@@ -207,6 +220,7 @@ _ENTRY_READERS: Mapping[str, Callable[[object, str], object]] = {
     "host_ports": values.port_range,
     "registry_mirrors": _mirror,
     "insecure_registries": _registry,
+    "registry_ca": daemon_defaults.certificates,
     "purge_repos": repo_name,
 }
 SETTING_NAMES = (*_VALUE_READERS, *_ENTRY_READERS)

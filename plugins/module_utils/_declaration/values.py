@@ -105,13 +105,17 @@ def disk_bytes(value: object, where: str) -> int:
     return _size(value, where, smallest_mebibytes=16)
 
 
-def _size(value: object, where: str, smallest_mebibytes: int) -> int:
+def shared_memory_bytes(value: object, where: str) -> int:
+    return _size(value, where, smallest_mebibytes=1, user="a container")
+
+
+def _size(value: object, where: str, smallest_mebibytes: int, user: str = "a Docker daemon") -> int:
     match = _SIZE.fullmatch(str(value).strip())
     if not match or (size := float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " ")) > _LARGEST_SIZE:
         raise DeclarationError(where, f"{value!r} is not a size. Write it like 64G or 512M.")
     if size < smallest_mebibytes * 2**20:
         raise DeclarationError(
-            where, f"{value!r} is too little for a Docker daemon. Give at least {smallest_mebibytes}M, with the unit."
+            where, f"{value!r} is too little for {user}. Give at least {smallest_mebibytes}M, with the unit."
         )
     return int(size)
 

@@ -50,7 +50,11 @@ _OF_THE_REPORTS = (
     *(f"images_{name}" for name in ("fail", "platform", "tls", "ca_path", "read_layers", "repo", "json")),
     *(f"images_{name}" for name in ("driver", "cuda_version", "brand", "compute_capability")),
 )
-_REFUSED_BLANKS = {**dict.fromkeys(("inventory_path", "allow_reload", "allow_untested"), ("", None)), "proxy": ("",)}
+_REFUSED_BLANKS = {
+    **dict.fromkeys(("inventory_path", "allow_reload", "allow_untested"), ("", None)),
+    "proxy": ("",),
+    "build_proxy": ("",),
+}
 
 _OF_THE_DRIVER = tuple(f"driver_{name}" for name in DRIVER_READERS)
 
@@ -123,11 +127,12 @@ def check_site_variables(variables: Mapping[str, object], findings: Findings) ->
     for name, blanks in _REFUSED_BLANKS.items():
         if name in variables and variables[name] in blanks:
             findings.refuse(PREFIX + name, "has no value. Give it one, or remove the line.")
-    proxy = variables.get("proxy")
-    for key in map(str, proxy if isinstance(proxy, Mapping) else ()):
-        proper = key.strip().lower().replace("-", "_").replace(" ", "_")
-        if proper in PROXY_KEYS and proper != key:
-            findings.refuse("gpugate_proxy", f"write the key {key!r} as {proper}.")
+    for name in ("proxy", "build_proxy"):
+        proxy = variables.get(name)
+        for key in map(str, proxy if isinstance(proxy, Mapping) else ()):
+            proper = key.strip().lower().replace("-", "_").replace(" ", "_")
+            if proper in PROXY_KEYS and proper != key:
+                findings.refuse(PREFIX + name, f"write the key {key!r} as {proper}.")
 
 
 def check_names_apart(repos: Collection[Repo], now: datetime, findings: Findings) -> None:

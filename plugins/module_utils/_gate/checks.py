@@ -10,6 +10,7 @@ from typing import Any, Callable, NamedTuple
 from .._common.times import utc_now
 from .._grants.admission import Admission, read_admission
 from .._grants.pool.names import as_typed, own_wish
+from .build_proxy import with_proxy
 from .cuda import cuda_warning, find_image
 from .homes import HomeGuard
 from .journal import Journal
@@ -74,6 +75,8 @@ class Checks:
             return Clearance(call, edit=without_reserved_volumes)
         if step is Step.DESCRIBE_ENGINE:
             return Clearance(call, edit=partial(engine_as_granted, admission=_admission(settings), settings=settings))
+        if step is Step.CLASSIC_BUILD:
+            return Clearance(with_proxy(call, settings.repo))
         if step is Step.CREATE_VOLUME:
             require_own_volume(document.get("Name", ""))
             document = marked(document, account_name(self._uid, settings))

@@ -10,6 +10,7 @@ from .._common.errors import GpugateError
 from .._repos.storage.reconcile import align_data_root
 from .._system.host_config import read_host_config
 from . import engine_hooks, metrics_file
+from .build_step import add_proxy
 from .cli.main import run_command
 from .release import release
 from .warden.main import watch
@@ -29,6 +30,8 @@ def main(argv: Sequence[str]) -> int:
             align_data_root(read_host_config(), Changes(check_mode=False))
         elif verb == "metrics":
             metrics_file.write_metrics()
+        elif verb == "build-step":
+            add_proxy(*arguments)
         elif verb == "release":
             release(*arguments)
         else:

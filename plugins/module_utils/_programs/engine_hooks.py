@@ -15,6 +15,7 @@ from .._enforcement.host import WARDEN_ACCOUNT, Host
 from .._enforcement.reconcile import reconcile
 from .._grants.ledger import Ledger
 from .._grants.outages import read_outages
+from .._repos.daemon_extras import with_extras
 from .._repos.daemon_start import prepare_daemon
 from .._repos.limits.daemon import prepare_limits
 from .._repos.maintenance.masks import align_masks
@@ -60,7 +61,7 @@ def start(repo: str) -> NoReturn:
     namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
     daemon_file = prepare_daemon(repo, config, pid)
     command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
-    os.execve(nsenter, command, daemon_environment(pid, os.environ))
+    os.execve(nsenter, command, with_extras(repo, pid, daemon_environment(pid, os.environ)))
 
 
 def revive(repo: str) -> None:

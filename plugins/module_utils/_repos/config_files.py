@@ -17,6 +17,7 @@ from .._gate.policy.settings import Settings as GateSettings
 from .._system import unit_names
 from .._system.docker.image_store import CONTAINERD
 from .._system.host_config import HostConfig
+from .daemon_extras import extras_labels
 from .network.address_pools import declared_pools
 
 STORE_FEATURE = "containerd-snapshotter"
@@ -28,6 +29,12 @@ def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str
     store = {} if settings.image_store == "auto" else {STORE_FEATURE: settings.image_store == CONTAINERD}
     # To the daemon, the host's network is the repo's.
     host_network = settings.stock_flags == "translate"
+    ulimits = settings.default_ulimits.items()
+    optional = {
+        "default-shm-size": settings.default_shm_size and str(settings.default_shm_size),
+        "default-ulimits": {name: {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in ulimits},
+        "labels": extras_labels(settings),
+    }
     return {
         "builder": {"entitlements": {"network-host": host_network, "security-insecure": False, "device": False}},
         "cdi-spec-dirs": [str(paths.CDI_DIR)],
@@ -42,6 +49,7 @@ def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str
         "registry-mirrors": list(settings.registry_mirrors),
         **({"default-address-pools": declared_pools(settings.address_pools)} if settings.address_pools else {}),
         **(_mtu(settings.mtu) if settings.mtu else {}),
+        **{key: value for key, value in optional.items() if value},
     }
 
 

@@ -21,6 +21,8 @@ from .._system.reload_guard import guard_reload
 from . import needrestart, removal
 from .claim_specs import daemons_without_claims
 from .config_files import daemon_config, gate_config
+from .daemon_extras import write_extras
+from .default_socket import align_default_socket
 from .health import failing_services
 from .host_shells import align_host_shells
 from .limits.daemon import with_limits
@@ -83,6 +85,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         rollout.carry_out(reload, settings.allow_reload, changes)
         align_sockets(config.repos, changes)
         close_relays([repo.name for repo in repos if not repo.docker_socket], changes)
+        align_default_socket(sorted(config.repos) if settings.default_socket else [], changes)
         changes.warnings += failing_services()
         align_limits(repos, config, changes)
 
@@ -114,6 +117,7 @@ def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings
                 docker_socket=repo.docker_socket,
                 writable_paths=repo.writable_paths,
                 homes=repo.homes,
+                limits={key: value for key, value in repo.to_record()["limits"].items() if value},
             )
             for repo in repos
         },
@@ -136,6 +140,7 @@ def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Sett
     members, former = find_members(repo), follow_workspace(repo.name, config, changes)
     # A proxy's URL may hold a password.
     changes.write(folder / "daemon.json", daemon_file, 0o600)
+    write_extras(repo.name, settings, changes)
     changes.write(folder / "gate.json", to_json(gate_config(repo, config, settings, members.uids, former)))
     homes.claim_home(repo.name, config, changes)
     install_members(repo, members, config, operators_host(), changes)

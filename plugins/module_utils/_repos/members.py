@@ -78,7 +78,8 @@ def homes_by_uid(numbers: Mapping[str, int], homes: Mapping[str, str]) -> dict[i
 
 def find_members(repo: Repo) -> Members:
     # The records of all repos count, so that one can join another repo during an outage.
-    records = [record for _repo, record in sorted(_records(), key=lambda each: each[0] == repo.name)]
+    needs_records = repo.groups or not all(map(_account, repo.users))
+    records = [record for _repo, record in sorted(_records() if needs_records else (), key=lambda r: r[0] == repo.name)]
     before = {name: roster for record in records for name, roster in record["groups"].items()}
     now = {group: read_roster(group, before.get(group)) for group in repo.groups}
     rosters = {group: roster for group in repo.groups if (roster := now[group] or before.get(group))}

@@ -21,6 +21,7 @@ from .folder_preflight import check_folders
 from .groups import find_group
 from .members import Members, find_members
 from .network.firewall import ROUTE_PROTOCOL
+from .network.host_services import unreachable_services
 from .network.listeners import listening_ports
 from .network.shared_ports import read_leases
 from .storage.homes import is_foreign, is_ours
@@ -55,6 +56,7 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
                     f"a container of repo {holder} loses the shared port {lent}. It runs on; tell its team.",
                 )
     check_folders(repos, members, settings, installed, mounts, findings)
+    findings.warnings += unreachable_services(settings)
     findings.raise_mistakes()
     return findings.warnings
 

@@ -25,7 +25,7 @@ from .units import host_units, slice_units
 
 _LONGEST_GRACE_SECONDS = 10
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
-_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf")
+_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", "registry-ca.pem", "build-proxy.json")
 
 
 def installed_repos(config: HostConfig) -> set[str]:

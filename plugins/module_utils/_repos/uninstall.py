@@ -22,6 +22,7 @@ from .._system import unit_names
 from .._system.host_config import HostConfig
 from .._system.reload_guard import guard_reload, reload_systemd
 from . import needrestart, removal, rollout
+from .default_socket import align_default_socket
 from .host_shells import align_host_shells
 from .network.reconcile import align_network
 from .recovery import installed_config
@@ -56,6 +57,7 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
         else:
             changes.remove(paths.IN_SERVICE)
         changes.remove_own(Path(config.inventory_path), ownership.INVENTORY)
+        align_default_socket([], changes)
         changes.remove_own(paths.COMMAND, ownership.COMMAND)
         changes.remove_folder(paths.PROGRAM_DIR, _PROGRAMS)
         for repo in repos:

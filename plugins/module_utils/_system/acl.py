@@ -10,15 +10,16 @@ from collections.abc import Collection, Mapping
 # The permissions of each entry, by its tag and its uid or gid.
 Acl = Mapping[tuple[int, int], int]
 
-_ATTRIBUTE = "system.posix_acl_access"
+# A folder hands its default list to each new file in it.
+ACCESS, DEFAULT = "system.posix_acl_access", "system.posix_acl_default"
 _HEADER, _ENTRY = struct.pack("<I", 2), struct.Struct("<HHI")
-_USER, _NO_ID = 0x02, 0xFFFFFFFF
+_USER, _NAMED_GROUP, _NO_ID = 0x02, 0x08, 0xFFFFFFFF
 _OWNER, _GROUP, _MASK, _OTHERS = ((tag, _NO_ID) for tag in (0x01, 0x04, 0x10, 0x20))
 
 
 def read_acl(path: str) -> Acl:
     try:
-        entries = os.getxattr(path, _ATTRIBUTE)[len(_HEADER) :]
+        entries = os.getxattr(path, ACCESS)[len(_HEADER) :]
     except OSError as error:
         if error.errno != errno.ENODATA:
             raise
@@ -27,9 +28,14 @@ def read_acl(path: str) -> Acl:
     return {(tag, number): permissions for tag, permissions, number in _ENTRY.iter_unpack(entries)}
 
 
-def write_acl(path: str, acl: Acl) -> None:
+def write_acl(path: str | int, acl: Acl, attribute: str = ACCESS) -> None:
     entries = (_ENTRY.pack(tag, permissions, number) for (tag, number), permissions in sorted(acl.items()))
-    os.setxattr(path, _ATTRIBUTE, _HEADER + b"".join(entries))
+    os.setxattr(path, attribute, _HEADER + b"".join(entries))
+
+
+def open_to(gid: int) -> Acl:
+    """Return the list that gives a group all that the owner has, and the others no writing."""
+    return {_OWNER: 7, _GROUP: 7, (_NAMED_GROUP, gid): 7, _MASK: 7, _OTHERS: 5}
 
 
 def denying(acl: Acl, denied: Collection[int], released: Collection[int]) -> Acl:

@@ -29,6 +29,8 @@ class RepoConfig:
     writable_paths: tuple[str, ...] = ()
     # How each member may bind their own home: "ro" or "rw".
     homes: str | None = None
+    # Only for telling members. The units and the quota enforce them.
+    limits: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ def read_host_config(path: Path | None = None) -> HostConfig:
                     docker_socket=repo.get("docker_socket", False),
                     writable_paths=tuple(repo.get("writable_paths", ())),
                     homes=repo.get("homes"),
+                    limits=dict(repo.get("limits", {})),
                 )
                 for name, repo in document["repos"].items()
             },

@@ -9,8 +9,8 @@ argument_specs:
     options:
       gpugate_repos:
         description: >-
-          Every repo of the host, as a list. Each has a C(name), and may have C(users), C(ports), C(read_only_paths),
-          C(limits), C(grants) and C(fork_of). There is no default, so that a slip cannot revoke everything.
+          Every repo of the host, as a list. Each has a C(name), and may have the other keys that
+          M(gpugate.host.repos) lists. There is no default, so that a slip cannot revoke everything.
         type: raw
         required: true
       gpugate_data_root:
@@ -62,6 +62,26 @@ argument_specs:
       gpugate_proxy:
         description: The daemons' proxies, under the keys C(http), C(https) and C(no_proxy).
         type: dict
+      gpugate_build_proxy:
+        description: The proxies that the steps of builds get, under the same keys.
+        type: dict
+        version_added: 1.1.0
+      gpugate_registry_ca:
+        description: The PEM text of the CAs that the daemons trust besides the host's, or a list of such texts.
+        type: raw
+        version_added: 1.1.0
+      gpugate_default_shm_size:
+        description: The size of a container's C(/dev/shm) unless it asks for another. By default Docker's 64M.
+        type: raw
+        version_added: 1.1.0
+      gpugate_default_ulimits:
+        description: A container's ulimits unless it asks for others, as a mapping from their names.
+        type: raw
+        version_added: 1.1.0
+      gpugate_default_socket:
+        description: Whether an account that is in exactly one repo gets C(DOCKER_HOST) at login. By default V(false).
+        type: raw
+        version_added: 1.1.0
       gpugate_metrics_file:
         description: A file ending in C(.prom) to which Prometheus metrics are written every minute.
         type: str

@@ -9,8 +9,8 @@ argument_specs:
     options:
       gpugate_repos:
         description: >-
-          Every repo of the host, as a list. Each has a C(name), and may have C(users), C(ports), C(read_only_paths),
-          C(limits), C(grants) and C(fork_of). There is no default, so that a slip cannot revoke everything.
+          Every repo of the host, as a list. Each has a C(name), and may have the other keys that
+          M(gpugate.host.repos) lists. There is no default, so that a slip cannot revoke everything.
         type: raw
         required: true
       gpugate_pool:

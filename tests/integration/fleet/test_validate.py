@@ -102,17 +102,21 @@ def test_an_inventory_without_the_group_fails(tmp_path):
     assert "no hosts in the group gpu_hosts" in run.output
 
 
-def test_the_manuals_starter_config_works_in_a_repository_of_ones_own(tmp_path):
-    packaging.install(tmp_path, packaging.tarball(tmp_path))
-    (config,) = re.findall(r"```ini\n(.*?)```", (PROJECT / "docs/own-repository.md").read_text(), re.S)
-    (tmp_path / "ansible.cfg").write_text(config)
-    shutil.copytree(PROJECT / "inventory", tmp_path / "inventory")
+def test_the_starter_folder_works_as_a_repository_of_ones_own(tmp_path):
+    own = shutil.copytree(PROJECT / "starter", tmp_path / "own")
+    wanted = own / "requirements.yml"
+    wanted.write_text(wanted.read_text().replace("git+file:///path/to/gpugate", packaging.git_url(tmp_path)))
+    environment = packaging.environment(tmp_path)
+    execute([packaging.GALAXY, "collection", "install", "--offline", "-r", wanted.name], cwd=own, env=environment)
 
     def run_with(text):
-        (tmp_path / "inventory/host_vars/gpu01.yml").write_text(text)
+        (own / "inventory/host_vars/gpu01.yml").write_text(text)
         command = [str(BIN / "ansible-playbook"), "gpugate.host.validate"]
-        return execute(command, cwd=tmp_path, env=packaging.environment(tmp_path), check=False)
+        return execute(command, cwd=own, env=environment, check=False)
 
+    shipped = run_with((own / "inventory/host_vars/gpu01.yml").read_text())
+    assert (shipped.code, "[WARNING]" in shipped.output) == (0, False), shipped.output
+    assert (own / "requirements.txt").read_text() == (PROJECT / "requirements.txt").read_text()
     assert re.search(r"^ +gpugate_dri_kind: 'dri' is not a CDI kind", run_with(FOUR_MISTAKES).stdout, re.M)
     repeated = run_with(EXAMPLE + "    grants: []\n    grants: []\n")
     assert repeated.code

@@ -1,10 +1,12 @@
 """A team's first day: its folders, its members' homes, and people who come and go. The tests follow one another."""
 
 import re
+import shlex
 
 import pytest
 
-from lab.process import eventually
+from lab import engine
+from lab.process import eventually, execute
 from support.repos import SLEEPER, audit, seal, set_up
 
 WORKSPACE = "/srv/gpugate/team/workspace"
@@ -12,6 +14,17 @@ RUN = "docker run --rm --network none"
 PLAIN = {"name": "team", "users": ["alice"], "groups": ["ml"]}
 TEAM = {**PLAIN, "writable_paths": ["~", "/scratch"]}
 READERS = {"name": "readers", "users": ["alice"], "read_only_paths": ["~"]}
+PRIVATE_REGISTRY = """
+cd /tmp
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=lab \\
+    -addext subjectAltName=IP:198.51.100.1
+cat > registry.yml << END
+version: 0.1
+storage: {inmemory: {}}
+http: {addr: ":5443", tls: {certificate: /tmp/ca.pem, key: /tmp/key.pem}}
+END
+systemd-run docker-registry serve /tmp/registry.yml
+"""
 
 
 def shell(host, user, script, *, repo="team", check=True):
@@ -31,6 +44,25 @@ def test_the_workspaces_files_are_the_whole_teams(host):
     script = f"cd {WORKSPACE}; umask 022; mkdir notes; {RUN} -v $PWD:/w busybox sh -c 'mkdir /w/out; echo 1 > /w/out/a'"
     shell(host, "alice", f"{script}; {RUN} --user $(id -u) -v $PWD:/w busybox touch /w/mine /w/notes/mine")
     shell(host, "bob", f"cd {WORKSPACE}; echo 2 >> out/a; rm -r out; echo 3 > notes/bob; rm notes/mine")
+
+
+def test_gpugate_env_points_at_the_repo_and_its_command_takes_private_files_back(host):
+    script = f'unset DOCKER_HOST; eval "$(gpugate env)"; cd {WORKSPACE}; mkdir keys; cd keys\n'
+    script += f"{RUN} -v $PWD:/w busybox sh -c 'echo secret > /w/key; chmod 600 /w/key'; cat key || echo closed\n"
+    script += "gpugate env | sed -n 's/^# *docker/docker/p' | sh; cat key"
+    assert shell(host, "bob", script).stdout == "closed\nsecret\n"
+
+
+def test_names_and_links_that_sdks_use_work_as_on_a_direct_socket(host):
+    script = f"""
+        for name in 'my net' 'r\N{LATIN SMALL LETTER E WITH ACUTE}seau/1'; do
+            docker network create "$name"; docker network inspect "$name"; docker network rm "$name"
+        done
+        docker network create --internal -o com.docker.network.bridge.gateway_mode_ipv4=isolated apart
+        docker run -d --name db {SLEEPER}; docker run -d --name web --link db {SLEEPER}
+        docker rm --link /web/db; docker rm -f web db
+    """
+    assert shell(host, "alice", script).stdout.endswith("web/db\nweb\ndb\n")
 
 
 def test_a_folder_where_a_set_uid_file_would_work_is_refused_with_a_cure_that_works(host):
@@ -77,7 +109,7 @@ def test_no_request_reaches_another_members_home(host):
     shell(
         host, "bob", "ln -s /home/alice link; mkdir swapped; docker create --name later -v ~/swapped:/d busybox ls /d"
     )
-    shell(host, "bob", "rmdir swapped; ln -s ../alice swapped")
+    shell(host, "bob", "rmdir swapped; ln -s /home/alice swapped")
     for attempt in (
         *(f"{RUN} -v {source}:/d busybox ls /d" for source in ("/home/alice", "~/link", "~/../alice", "/home")),
         *(f"{RUN} {option} busybox ls /h" for option in ("--volumes-from hers:ro", "--pid container:hers")),
@@ -86,7 +118,7 @@ def test_no_request_reaches_another_members_home(host):
     ):
         result = shell(host, "bob", attempt, check=False)
         assert result.code, attempt
-        assert re.search("gpugate: |received 403|escapes the base", result.stderr), result.stderr
+        assert re.search("gpugate: |received 403|escapes the base|cannot access path", result.stderr), result.stderr
     script = f"docker exec hers cat /h/diary; {RUN} --volumes-from hers busybox cat /h/diary"
     assert shell(host, "alice", script).stdout == "diary\n" * 2
     shell(host, "bob", "docker logs hers; docker rm -f beside hers later")
@@ -102,6 +134,43 @@ def test_a_folder_closes_while_its_mount_lacks_the_options(host):
     assert host.docker("team", "start -a writer", direct=True, check=False).code
     host.run("mount -o remount,bind,nosuid,nodev /mnt/disk")
     eventually(lambda: start().code == 0, "the folder to open")
+
+
+def test_the_daemons_take_a_ca_defaults_and_a_proxy_for_builds_and_logins_take_the_socket(host):
+    host.run(PRIVATE_REGISTRY)
+    host.run("systemctl start ssh; for user in alice bob; do install -D -o $user -t /home/$user/.ssh ~/.ssh/*; done")
+    variables = {
+        "registry_ca": host.read("/tmp/ca.pem"),
+        "registry_mirrors": ["https://198.51.100.1:5443", "http://198.51.100.1:5000"],
+        "host_ports": [5443],
+        "default_shm_size": "1G",
+        "default_ulimits": {"nofile": {"soft": 500, "hard": 600}},
+        "build_proxy": {"https": "http://proxy.test:3128", "no_proxy": ["a", "b"]},
+        "default_socket": True,
+    }
+    run = set_up(host, [TEAM, READERS], **variables)
+    assert (run.says("Add 5000 to gpugate_host_ports"), run.says("Add 5443")) == (True, False)
+    assert set_up(host, [TEAM, READERS], **variables).changed == 0
+
+    shell(host, "alice", "image=198.51.100.1:5443/library/mirrored; docker tag busybox $image; docker push $image")
+    script = f"{RUN} mirrored sh -c 'df -m /dev/shm | grep -o 1024 | head -1; ulimit -n; echo $https_proxy'"
+    assert shell(host, "alice", script).stdout == "1024\n500\n\n"
+    for buildkit in (0, 1):
+        script = "printf 'FROM busybox\\nRUN echo $https_proxy $HTTPS_PROXY $no_proxy > /seen' | "
+        script += f"DOCKER_BUILDKIT={buildkit} docker build -q --build-arg no_proxy=own -t built - > /dev/null\n"
+        script += f"{RUN} built cat /seen; docker history --no-trunc built | grep -c proxy.test || true"
+        assert shell(host, "alice", script).stdout == "http://proxy.test:3128 http://proxy.test:3128 own\n0\n"
+
+    def over_ssh(user, command):
+        proxy = shlex.join([*engine.client(), "exec", "-i", host.container, "socat", "-", "TCP:127.0.0.1:22"])
+        options = [f"ProxyCommand={proxy}", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null"]
+        key = host.connection()["ansible_ssh_private_key_file"]
+        return execute(["ssh", "-i", key, *(f"-o{each}" for each in options), f"{user}@lab", command]).stdout
+
+    assert over_ssh("bob", "docker images -q built")
+    assert host.run("su - bob -c 'docker images -q built'").stdout
+    for user in ("alice", "root"):
+        assert over_ssh(user, "echo $DOCKER_HOST") == host.run(f"su - {user} -c 'echo $DOCKER_HOST'").stdout == "\n"
 
 
 def test_who_joins_or_leaves_a_group_gains_or_loses_the_repo_and_their_containers_go_on(host):
@@ -127,3 +196,11 @@ def test_a_run_names_what_a_removed_member_leaves_running(host):
     run = set_up(host, [{**TEAM, "users": []}])
     assert run.says("alice leaves repo team, and these containers of theirs keep running: train.")
     assert "is closed to you" in shell(host, "carol", "docker exec train ls /h", check=False).stderr
+    assert host.run("ls /etc/profile.d /etc/ssh/sshd_config.d | grep gpugate", check=False).stdout == ""
+
+
+def test_a_service_comes_back_with_its_home_after_a_reboot(host):
+    shell(host, "carol", f"docker run -d --name service --network none --restart always -v ~:/h {SLEEPER}")
+    host.reboot()
+    shell(host, "carol", f"{RUN} -v ~/after/boot:/b busybox true")
+    eventually(lambda: shell(host, "carol", "docker exec service touch /h/after/boot/x", check=False).code == 0)

@@ -45,3 +45,9 @@ def test_a_removed_members_stream_ends_and_a_containers_input_does_not(rig, line
     assert has_looked.wait(PATIENCE)
     assert input_ended == [not stays_attached]
     assert [entry["event"] for entry in rig.journal()] == ["expelled"]
+
+
+def test_a_stranger_is_told_which_groups_lead_in(rig):
+    rig.configure(uids=[], groups=["ml"])
+    status, answer = rig.call("GET", "/_ping")
+    assert (status, answer["message"].endswith("`users`, or to the group ml.")) == (403, True)

@@ -26,6 +26,7 @@ HOME = {**ROOT, "/home": Mount("ext4", "8:1", "/home", SEALED)}
     [
         (ROOT, ["/home/alice"]),
         (HOME, []),
+        ({**ROOT, "/home": Mount("nfs4", "0:9", "/", SEALED), "/data": Mount("nfs4", "0:9", "/", OPEN)}, []),
         ({**HOME, "/home/alice/disk": Mount("xfs", "8:2", "/", OPEN)}, ["/home/alice/disk"]),
         ({**HOME, "/home/alice/image": Mount("squashfs", "7:0", "/", ("ro",))}, []),
         ({**HOME, "/export": Mount("ext4", "8:1", "/home", OPEN)}, ["/export/alice"]),

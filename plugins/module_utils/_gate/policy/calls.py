@@ -19,6 +19,10 @@ Header = tuple[bytes, bytes]
 _VERSIONED_PATH = re.compile(r"(?:/v1\.([1-9][0-9]{0,2}))?(/.*)", re.DOTALL)
 # Anything that a server might clean up, or read as more than a name.
 _AMBIGUOUS_PATH = re.compile(r"//|/\.\.?(?:/|$)|[^!-~]|[%?#\\]")
+# A network may have any name. The gate encodes it again, so the engine reads the same one.
+_AMBIGUOUS_NETWORK = re.compile(r"//|/\.\.?(?:/|$)|[\x00-\x1f\x7f]")
+# Node's client sends all of a call's options in both the query and the body, with these of its own among them.
+_CLIENTS_OWN = frozenset({"hijack", "openStdin", "stdin", "stdout", "stderr", "stream"})
 _UNSET_PARAMETER = frozenset({"", "0", "false", "False", "null", "[]", "{}"})
 
 # Other headers are dropped. The gate writes Host, Connection, Upgrade and the Content headers itself.
@@ -42,7 +46,8 @@ class Call(NamedTuple):
     @property
     def target(self) -> bytes:
         version = "" if self.api_minor is None else f"/v1.{self.api_minor}"
-        path = re.sub(r"\{\w+\}", quote(self.name, safe="/:@"), self.route.path) if self.name else self.route.path
+        name = quote(self.name, safe="/:@", encoding="latin-1")
+        path = re.sub(r"\{\w+\}", name, self.route.path) if name else self.route.path
         query = "&".join([f"{key}={quote(value, safe='', encoding='latin-1')}" for key, value in self.query])
         return (f"{version}{path}?{query}" if query else version + path).encode()
 
@@ -74,7 +79,8 @@ def judge_head(method: bytes, target: bytes, headers: Iterable[Header], translat
 
 
 def judge_body(route: Route, body: bytes) -> dict[str, Any]:
-    document: dict[str, Any] = (route.body or NO_FIELDS)(decode(body), "")
+    fields = {key: value for key, value in decode(body).items() if key not in route.query and key not in _CLIENTS_OWN}
+    document: dict[str, Any] = (route.body or NO_FIELDS)(fields, "")
     return document
 
 
@@ -82,7 +88,7 @@ def _decode_path(raw_path: bytes) -> tuple[int | None, str]:
     # The engine decodes once, slashes too, before it routes.
     path = unquote_to_bytes(raw_path).decode("latin-1")
     match = _VERSIONED_PATH.fullmatch(path)
-    if not match or _AMBIGUOUS_PATH.search(path):
+    if not match or (_AMBIGUOUS_NETWORK if match[2].startswith("/networks/") else _AMBIGUOUS_PATH).search(path):
         # An absolute URL may hold a password, so it is not quoted.
         shown = quoted(path) if match else "in this request"
         raise Refusal(f"the path {shown} is refused. Send a plain one, such as /v1.45/containers/json.", 400)
@@ -99,7 +105,8 @@ def _judge_query(route: Route, raw_query: str) -> list[tuple[str, str]]:
         key, value = unquote_plus(raw_key, "latin-1"), unquote_plus(raw_value, "latin-1")
         rule = route.query.get(key)
         if rule is None:
-            if value not in _UNSET_PARAMETER:
+            # Beside a body it repeats a field, which is judged there.
+            if value not in _UNSET_PARAMETER and not route.body and key not in _CLIENTS_OWN:
                 raise unknown(f"the query parameter {quoted(key)}")
         elif rule(value, f"the query parameter {key}") is not None:
             judged.append((key, value))

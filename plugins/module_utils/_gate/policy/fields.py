@@ -6,8 +6,22 @@ request. What depends on the repo is judged afterwards: see containers.py.
 
 from __future__ import annotations
 
+from .network_fields import ENDPOINT
 from .refusal import HardwareRefusal
-from .schema import anything, at_least, flag, harmless, integer, list_of, map_of, matching, refused, struct, text
+from .schema import (
+    anything,
+    at_least,
+    dropped,
+    flag,
+    harmless,
+    integer,
+    list_of,
+    map_of,
+    matching,
+    refused,
+    struct,
+    text,
+)
 from .stock import DROPPED_OPTIONS
 
 # Docker's defaults, then pinned memory and debuggers. SYS_NICE is absent: real-time threads would starve other repos.
@@ -162,15 +176,6 @@ _HOST_CONFIG = struct(
     }
 )
 
-_ENDPOINT = struct(
-    {
-        **harmless("Aliases DNSNames DriverOpts EndpointID GwPriority Links MacAddress"),
-        **harmless("Gateway IPAddress IPPrefixLen IPv6Gateway GlobalIPv6Address GlobalIPv6PrefixLen"),
-        "IPAMConfig": struct(harmless("IPv4Address IPv6Address LinkLocalIPs")),
-        "NetworkID": matching(r"(?!host$).*", "the host's network cannot be joined. Use a bridge network."),
-    }
-)
-
 # Env is harmless only because the runtime is runc: NVIDIA's runtime would act on NVIDIA_VISIBLE_DEVICES.
 _CONFIG = {
     **harmless("Hostname Domainname User AttachStdin AttachStdout AttachStderr Tty OpenStdin StdinOnce ExposedPorts"),
@@ -185,7 +190,9 @@ CONTAINER_CREATE = struct(
     {
         **_CONFIG,
         "HostConfig": _HOST_CONFIG,
-        "NetworkingConfig": struct({"EndpointsConfig": map_of(_ENDPOINT)}),
+        "NetworkingConfig": struct({"EndpointsConfig": map_of(ENDPOINT)}),
+        # The Python SDK repeats it here.
+        "Runtime": dropped,
     }
 )
 
@@ -220,36 +227,6 @@ VOLUME_CREATE = struct(
         "ClusterVolumeSpec": refused("cluster volumes need swarm. Use a plain volume."),
     }
 )
-
-_NEEDS_SWARM = refused("it belongs to swarm networks. Create a plain bridge network.")
-NETWORK_CREATE = struct(
-    {
-        **harmless("Name Labels Internal Attachable EnableIPv4 EnableIPv6 CheckDuplicate"),
-        "Driver": matching("|bridge", "that driver joins the host's interfaces. Use bridge."),
-        "Scope": matching("|local", "swarm is closed. Use local."),
-        "Options": map_of(
-            anything,
-            keys=matching(
-                r"com\.docker\.network\.(driver\.mtu|bridge\.enable_(icc|ip_masquerade))",
-                "set only com.docker.network.driver.mtu, .bridge.enable_icc and .bridge.enable_ip_masquerade.",
-            ),
-        ),
-        "IPAM": struct(
-            {
-                "Driver": matching("|default", "address plugins are closed. Use default."),
-                "Config": list_of(struct(harmless("Subnet IPRange Gateway AuxiliaryAddresses"))),
-                "Options": refused("the default address driver takes no options. Leave them out."),
-            }
-        ),
-        "Ingress": _NEEDS_SWARM,
-        "ConfigOnly": _NEEDS_SWARM,
-        "ConfigFrom": _NEEDS_SWARM,
-    }
-)
-
-NETWORK_CONNECT = struct({"Container": anything, "EndpointConfig": _ENDPOINT})
-
-NETWORK_DISCONNECT = struct(harmless("Container Force"))
 
 LOGIN = struct(harmless("username password auth email serveraddress identitytoken registrytoken"))
 

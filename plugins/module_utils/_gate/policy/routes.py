@@ -15,11 +15,9 @@ from .fields import (
     EXEC_CREATE,
     EXEC_START,
     LOGIN,
-    NETWORK_CONNECT,
-    NETWORK_CREATE,
-    NETWORK_DISCONNECT,
     VOLUME_CREATE,
 )
+from .network_fields import NETWORK_CONNECT, NETWORK_CREATE, NETWORK_DISCONNECT
 from .refusal import Refusal, quoted
 from .schema import Rule, harmless, matching, refused, text
 
@@ -45,6 +43,7 @@ class Step(enum.Enum):
     ENTER_CONTAINER = enum.auto()
     START_EXEC = enum.auto()
     INSPECT_CONTAINER = enum.auto()
+    CLASSIC_BUILD = enum.auto()
     CREATE_VOLUME = enum.auto()
     REMOVE_VOLUME = enum.auto()
     LIST_VOLUMES = enum.auto()
@@ -81,6 +80,7 @@ _BUILD = {
 
 # {name} is one path segment, so that no name can turn one route into another. A {reference} may have slashes, as
 # images' names do, and `docker inspect` tries it on every kind of object. Whatever it could turn into is harmless.
+# A {link} is a container's name, or that of a link like web/db.
 ROUTES = (
     Route("GET", "/_ping"),
     Route("HEAD", "/_ping"),
@@ -92,7 +92,7 @@ ROUTES = (
     Route("GET", "/plugins", _FILTERS),
     Route("GET", "/plugins/{reference}/json"),
     # Containers
-    Route("GET", "/containers/json", harmless("all limit size filters since before")),
+    Route("GET", "/containers/json", harmless("all limit size filters since before trunc_cmd")),
     Route("POST", "/containers/create", harmless("name platform"), CONTAINER_CREATE, step=Step.CREATE_CONTAINER),
     Route("POST", "/containers/prune", _FILTERS, step=Step.PRUNE),
     Route("GET", "/containers/{reference}/json", harmless("size"), step=Step.INSPECT_CONTAINER),
@@ -139,7 +139,7 @@ ROUTES = (
         flow=Flow.UPLOAD,
         step=Step.COPY_FILES,
     ),
-    Route("DELETE", "/containers/{name}", harmless("v force link"), step=Step.END_CONTAINER),
+    Route("DELETE", "/containers/{link}", harmless("v force link"), step=Step.END_CONTAINER),
     Route("POST", "/containers/{name}/exec", body=EXEC_CREATE, step=Step.ENTER_CONTAINER),
     Route("POST", "/exec/{name}/start", body=EXEC_START, flow=Flow.TUNNEL, step=Step.START_EXEC, upgrade=b"tcp"),
     Route("POST", "/exec/{name}/resize", harmless("h w")),
@@ -161,7 +161,7 @@ ROUTES = (
     Route("GET", "/distribution/{reference}/json"),
     Route("POST", "/commit", harmless("container repo tag comment author pause changes"), COMMIT),
     # Builds. BuildKit's two channels are opaque: the daemon's own settings deny its entitlements.
-    Route("POST", "/build", _BUILD, flow=Flow.UPLOAD),
+    Route("POST", "/build", _BUILD, flow=Flow.UPLOAD, step=Step.CLASSIC_BUILD),
     Route("POST", "/build/prune", harmless("all filters keep-storage reserved-space max-used-space min-free-space")),
     Route("POST", "/build/cancel", harmless("id")),
     Route("POST", "/grpc", flow=Flow.TUNNEL, step=Step.BUILD, upgrade=b"h2c"),
@@ -178,11 +178,16 @@ ROUTES = (
     Route("POST", "/networks/prune", _FILTERS),
     Route("GET", "/networks/{reference}", harmless("verbose scope")),
     Route("POST", "/networks/{network}/connect", body=NETWORK_CONNECT),
-    Route("POST", "/networks/{name}/disconnect", body=NETWORK_DISCONNECT),
-    Route("DELETE", "/networks/{name}"),
+    Route("POST", "/networks/{reference}/disconnect", body=NETWORK_DISCONNECT),
+    Route("DELETE", "/networks/{reference}"),
 )
 
-_PLACEHOLDERS = {"name": "([^/]+)", "network": "((?!host/)[^/]+)", "reference": "(.+)"}
+_PLACEHOLDERS = {
+    "name": "([^/]+)",
+    "link": "([^/]+(?:/[^/]+)?)",
+    "network": "((?!host/connect$).+)",
+    "reference": "(.+)",
+}
 
 # Why the routes that people do meet are closed.
 _CLOSED = (

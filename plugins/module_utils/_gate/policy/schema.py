@@ -30,6 +30,10 @@ def anything(value: Any, _where: str) -> Any:
     return value
 
 
+def dropped(_value: Any, _where: str) -> None:
+    """For what a client sends and the engine does not read."""
+
+
 def harmless(names: str) -> dict[str, Rule]:
     """Table rows for fields that reach neither hardware nor the host, whatever they hold."""
     return dict.fromkeys(names.split(), anything)

@@ -10,7 +10,7 @@ from ..._common.masking import excerpt
 from ..._system.host_config import HostConfig
 
 
-def own_repo(named: str | None, config: HostConfig) -> str:
+def own_repo(named: str | None, config: HostConfig, how: str = "with --repo or DOCKER_HOST") -> str:
     """Take the one that is named, else that of DOCKER_HOST, else the only one that the account can reach."""
     if named:
         if named not in config.repos:
@@ -23,5 +23,5 @@ def own_repo(named: str | None, config: HostConfig) -> str:
     if len(chosen or reachable) == 1:
         return (chosen or reachable)[0]
     if reachable:
-        raise GpugateError(f"Say which repo you mean, with --repo or DOCKER_HOST: {', '.join(reachable)}.")
+        raise GpugateError(f"Say which repo you mean, {how}: {', '.join(reachable)}.")
     raise GpugateError("This login is a member of no repo. Ask to be added to one, then log in again.")

@@ -22,7 +22,7 @@ def with_limits(daemon_config: dict[str, Any], repo: Repo) -> dict[str, Any]:
         **daemon_config,
         # Outside of the process limit, or a fork bomb would leave the daemon no thread to stop it with.
         **({"cgroup-parent": unit_names.jobs_slice(repo.name)} if repo.pids else {}),
-        **({"labels": ["gpugate.disk-quota=true"]} if repo.disk_bytes else {}),
+        **({"labels": [*daemon_config.get("labels", ()), "gpugate.disk-quota=true"]} if repo.disk_bytes else {}),
     }
 
 

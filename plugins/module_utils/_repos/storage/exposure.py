@@ -32,7 +32,9 @@ def unsealed_ways(folder: str, mounts: Mounts) -> list[str]:
         if "ro" in mounts[point].options or mounts[point].filesystem == "autofs":
             continue
         on_disk = _moved(part, point, mounts[point].root)
-        for other_point, other in mounts.items():
+        # The exports of one NFS server may share a device number, and each calls its own top "/".
+        others = {point: mounts[point]} if mounts[point].filesystem.startswith("nfs") else mounts
+        for other_point, other in others.items():
             if other.device == mounts[point].device and not _SEAL.issubset(other.options):
                 if is_within(other.root, on_disk):
                     ways.add(other_point)
