@@ -239,13 +239,13 @@ def test_forty_containers_race_for_two_cards_while_the_warden_and_a_gate_are_kil
 
 
 def test_the_queue_and_a_service_s_claim_outlast_a_reboot(host):
-    shell(host, "a", f"docker run -d --name service --restart unless-stopped {ANY} {SLEEPER}")
+    shell(host, "a", f"docker run -d --name service --restart on-failure:3 {ANY} {SLEEPER}")
     shell(host, "a", f"docker run -d --name hog {ANY} {SLEEPER}")
     job = f"--rm -v /srv/gpugate/b/workspace:/out {QUEUED} busybox sh -c"
     shell(host, "b", f'for n in 1 2 3; do docker run -d {job} "echo $n >> /out/done"; done')
     assert len(queue(host)["waiting"]) == 3
     host.reboot()
     eventually(lambda: host.run("cat /srv/gpugate/b/workspace/done", check=False).stdout == "1\n2\n3\n", "the jobs")
-    await_holders(host, "service")
+    eventually(lambda: pid_of(host, "a", "service"), "the service")
     assert f"nvidia0': {OPEN}" in shell(host, "a", f"docker exec service sh -c '{REPORT}'").stdout
     eventually(lambda: not shell(host, "b", "docker ps -aq").stdout, "--rm")

@@ -29,7 +29,7 @@ def test_the_refusal_says_who_holds_the_cards_until_when_and_how_to_queue(host):
     host.submit("a", time="4h")
     host.submit("b")
     assert host.submit("c").answer.splitlines() == [
-        f"no card of the pool is free for {KIND}=any: it needs 1 card, with none free.",
+        f"the pool has no card for {KIND}=any now: it needs 1 card, with none free.",
         f"- {KIND}=0 is held by container a1 of repo a (alice) until 2027-01-01T04:00:00Z",
         f"- {KIND}=1 is held by container b2 of repo b (alice) until it ends",
         "To wait for your turn, add --label gpugate.queue=true. `gpugate queue` shows the queue.",
@@ -211,6 +211,6 @@ def test_stop_and_rm_leave_the_queue_and_the_audit_log_has_it_all(host):
     host.finish(served)
     host.after(seconds=2)
     assert (list(host.containers.values()), host.book.claims, host.book.unlogged) == ([hog], (), ())
-    assert host.events(stopped)[1:] == [("leave", "bob stopped it before its turn")]
-    assert host.events(removed)[1:] == [("leave", "the container was removed")]
+    assert host.events(stopped)[1:] == [("dequeue", "bob stopped it before its turn")]
+    assert host.events(removed)[1:] == [("dequeue", "the container was removed")]
     assert [event for event, _reason in host.events(served)] == ["queue", "claim", "release"]

@@ -140,7 +140,7 @@ class Desk:
         self.put(replace(waiting, devices=(), cards=frozenset(), since=None, max_seconds=None, idle_since=None))
 
     def _release(self, claim: Claim, reason: str) -> None:
-        self.log("release" if claim.holds else "leave", claim, reason)
+        self.log("release" if claim.holds else "dequeue", claim, reason)
         if claim.holds:
             used = faded(self._book, self._now)
             used[claim.repo] = used.get(claim.repo, 0) + card_seconds(claim, self._now)

@@ -52,7 +52,7 @@ def claim_record(claim: Claim, pool: Pool) -> Record:
 
 def none_free(asked: Claim, reason: str, book: Book, pool: Pool) -> str:
     """Return the refusal of a container that cannot start now, and does not queue."""
-    lines = [f"no card of the pool is free for {asked.wish.as_typed}: {reason}."]
+    lines = [f"the pool has no card for {asked.wish.as_typed} now: {reason}."]
     for device in pool.of_kind(asked.wish.kind):
         if claim := _holder(device, book, pool):
             end = deadline(claim, pool.terms)
