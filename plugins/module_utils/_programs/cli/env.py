@@ -51,6 +51,10 @@ def _facts(repo: str, config: HostConfig) -> Iterator[tuple[str, str]]:
         f"--device {kind}=any (from the pool, up to {admission.pool.most(repo, kind)} at once)"
         for kind in admission.pool.kinds_for(repo)
     ]
+    cards += [
+        f"--device {kind}=any  From the pool, up to {admission.pool.most(repo, kind)} at once. See `gpugate queue`."
+        for kind in admission.pool.kinds_for(repo)
+    ]
     cards += [f"Not now: {reason}" for _name, reason in sorted(admission.withheld.items())]
     shared = spelt(config.ports_to_share())
     facts = {
