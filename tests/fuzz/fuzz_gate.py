@@ -70,7 +70,8 @@ def seeds(workspace):
         *(nodes("/dev/kfd", "/dev/dri"), nodes("/dev/dri/renderD141", "/dev/nvidia0", "/dev/nvidiactl")),
         {"NetworkMode": "host", "SecurityOpt": ["seccomp=unconfined"], "PortBindings": {"81": [{"HostPort": "81"}]}},
         {"PublishAllPorts": True, "PortBindings": {"80/tcp": [{"HostPort": "5000"}], "53/udp": None}},
-        {"Binds": ["/var/run/docker.sock:/s", "/etc/passwd:/p"], "Mounts": [{"Type": "bind", "Source": "/etc/group"}]},
+        {"Binds": ["/var/run/docker.sock:/s", "/etc/passwd:/p"]},
+        {"Mounts": [{"Type": "bind", "Source": "/run/gpugate/alpha.sock", "Target": "/s"}]},
         *({"Binds": [f"{homes}/{path}:/h"]} for path in ("own", "own/to-other", "own/../other")),
     ]
     runtime = {"Image": "i", "Env": ["NVIDIA_VISIBLE_DEVICES=0,3:1"], "HostConfig": {"Runtime": "nvidia"}}
