@@ -58,8 +58,8 @@ def ensure() -> str:
 
 def _bootstrap(archive: str) -> None:
     borrowed = () if SUITE == _NEWEST else _ONLY_IN_THE_NEWEST
-    # Debian 12 has promtool only within Prometheus itself.
-    own = [name for name in PACKAGES if not (borrowed and name in (*borrowed, "promtool"))]
+    # Debian 12 has promtool only within Prometheus itself, and its dnf and zypper exclude each other.
+    own = [name for name in PACKAGES if not (borrowed and name in (*borrowed, "promtool", "zypper"))]
     sources, packages = "/etc/apt/sources.list", " ".join(f"{name}/{_NEWEST}" for name in borrowed)
     borrow = (
         f"sed -n '1s/ {SUITE} / {_NEWEST} /p' {sources} > {sources}.d/newest.list && apt-get update && "

@@ -20,7 +20,6 @@ from .._system import packages, systemd, unit_names
 from .._system.cgroups import processes
 
 PROGRAMS = ("dockerd", "containerd")
-_CONNECTED = "03"
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def pending_upgrade(repo: str) -> Upgrade | None:
         packages_are_busy=packages.are_being_installed(),
         new_programs_run=all(installed.values()),
         breaks_starts="containerd" in replaced and _release(replaced["containerd"]) != installed["containerd"],
-        has_clients=has_clients(repo, Path("/proc/net/unix").read_text(errors="replace")),
+        has_clients=has_clients(repo, run("ss", "--unix", "--no-header", "state", "established").stdout),
     )
 
 
@@ -79,9 +78,10 @@ def replaced_programs(repo: str) -> Mapping[str, str]:
 
 
 def has_clients(repo: str, socket_table: str) -> bool:
+    """Read what `ss` prints. A socket with no peer is one that its server never closed."""
     sockets = {str(paths.gate_socket(repo)), str(paths.engine_socket(repo))}
     rows = (line.split() for line in socket_table.splitlines())
-    return any(row[5] == _CONNECTED for row in rows if len(row) == 8 and row[7] in sockets)
+    return any(row[6] != "0" for row in rows if len(row) == 7 and row[3] in sockets)
 
 
 def _release(program: str | None) -> str | None:

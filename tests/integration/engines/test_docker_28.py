@@ -104,10 +104,10 @@ def test_a_run_mends_a_daemon_too_and_a_repo_keeps_its_store(host, store):
     assert set_up(host, repos, **variables).says("restarts it once no client is connected")
     assert main_pids(host, ENGINE) == before
 
-    host.run("systemctl stop gpugate-warden")
+    host.run("systemctl stop gpugate-warden; pkill -f 'logs -f quie[t]' || true")
     shell(host, "docker exec trainer sh -c 'echo out > /leave'")
     assert await_output(host, "session", "exit") == "in\nout\nexit 0\n"
-    assert set_up(host, repos, "-v", **variables).says(f"restart {ENGINE}"), host.run("ss -xp | grep alpha").stdout
+    assert set_up(host, repos, "-v", **variables).says(f"restart {ENGINE}")
     assert pid_of(host, "alpha", "trainer") == int(host.read("/tmp/job"))
     drivers = [host.docker(repo, "info -f '{{.Driver}}'").stdout.strip() for repo in ("alpha", "beta", "new")]
     assert drivers == [DRIVERS[store], DRIVERS[store], DRIVERS[other]]
