@@ -34,7 +34,7 @@ sanity-full: $(TOOLS)
 	.ci/sanity --python $$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 
 unit: $(TOOLS)
-	$(PYTHON) -m pytest -q tests/unit
+	$(PYTHON) -m pytest -q --numprocesses=auto --maxprocesses=4 tests/unit
 
 # The unit tests, and then the branch coverage of the rules. pyproject.toml lists the packages and the floor.
 coverage: $(TOOLS)
