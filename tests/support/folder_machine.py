@@ -1,6 +1,8 @@
 """A machine in a folder, for `converge` and `uninstall`. Its files are real, and its programs only take notes."""
 
+import builtins
 import grp
+import io
 import os
 import pwd
 import subprocess
@@ -14,17 +16,26 @@ from ansible_collections.gpugate.host.plugins.module_utils._repos import converg
 
 _PACKAGE = commands.__name__.rpartition("._common")[0]
 _MOVED = ("/etc", "/run", "/srv", "/sys", "/usr/local", "/var", "/proc/sys")
-_WRITES = ("os.chmod", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "shutil.rmtree")
-_confined_to = []
+# Each call that can change a file, and how its further arguments tell that it will.
+_WRITES = {
+    (os, "open"): lambda flags, *_others: flags & (os.O_WRONLY | os.O_RDWR),
+    **{(owner, "open"): lambda mode="r", *_others: set(mode) & set("wax+") for owner in (io, builtins)},
+    **{
+        (os, name): lambda *_others: True
+        for name in ("chmod", "mkdir", "remove", "unlink", "rename", "replace", "rmdir")
+    },
+}
 
 
-def _keep_off_the_real_machine(event, arguments):
-    is_write = event in _WRITES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-    if _confined_to and is_write and str(arguments[0]).startswith(_MOVED):
-        assert str(arguments[0]).startswith(_confined_to[0]) or "__pycache__" in str(arguments[0]), arguments
+def _confined(call, is_write, root):
+    """No audit hook does this, since with one Python 3.11 cannot start two traced threads at once."""
 
+    def confined(*arguments, **options):
+        if arguments and str(arguments[0]).startswith(_MOVED) and is_write(*arguments[1:]):
+            assert str(arguments[0]).startswith(str(root)), arguments
+        return call(*arguments, **options)
 
-sys.addaudithook(_keep_off_the_real_machine)
+    return confined
 
 
 class FolderMachine:
@@ -32,7 +43,8 @@ class FolderMachine:
         self.root, self.commands, self.groups, self.accounts = root, [], {}, {"alice": 1001, "bob": 1002}
         # The numbers of groups, and of accounts' primary groups, where they matter.
         self.gids = {}
-        monkeypatch.setitem(globals(), "_confined_to", [str(root)])
+        for (owner, name), is_write in _WRITES.items():
+            monkeypatch.setattr(owner, name, _confined(getattr(owner, name), is_write, root))
         for module in [module for name, module in sys.modules.items() if name.startswith(_PACKAGE)]:
             for name, value in list(vars(module).items()):
                 if isinstance(value, Path) and str(value).startswith(_MOVED):
