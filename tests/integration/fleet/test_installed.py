@@ -61,6 +61,7 @@ def test_the_tarball_holds_the_product_and_its_dependencies_alone(tmp_path):
         "playbooks",
         "plugins",
         "roles",
+        "starter",
     }
     declared = yaml.safe_load((installed / "meta/execution-environment.yml").read_text())["dependencies"]["python"]
     needed = [line for line in (installed / "requirements.txt").read_text().splitlines() if line[0] != "#"]
