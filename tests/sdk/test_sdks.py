@@ -32,7 +32,7 @@ CHOSEN = "not test_prune_images and not test_attach_no_stream"
 HUB = f"""
 set -e
 echo '{{version: 0.1, storage: {{inmemory: {{}}}}, http: {{addr: ":5000"}}}}' > /tmp/registry.yml
-systemd-run -p NetworkNamespacePath=/run/netns/outside docker-registry serve /tmp/registry.yml
+systemd-run -p PrivateMounts=no -p NetworkNamespacePath=/run/netns/outside docker-registry serve /tmp/registry.yml
 export DOCKER_HOST=unix://{SOCKETS["direct"]}
 docker build -t alpine - << END
 FROM busybox

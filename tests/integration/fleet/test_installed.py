@@ -14,6 +14,8 @@ MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("*.py"
 ROLES = sorted(path.name for path in (PROJECT / "roles").iterdir())
 # Their examples need a registry, and run among the image tests.
 IMAGE_MODULES = ("cuda_compat_info", "image_layers_info")
+# Theirs need a repository of drivers. The test of driver.yml calls both.
+DRIVER_PARTS = ("nvidia_driver", "driver")
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +47,11 @@ def test_site_runs(host, elsewhere):
 def test_every_documented_example_runs(host, elsewhere):
     modules = documentation("module", MODULES, elsewhere)
     roles = documentation("role", ROLES, elsewhere)
-    examples = [modules[f"gpugate.host.{name}"]["examples"] for name in MODULES if name not in IMAGE_MODULES]
-    examples += [roles[f"gpugate.host.{name}"]["entry_points"]["main"]["examples"] for name in ROLES]
+    left_out = (*IMAGE_MODULES, *DRIVER_PARTS)
+    examples = [modules[f"gpugate.host.{name}"]["examples"] for name in MODULES if name not in left_out]
+    examples += [
+        roles[f"gpugate.host.{name}"]["entry_points"]["main"]["examples"] for name in ROLES if name not in left_out
+    ]
     examples.append(roles["gpugate.host.gate"]["entry_points"]["uninstall"]["examples"])
     tasks = [task for example in examples for task in yaml.safe_load(example)]
 

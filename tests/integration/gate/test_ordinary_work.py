@@ -21,7 +21,7 @@ storage: {{inmemory: {{}}}}
 http: {{addr: "{REGISTRY}"}}
 auth: {{htpasswd: {{realm: lab, path: /tmp/htpasswd}}}}
 END
-systemd-run -p NetworkNamespacePath=/run/netns/outside docker-registry serve /tmp/registry.yml
+systemd-run -p PrivateMounts=no -p NetworkNamespacePath=/run/netns/outside docker-registry serve /tmp/registry.yml
 """
 
 COMPOSE_FILE = """

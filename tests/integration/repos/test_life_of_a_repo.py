@@ -43,10 +43,11 @@ def test_an_old_engine_is_refused_with_the_reason(host):
     assert run.changed == 0
 
 
-def test_the_daemon_has_runc_alone_and_reads_only_etc_cdi(host):
+def test_the_daemon_has_runc_alone_and_reads_only_etc_cdi_and_its_claims(host):
     template = "'{{.CDISpecDirs}} {{.DefaultRuntime}} {{range $name, $_ := .Runtimes}}{{$name}} {{end}}'"
     assert host.docker("team", f"info -f {template}").stdout.split() == [
-        "[/etc/cdi]",
+        "[/etc/cdi",
+        "/run/gpugate-claims]",
         "runc",
         "io.containerd.runc.v2",
         "runc",
