@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import importlib.metadata
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +12,8 @@ from pathlib import Path
 from ..module_utils._common.errors import GpugateError
 
 _SOURCES = Path(__file__).resolve().parents[1] / "module_utils"
+# Every run builds the programs, and parsing their sources would take a tenth of it.
+_RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|[\w, ]+)", re.MULTILINE)
 _PACKAGE = "gpugate"
 _ENTRY_POINTS = {"gate": "_gate.main", "agent": "_programs.agent", "refresher": "_programs.refresher"}
 
@@ -44,13 +46,12 @@ def _closure(start: Path) -> set[Path]:
 
 
 def _relative_imports(source: Path) -> Iterator[Path]:
-    for node in ast.walk(ast.parse(source.read_bytes())):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            target = source.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-            if target.is_dir():
-                yield from (target / f"{alias.name}.py" for alias in node.names)
-            else:
-                yield target.with_suffix(".py")
+    for dots, module, names in _RELATIVE_IMPORT.findall(source.read_text(encoding="utf-8")):
+        target = source.parents[len(dots) - 1].joinpath(*module.split("."))
+        if target.is_dir():
+            yield from (target / f"{name.split()[0]}.py" for name in names.strip("()").split(",") if name.strip())
+        else:
+            yield target.with_suffix(".py")
 
 
 def _h11() -> dict[str, bytes]:
