@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 CDI_DIR = Path("/etc/cdi")
@@ -74,6 +76,12 @@ def relay_folder(repo: str) -> Path:
 def relay_socket(repo: str, uid: int) -> Path:
     """It leads to the repo's gate, as that account."""
     return relay_folder(repo) / f"{uid}.sock"
+
+
+def relay_uids(sources: Iterable[str]) -> set[int]:
+    """Return the accounts as which a container with these mounts can call its gate."""
+    pattern = re.compile(rf"{relay_folder('')}/[^/]+/([0-9]{{1,10}})\.sock")
+    return {int(match[1]) for match in map(pattern.fullmatch, sources) if match}
 
 
 def mounts_lock(repo: str) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._grants.grant import Grant
 from .._grants.pool.terms import Terms
-from . import values, variables
+from . import revocation, values
 from .pool import read_pool
 from .repos import device_name, read_repos, repo_name
 from .until import end_time
@@ -43,10 +43,10 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
     return Request(
         granted=() if arguments["state"] == "absent" else granted,
         scope=scope,
-        on_revoke=None if arguments["on_revoke"] is None else variables.on_revoke(arguments["on_revoke"]),
+        on_revoke=None if arguments["on_revoke"] is None else revocation.on_revoke(arguments["on_revoke"]),
         grace_seconds=None
         if arguments["grace_seconds"] is None
-        else variables.grace_seconds(arguments["grace_seconds"]),
+        else revocation.grace_seconds(arguments["grace_seconds"]),
         accept_moved=arguments["accept_moved_cards"],
         specs_pending=arguments["specs_pending"],
         repos_revision=arguments["repos_revision"],

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from .._common.times import format_time
 from .._grants.loans import double_booking
-from . import hardware, maintenance, values
+from . import hardware, maintenance, revocation, values
 from .driver import DRIVER_READERS
 from .findings import Findings
 from .keys import VARIABLE_WISHES, meant
@@ -20,20 +20,11 @@ from .shared_paths import socket_folders
 PREFIX = "gpugate_"
 SOCKET_FOLDERS = "persistenced_directories"
 
-
-def on_revoke(value: object, where: str = "gpugate_on_revoke") -> str:
-    return values.choice(value, where, ("report", "stop"))
-
-
-def grace_seconds(value: object, where: str = "gpugate_revoke_grace_seconds") -> int:
-    return values.whole_number(value, where, 0, 120)
-
-
 _OTHER_READERS: Mapping[str, Callable[[object, str], object]] = {
     "install_nvidia_toolkit": hardware.toolkit_choice,
     "install_docker": values.boolean,
-    "on_revoke": on_revoke,
-    "revoke_grace_seconds": grace_seconds,
+    "on_revoke": revocation.on_revoke,
+    "revoke_grace_seconds": revocation.grace_seconds,
     "accept_moved_cards": values.boolean,
     "purge": values.boolean,
     "drain": maintenance.drain,

@@ -1,4 +1,4 @@
-"""The life of a repo's daemon: what its units run before and after it starts."""
+"""What a repo's unit runs to start its daemon."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from .._repos.without_bus import daemon_environment
 from .._system import unit_names
 from .._system.host_config import read_host_config
 from .._system.namespace import Namespace
-from .revival import Reviver, await_fresh_spec
+from .revival import await_fresh_spec
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,3 @@ def start(repo: str) -> NoReturn:
     daemon_file = prepare_daemon(repo, config, pid)
     command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
     os.execve(nsenter, command, with_extras(repo, pid, daemon_environment(pid, os.environ)))
-
-
-def revive(repo: str) -> None:
-    Reviver().revive(repo)

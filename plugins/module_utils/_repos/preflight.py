@@ -24,7 +24,7 @@ from .network.firewall import ROUTE_PROTOCOL
 from .network.host_services import unreachable_services
 from .network.listeners import listening_ports
 from .network.shared_ports import read_leases
-from .storage.homes import is_foreign, is_ours
+from .storage.home_marker import is_foreign, is_ours
 from .storage.quota import quota_problems
 from .storage.view import view_pid
 

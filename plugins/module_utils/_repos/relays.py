@@ -12,7 +12,6 @@ from .._common import paths
 from .._common.changes import Changes
 from .._common.errors import GpugateError
 from .._common.files import make_directory
-from .._gate.policy.host_binds import relay_uids
 from .._system import systemd, unit_names
 from .._system.docker.stored_containers import read_containers
 from .._system.host_config import HostConfig, read_host_config
@@ -32,7 +31,7 @@ def reopen_relays(repo: str, config: HostConfig) -> None:
     """A daemon starts the containers that have a restart policy without a word to the gate."""
     if config.repos[repo].docker_socket:
         containers = read_containers(config.engine_data(repo))
-        _open(repo, relay_uids(source for container in containers for source in container.binds))
+        _open(repo, paths.relay_uids(source for container in containers for source in container.binds))
 
 
 def close_relays(repos: Sequence[str], changes: Changes) -> None:

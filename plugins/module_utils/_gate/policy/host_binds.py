@@ -5,7 +5,6 @@ They are forwarded as plain binds, and read-only. That is safe for these alone, 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any, Callable
 
@@ -51,14 +50,8 @@ def take_host_binds(draft: Draft, uid: int | None, exists: Callable[[str], bool]
     return mounts
 
 
-def relay_uids(sources: Iterable[str]) -> set[int]:
-    """Return the accounts as which a container with these mounts can call its gate."""
-    pattern = re.compile(rf"{paths.relay_folder('')}/[^/]+/([0-9]{{1,10}})\.sock")
-    return {int(match[1]) for match in map(pattern.fullmatch, sources) if match}
-
-
 def relay_uids_of(mounts: Iterable[dict[str, Any]] | None) -> set[int]:
-    return relay_uids(mount.get("Source", "") for mount in mounts or () if mount.get("Type") == "bind")
+    return paths.relay_uids(mount.get("Source", "") for mount in mounts or () if mount.get("Type") == "bind")
 
 
 def require_own_socket(container: dict[str, Any], uid: int, settings: Settings) -> None:
@@ -79,7 +72,7 @@ def require_own_socket(container: dict[str, Any], uid: int, settings: Settings) 
 def _is_docker_socket(path: str, settings: Settings) -> bool:
     """Tools bind the socket that they were pointed at, or the one that `docker inspect` shows in their container."""
     gate = str(paths.gate_socket(settings.repo))
-    is_relay = path.startswith(f"{paths.relay_folder(settings.repo)}/") and bool(relay_uids([path]))
+    is_relay = path.startswith(f"{paths.relay_folder(settings.repo)}/") and bool(paths.relay_uids([path]))
     return is_relay or path in (*_DOCKER_SOCKETS, gate, f"/var{gate}")
 
 

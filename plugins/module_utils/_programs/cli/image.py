@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
-    # Not at the top, where the warden and every daemon's start would load them. All at once, before the long read,
+    # Not at the top, where every other command would load them. All at once, before the long read,
     # since site.yml may replace the archive that they come from.
     from ..._images.examined import examine
     from ..._images.fleet import cards_of

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import grp
 import os
-import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,33 +13,15 @@ from ..._common import paths
 from ..._common.changes import Changes
 from ..._common.commands import run
 from ..._common.errors import GpugateError
-from ..._common.files import make_directory, read_text, to_json, write_atomically
+from ..._common.files import make_directory, to_json, write_atomically
 from ..._declaration.repos import Repo
 from ..._system import unit_names
 from ..._system.host_config import HostConfig
 from ..._system.mounts import mounts_below, read_mounts
 from ..groups import find_group, remove_group
+from .home_marker import FORK_IN_PROGRESS, MARKER, OUR_ENTRIES, is_ours
 from .team_files import share_workspace
 from .tree_copy import copy_tree
-
-# Marks a folder as ours to delete.
-_MARKER = "gpugate.json"
-_MARKER_TEXT = re.compile(r'\s*\{\s*"format": *\d+\s*\}\s*$')
-_FORK_IN_PROGRESS = ".workspace.new"
-_OUR_ENTRIES = {_MARKER, f".{_MARKER}.new", _FORK_IN_PROGRESS, "workspace", "docker", "lost+found"}
-
-
-def is_ours(home: Path) -> bool:
-    """Another file may have the marker's name, so its content counts too."""
-    marker = home / _MARKER
-    return not home.is_symlink() and marker.is_file() and _MARKER_TEXT.match(read_text(marker) or "") is not None
-
-
-def is_foreign(home: Path) -> bool:
-    """A folder that holds only what a repo would hold is adopted, so that data can be restored or moved in."""
-    if home.is_symlink() or (home / "workspace").is_symlink() or home.is_file():
-        return True
-    return home.is_dir() and not is_ours(home) and not set(os.listdir(home)) <= _OUR_ENTRIES
 
 
 def kept_repos(config: HostConfig) -> list[str]:
@@ -80,7 +61,7 @@ def purge(repo: str, config: HostConfig, changes: Changes) -> None:
         changes.do(f"delete {home} and all its data", _delete_home, home)
         for file in paths.history_files(repo):
             changes.remove(file)
-        if others := sorted(set(os.listdir(home) if home.exists() else ()) - _OUR_ENTRIES):
+        if others := sorted(set(os.listdir(home) if home.exists() else ()) - OUR_ENTRIES):
             changes.warnings.append(f"{home} stays, since gpugate did not put {', '.join(others)} in it.")
     elif home.exists():
         changes.warnings.append(f"{home} was not purged: gpugate did not create it. Delete it by hand if you mean to.")
@@ -88,7 +69,7 @@ def purge(repo: str, config: HostConfig, changes: Changes) -> None:
 
 def _mark(home: Path) -> None:
     make_directory(home, 0o750)
-    write_atomically(home / _MARKER, to_json({"format": 1}))
+    write_atomically(home / MARKER, to_json({"format": 1}))
 
 
 def _ensure_folder(folder: Path, mode: int, repo: str, changes: Changes) -> None:
@@ -111,7 +92,7 @@ def _own(folder: Path, mode: int, repo: str) -> None:
 
 
 def _fork(source: Path, workspace: Path, repo: str) -> None:
-    aside = workspace.with_name(_FORK_IN_PROGRESS)
+    aside = workspace.with_name(FORK_IN_PROGRESS)
     _delete(aside)
     try:
         copy_tree(source, aside, regroup={source.stat().st_gid: _gid(repo)})
@@ -125,8 +106,8 @@ def _fork(source: Path, workspace: Path, repo: str) -> None:
 
 def _delete_home(home: Path) -> None:
     # The marker goes last, so that an interrupted purge can be finished.
-    _delete(*(home / name for name in sorted(_OUR_ENTRIES - {_MARKER, "lost+found"})))
-    _delete(home / _MARKER)
+    _delete(*(home / name for name in sorted(OUR_ENTRIES - {MARKER, "lost+found"})))
+    _delete(home / MARKER)
     with contextlib.suppress(OSError):
         home.rmdir()
 

@@ -12,7 +12,7 @@ from ..._common.commands import run
 from ..._common.documents import read_document
 from ..._common.files import to_json, write_atomically
 from ..._system.host_config import HostConfig
-from .homes import is_ours
+from .home_marker import is_ours
 
 Sizes = Mapping[str, "int | None"]
 
