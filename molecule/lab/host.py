@@ -16,6 +16,8 @@ from lab.rootfs.usr.local.lib.lab.simulator.machine import MAJORS
 
 _ROOTFS = Path(__file__).parent / "rootfs"
 _KEY = STATE / "id_ed25519"
+_ANY_HOST_KEY = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null")
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CAPABILITIES = ("SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "SYS_NICE", "IPC_LOCK")
 
 
@@ -42,6 +44,7 @@ class Host:
                 *(f"--security-opt={kind}=unconfined" for kind in ("seccomp", "systempaths", "apparmor")),
                 *("--network=none", "--cgroupns=private", "--env=container=docker", "--stop-signal=SIGRTMIN+3"),
                 *("--tmpfs=/run:exec", "--tmpfs=/run/lock", "--volume=/var/lib/docker", "--volume=/srv"),
+                *caches.host_volumes(image.ensure()),
                 *(image.ensure(), "/usr/local/sbin/lab-init"),
             ]
         )
@@ -51,15 +54,22 @@ class Host:
         return self
 
     def destroy(self) -> None:
+        self._session.unlink(missing_ok=True)
         execute([*engine.client(), "rm", "--force", "--volumes", self.container], check=False)
 
-    def reboot(self) -> None:
+    def reboot(self, *, wait: bool = True) -> None:
+        self._session.unlink(missing_ok=True)
         execute([*engine.client(), "restart", "-t", "60", self.container])
-        self._await_boot()
+        if wait:
+            self._await_boot()
 
     def argv(self, script: str, user: str = "root") -> list[str]:
         """Return the command line that runs a bash script in the host."""
-        return [*engine.client(), "exec", "-i", "--user", user, self.container, "bash", "-c", script]
+        if not self._session.exists():
+            return [*engine.client(), "exec", "-i", "--user", user, self.container, "bash", "-c", script]
+        # As `docker exec` does it, with no login.
+        account = f"env -i PATH={_PATH} HOME=~{user} setpriv --reuid {user} --regid $(id -g {user}) --init-groups"
+        return [*self._ssh("ProxyCommand=false"), f"cd /; exec {account} bash -c {shlex.quote(script)}"]
 
     def run(
         self, script: str, *, user: str = "root", stdin: str | bytes = b"", check: bool = True, timeout: float = 120
@@ -85,8 +95,7 @@ class Host:
 
     def connection(self) -> dict[str, str]:
         """Return the host vars with which Ansible's ssh connection reaches the host, with no network."""
-        proxy = shlex.join([*engine.client(), "exec", "-i", self.container, "/usr/sbin/sshd", "-i"])
-        options = (f"ProxyCommand={proxy}", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null")
+        options = (self._proxy(), *_ANY_HOST_KEY)
         return {
             "ansible_host": self.container,
             "ansible_user": "root",
@@ -95,6 +104,19 @@ class Host:
             "ansible_ssh_common_args": shlex.join(part for option in options for part in ("-o", option)),
         }
 
+    @property
+    def _session(self) -> Path:
+        """The socket of an SSH connection that lasts from the end of a boot. It costs a fifth of a `docker exec`."""
+        return STATE / f"{self.container.removeprefix('gpugate-lab-')}.ssh"
+
+    def _ssh(self, *options: str) -> list[str]:
+        settings = (f"ControlPath={self._session}", "LogLevel=ERROR", *_ANY_HOST_KEY, *options)
+        return ["ssh", "-F", "none", "-i", str(_KEY), *(f"-o{each}" for each in settings), f"root@{self.container}"]
+
+    def _proxy(self, *sshd_options: str) -> str:
+        sshd = [*engine.client(), "exec", "-i", self.container, "/usr/sbin/sshd", "-i", *sshd_options]
+        return f"ProxyCommand={shlex.join(sshd)}"
+
     def _await_boot(self) -> None:
         def finished() -> bool:
             return self.run("systemctl is-system-running", check=False).stdout.strip() in ("running", "degraded")
@@ -102,6 +124,9 @@ class Host:
         eventually(finished, f"{self.name} to boot", timeout=120)
         if self.run("systemctl is-active lab-outside", check=False).code:
             raise LabError(self.run("journalctl -b -u lab-outside").output)
+        # Not earlier: a process in the root cgroup would keep systemd from its controllers.
+        own_sshd = self._proxy("-f", "/dev/null", "-oMaxSessions=100")
+        execute([*self._ssh(own_sshd, "ControlMaster=yes", "ControlPersist=yes"), "true"])
 
 
 def _overlay(hardware: str) -> bytes:

@@ -63,11 +63,12 @@ class VirtualMachine(host.Host):
             monitor.sendall(b"quit\n")
             eventually(lambda: not (self.folder / "pid").exists(), f"{self.name} to lose power")
 
-    def reboot(self) -> None:
+    def reboot(self, *, wait: bool = True) -> None:
         before = self._boot_id()
         self.run("systemctl reboot", check=False)
         eventually(lambda: self._boot_id() not in ("", before), f"{self.name} to reboot", _BOOT_SECONDS)
-        self._await_boot()
+        if wait:
+            self._await_boot()
 
     def argv(self, script: str, user: str = "root") -> list[str]:
         command = [*(() if user == "root" else ("runuser", "-u", user, "--")), "bash", "-c", script]

@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from lab import engine
 from lab.playbook import converge
-from lab.process import eventually, execute
+from lab.process import eventually
 from support.repos import GPU0, GPU1, SLEEPER, grant, pid_of, set_up
 
 TEAM = {"name": "team", "users": ["alice"], "grants": [GPU0, GPU1]}
@@ -97,8 +96,8 @@ def test_a_job_starts_when_its_card_and_its_grant_are_back(host):
 
 def test_a_driver_that_hangs_at_boot_holds_up_no_other_work(host):
     host.run("lab-hardware driver hung")
-    # This boot never finishes, so it is not waited for.
-    execute([*engine.client(), "restart", "-t", "60", host.container])
+    # This boot never finishes.
+    host.reboot(wait=False)
     eventually(lambda: "991" in running(host), "the service that needs no card")
     host.docker("team", f"run -d {SLEEPER}", user="alice")
     state = host.run("systemctl show -P ActiveState -P TimeoutStartUSec nvidia-cdi-refresh").stdout
