@@ -13,11 +13,11 @@ SIDE_BY_SIDE := --no-print-directory --jobs=2 --output-sync
 SCENARIOS := $(patsubst molecule/%/molecule.yml,molecule-%,$(wildcard molecule/*/molecule.yml))
 
 .PHONY: test lint sanity sanity-full unit coverage unit-oldest integration molecule demo bench fuzz system
-.PHONY: $(SCENARIOS)
+.PHONY: lab $(SCENARIOS)
 
 # One step after another, so that the lab never has more than two hosts.
 test: $(TOOLS)
-	$(MAKE) $(SIDE_BY_SIDE) lint coverage unit-oldest sanity
+	$(MAKE) $(SIDE_BY_SIDE) --jobs=3 lint lab coverage unit-oldest sanity
 	$(MAKE) molecule
 	$(MAKE) integration
 
@@ -51,6 +51,9 @@ unit-oldest: $(TOOLS)
 		.cache/venv39/bin/python -m pip install -q ansible-core h11 hypothesis pytest; \
 		touch .cache/venv39/installed; }; \
 	.cache/venv39/bin/python -m pytest -q tests/unit --ignore tests/unit/controller
+
+lab: $(TOOLS)
+	$(IN_LAB) $(PYTHON) -m lab prepare
 
 molecule: $(TOOLS)
 	$(IN_LAB) $(MAKE) $(SIDE_BY_SIDE) $(SCENARIOS)

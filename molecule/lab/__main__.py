@@ -1,11 +1,11 @@
-"""The lab's command line: python -m lab up|inventory|down|clean."""
+"""The lab's command line: python -m lab prepare|up|inventory|down|clean."""
 
 from __future__ import annotations
 
 import argparse
 import sys
 
-from lab import engine, playbook
+from lab import engine, image, next_engine, playbook
 from lab.host import Host
 from lab.process import LabError
 
@@ -13,6 +13,7 @@ from lab.process import LabError
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m lab", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("prepare", help="build the image and fetch the second Docker now, and not at their first use")
     up = commands.add_parser("up", help="boot a host and print its inventory")
     up.add_argument("name")
     up.add_argument("--hardware", default="nvidia")
@@ -21,7 +22,10 @@ def main() -> None:
     commands.add_parser("clean", help="stop the lab's private engine if it has no hosts left")
     arguments = parser.parse_args()
 
-    if arguments.command == "clean":
+    if arguments.command == "prepare":
+        image.ensure()
+        next_engine.fetch()
+    elif arguments.command == "clean":
         engine.stop_if_idle()
     elif arguments.command == "down":
         Host(arguments.name).destroy()

@@ -27,9 +27,15 @@ _IN_HOST = "/opt/lab/next-engine"
 UPGRADE = f"DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends {_IN_HOST}/*.deb"
 
 
+def fetch() -> None:
+    _packages()
+    if has_clients():
+        _clients()
+
+
 def bring_packages(host: Host) -> None:
     """Put the packages where `UPGRADE` finds them."""
-    _copy(_cached("engine", (SUITE, *PACKAGES, image.ensure()), _fetch_packages), host, _IN_HOST)
+    _copy(_packages(), host, _IN_HOST)
 
 
 def has_clients() -> bool:
@@ -40,7 +46,15 @@ def install_clients(host: Host) -> None:
     """Put the clients in front of Debian's, for every account."""
     if not has_clients():
         raise LabError(f"Install micromamba, which fetches {' and '.join(CLIENTS)} from conda-forge.")
-    _copy(_cached("clients", CLIENTS, _fetch_clients), host, "/usr/local")
+    _copy(_clients(), host, "/usr/local")
+
+
+def _packages() -> Path:
+    return _cached("engine", (SUITE, *PACKAGES, image.ensure()), _fetch_packages)
+
+
+def _clients() -> Path:
+    return _cached("clients", CLIENTS, _fetch_clients)
 
 
 def _copy(folder: Path, host: Host, target: str) -> None:

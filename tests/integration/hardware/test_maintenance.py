@@ -99,7 +99,8 @@ def test_a_sick_card_is_reported_then_cordoned_and_returns_by_itself(host):
 
     host.run("lab-hardware reset 1; lab-hardware fault 0 reset")
     eventually(lambda: "0000:01:00.0 is unhealthy: the driver asks for a reset" in listing(host))
-    assert ("is cordoned" in refusal(host, GPU0), refusal(host, GPU1)) == (True, "")
+    eventually(lambda: "is cordoned" in refusal(host, GPU0), "the cordon to follow the report", timeout=10)
+    assert refusal(host, GPU1) == ""
     host.run("lab-hardware reset 0")
     eventually(lambda: "unhealthy" not in listing(host))
     eventually(lambda: refusal(host, GPU0) == "")
