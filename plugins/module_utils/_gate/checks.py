@@ -49,7 +49,8 @@ class Checks:
         self._engine = engine
         self._journal = journal
         self._uid = uid
-        self._pool = PoolCalls(engine, client, partial(account_name, uid))
+        self._known_account = ""
+        self._pool = PoolCalls(engine, client, self._account)
 
     def clear(self, call: Call, body: bytes, settings: Settings) -> Clearance | Reply:
         """Raise a Refusal, or return a clearance, or an answer that needs no more of the engine."""
@@ -79,7 +80,7 @@ class Checks:
             return Clearance(with_proxy(call, settings.repo))
         if step is Step.CREATE_VOLUME:
             require_own_volume(document.get("Name", ""))
-            document = marked(document, account_name(self._uid, settings))
+            document = marked(document, self._account(settings))
         if step is Step.REMOVE_VOLUME:
             require_own_volume(call.name)
             self._record([volume_removal(call.name)], settings)
@@ -117,7 +118,7 @@ class Checks:
         open_relays(creation.document["HostConfig"].get("Mounts"), settings)
         warnings = [*([warning] if warning else ()), *creation.warnings]
         edit = partial(with_warnings, warnings=warnings) if warnings else None
-        document = mark_new_container(creation.document, image, self._uid, settings, self._engine)
+        document = mark_new_container(creation.document, image, self._account(settings), settings, self._engine)
         return Clearance(creation.call, encode(document), edit)
 
     def _clear_stored_container(self, call: Call, settings: Settings) -> Clearance | Reply:
@@ -150,9 +151,13 @@ class Checks:
         self._record(container_actions(call, without_own_name(container)), settings)
         return end_start
 
+    def _account(self, settings: Settings) -> str:
+        self._known_account = self._known_account or account_name(self._uid, settings)
+        return self._known_account
+
     def _record(self, actions: list[dict[str, Any]], settings: Settings) -> None:
         if actions:
-            who = {"uid": self._uid, "account": account_name(self._uid, settings)}
+            who = {"uid": self._uid, "account": self._account(settings)}
             self._journal.record([{**action, **who} for action in actions], settings.counters_path)
 
 

@@ -25,9 +25,9 @@ def account_name(uid: int, settings: Settings) -> str:
 
 
 def mark_new_container(
-    document: dict[str, Any], image: dict[str, Any] | None, uid: int, settings: Settings, engine: Engine
+    document: dict[str, Any], image: dict[str, Any] | None, account: str, settings: Settings, engine: Engine
 ) -> dict[str, Any]:
-    address, account = settings.engine_socket, account_name(uid, settings)
+    address = settings.engine_socket
     donors = document["HostConfig"].get("VolumesFrom")
     inherited = [
         mount["Destination"]

@@ -67,6 +67,8 @@ def plan_mounts(
     read_facts: ReadFacts = dict,
     uid: int | None = None,
 ) -> MountPlan:
+    if not (host_config.get("Binds") or host_config.get("Mounts")):
+        return MountPlan([], [], [], [])
     volume_specs, mounts, binds = [], [], []
     faults, read_facts = Faults(), cache(read_facts)
 
