@@ -45,10 +45,9 @@ def verdict(result):
 
 
 def kernel_verdict(host, repo, node):
-    """Try a node with the gate out of the way."""
-    return verdict(
-        host.docker(repo, f"run --rm --net none --device {node} busybox cat {node}", direct=True, check=False)
-    )
+    """Try a node with the gate out of the way. The CLI reads a device's path only once the daemon is up."""
+    attempt = f"ps > /dev/null; docker run --rm --net none --device {node} busybox cat {node}"
+    return verdict(host.docker(repo, attempt, direct=True, check=False))
 
 
 def use(host, repo, device, node):

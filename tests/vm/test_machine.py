@@ -244,6 +244,4 @@ def test_a_power_cut_after_a_run_loses_no_grant_and_opens_no_fence(vm):
     vm.power_on()
 
     assert set(stored(vm)) == {("xfs", GPU1)}
-    # The CLI gives a daemon 2 s to say which system it runs, and needs that to read a device's path.
-    vm.docker("xfs", "ps")
     assert [kernel_verdict(vm, "xfs", f"/dev/nvidia{minor}") for minor in (0, 1)] == ["fenced", "open"]

@@ -11,7 +11,7 @@ from .._grants.holders import Holder, Standing, in_the_way, standing
 from .._grants.states import admitting, in_force
 from .live_devices import LiveDevices
 
-# Making a node is harmless, and unpacking an image needs it.
+# Unpacking an image makes nodes. The fence decides who opens them.
 CLOSED = frozenset({"char-* m", "block-* m"})
 
 # The device rules of each repo whose slice is up. The others get theirs when their daemon starts.

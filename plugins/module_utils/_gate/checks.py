@@ -12,6 +12,7 @@ from .._grants.admission import Admission, read_admission
 from .._grants.pool.names import as_typed, own_wish
 from .build_proxy import with_proxy
 from .cuda import cuda_warning, find_image
+from .early_ping import early_answer
 from .homes import HomeGuard
 from .journal import Journal
 from .lookups import claim_ports, lookups, open_relays
@@ -70,6 +71,8 @@ class Checks:
             call = minded
         if step in (Step.START_CONTAINER, Step.COPY_FILES):
             return self._clear_stored_container(call, settings)
+        if step is Step.PING:
+            return early_answer(call, self._engine, settings.engine_socket) or Clearance(call)
         if step is Step.INSPECT_CONTAINER:
             return Clearance(call, edit=partial(container_as_requested, settings=settings))
         if step is Step.LIST_VOLUMES:

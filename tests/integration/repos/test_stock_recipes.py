@@ -140,6 +140,13 @@ def test_the_other_recipes_are_refused_for_one_fault_alone(host, recipe):
     assert [fault for fault in faults if recipe["stays_refused_for"].split()[-1] not in fault] == []
 
 
+def test_a_recipe_works_as_the_first_command_of_a_daemon_that_is_slow_to_start(host):
+    engine = "systemctl kill --kill-whom=main gpugate-engine@gpu-a -s"
+    host.run(f"{engine} STOP; systemctl restart gpugate-gate@gpu-a; systemd-run sh -c 'sleep 3; {engine} CONT'")
+    first = f"docker run --rm --net none --device /dev/kfd --device /dev/dri {IMAGE} cat {AMD_NODE}"
+    assert OPENED in member(host, first, check=False).stderr
+
+
 def test_tools_find_what_they_look_for_and_the_member_is_told(host):
     runtimes = "docker info -f '{{.Runtimes.nvidia}}'"
     assert "nvidia-container-runtime" in member(host, runtimes).stdout

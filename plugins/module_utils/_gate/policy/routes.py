@@ -35,6 +35,7 @@ class Step(enum.Enum):
     """What a route needs beyond its tables."""
 
     NONE = enum.auto()
+    PING = enum.auto()
     CREATE_CONTAINER = enum.auto()
     START_CONTAINER = enum.auto()
     END_CONTAINER = enum.auto()
@@ -83,7 +84,7 @@ _BUILD = {
 # A {link} is a container's name, or that of a link like web/db.
 ROUTES = (
     Route("GET", "/_ping"),
-    Route("HEAD", "/_ping"),
+    Route("HEAD", "/_ping", step=Step.PING),
     Route("GET", "/version"),
     Route("GET", "/info", step=Step.DESCRIBE_ENGINE),
     Route("GET", "/events", harmless("since until filters"), flow=Flow.STREAM),

@@ -42,9 +42,9 @@ class Reply(NamedTuple):
         return head if head_only else head + self.body
 
 
-def own_reply(status: HTTPStatus, document: bytes = b"") -> Reply:
+def own_reply(status: HTTPStatus, document: bytes = b"", headers: Iterable[Header] = ()) -> Reply:
     """Answer in the engine's place."""
-    headers = [(b"Content-Type", b"application/json")] if document else []
+    headers = [*headers, *([(b"Content-Type", b"application/json")] if document else [])]
     return Reply(h11.Response(status_code=status.value, reason=status.phrase, headers=headers), document)
 
 

@@ -1,0 +1,41 @@
+import threading
+
+import pytest
+
+from support.gate import PATIENCE
+
+ENGINES = b"HTTP/1.1 200 OK\r\nApi-Version: 1.51\r\nContent-Length: 0\r\n\r\n"
+
+
+def ping(rig, agent=b"Docker-Client/29.5.0 (linux)"):
+    return rig.exchange(b"HEAD /_ping HTTP/1.1\r\nHost: d\r\nUser-Agent: %b\r\nConnection: close\r\n\r\n" % agent)
+
+
+@pytest.fixture
+def started(rig):
+    """The engine answers while this is set."""
+    event = threading.Event()
+    rig.engine.scripts["/_ping"] = lambda handler: event.wait(PATIENCE) and handler.wfile.write(ENGINES)
+    yield event
+    event.set()
+
+
+def test_the_cli_learns_the_system_of_a_daemon_that_is_starting_and_then_hears_the_daemon(rig, started):
+    early = ping(rig)
+    assert early.startswith(b"HTTP/1.1 200 ")
+    assert {b"Ostype: linux", b"Api-Version: 1.45"} <= set(early.split(b"\r\n"))
+    started.set()
+    assert ping(rig) == ENGINES
+
+
+def test_a_daemon_that_has_answered_once_is_waited_for(rig, started):
+    started.set()
+    ping(rig)
+    started.clear()
+    threading.Timer(0.7, started.set).start()
+    assert ping(rig) == ENGINES
+
+
+def test_other_clients_wait_for_the_daemon(rig, started):
+    threading.Timer(0.7, started.set).start()
+    assert ping(rig, b"compose/v5.0.0") == ENGINES
