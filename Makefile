@@ -78,9 +78,9 @@ demo: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m lab.demo
 
 bench: $(TOOLS)
-	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.pool && $(PYTHON) -m benchmarks.fleet
 	$(PYTHON) -m benchmarks.layers
 	$(PYTHON) -m benchmarks.usage
+	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.pool && $(PYTHON) -m benchmarks.fleet
 
 fuzz: $(TOOLS)
 	$(PYTHON) tests/fuzz/fuzz_gate.py $(SECONDS)
