@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._common.masking import excerpt
-from .._common.text import human_size, size_bar, table
+from .._common.text import counted, human_size, size_bar, table
 from .._cuda.contents import PROGRAM, PYTORCH
 from .compat_info import describe_compatibility
 from .fleet import cards_of
@@ -134,7 +134,7 @@ def _image_section(row: _Row, suitable: Result) -> Iterator[str]:
         return
     unpacked = f", {human_size(result['unpacked_size'])} of files" if result.get("layers_read") else ""
     stored = f"{human_size(result['size'])} as stored{unpacked}"
-    yield f"{row.name}: {stored}, {len(result['layers'])} layers, {result['platform']}"
+    yield f"{row.name}: {stored}, {counted(len(result['layers']), 'layer')}, {result['platform']}"
     yield from _verdicts(row)
     if any(answer["verdict"] != "native" for answer in row.answers.values()):
         yield from _suitable(suitable, result["cuda_copies"])

@@ -58,14 +58,16 @@ def _add_up(rows: Sequence[Record]) -> dict[str, float]:
 
 
 def _shown(sums: dict[str, float], top: float) -> Record:
-    hours = {
-        amount: f"{each:,.{0 if each >= 100 else 1 if each >= 1 or not each else 2}f}" for amount, each in sums.items()
-    }
+    hours = {amount: f"{each:,.{_decimals(each or sums['held'])}f}" for amount, each in sums.items()}
     if sums["unknown"] and sums["unknown"] >= sums["held"] and not sums["busy"]:
         hours["busy"] = wording.UNKNOWN
     idle = max(0, sums["held"] - sums["busy"] - sums["unknown"])
     parts = {"busy": sums["busy"], "unknown": min(sums["unknown"], top - sums["busy"]), "idle": idle}
     return {**hours, "bar": {part: round(100 * each / top, 2) for part, each in parts.items()}}
+
+
+def _decimals(hours: float) -> int:
+    return 0 if hours >= 100 else 2 if 0 < hours < 1 else 1
 
 
 def _round_up(number: float) -> float:

@@ -48,10 +48,6 @@ def _facts(repo: str, config: HostConfig) -> Iterator[tuple[str, str]]:
     own, admission = config.repos[repo], read_admission(paths.GRANTS, repo, utc_now())
     cards = [f"--device {name}  {admission.notices.get(name, '')}" for name in sorted(admission.granted)]
     cards += [
-        f"--device {kind}=any (from the pool, up to {admission.pool.most(repo, kind)} at once)"
-        for kind in admission.pool.kinds_for(repo)
-    ]
-    cards += [
         f"--device {kind}=any  From the pool, up to {admission.pool.most(repo, kind)} at once. See `gpugate queue`."
         for kind in admission.pool.kinds_for(repo)
     ]
