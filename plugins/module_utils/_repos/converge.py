@@ -23,6 +23,7 @@ from .claim_specs import daemons_without_claims
 from .config_files import daemon_config, gate_config
 from .daemon_extras import write_extras
 from .default_socket import align_default_socket
+from .folder_modes import align_folder_modes, closed_ways
 from .health import failing_services
 from .host_shells import align_host_shells
 from .limits.daemon import with_limits
@@ -84,9 +85,10 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         _align_network_and_storage(config, changes)
         rollout.carry_out(reload, settings.allow_reload, changes)
         align_sockets(config.repos, changes)
+        align_folder_modes(config, changes)
         close_relays([repo.name for repo in repos if not repo.docker_socket], changes)
         align_default_socket(sorted(config.repos) if settings.default_socket else [], changes)
-        changes.warnings += failing_services()
+        changes.warnings += [*closed_ways(config), *failing_services()]
         align_limits(repos, config, changes)
 
         for name in leaving:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from .._common import paths
 from .._system import systemd, unit_names
 from .._system.host_config import HostConfig
+from .folder_modes import closed_ways
 from .groups import find_group
 from .rollout import BOOT_LINK
 from .storage.data_root import lacks_seal
@@ -18,11 +19,19 @@ def find_damage(config: HostConfig) -> list[str]:
     files = [paths.GATE_PROGRAM, paths.AGENT_PROGRAM, paths.STATE_DIR, BOOT_LINK] if config.repos else []
     for repo in config.repos:
         files += [config.home(repo), *(paths.repo_config_dir(repo) / name for name in ("gate.json", "daemon.json"))]
-    damage = [f"{file} is missing." for file in files if not os.path.exists(file)]
+    damage = [f"{file} is missing." for file in files if _is_missing(file)]
     damage += [f"The group {unit_names.group(repo)} is missing." for repo in config.repos if not find_group(repo)]
     if config.repos and lacks_seal(config.data_root):
         damage.append(f"{config.data_root} is not mounted nosuid,nodev, so a member with a shell could become root.")
-    return [*(f"{each} Run site.yml." for each in damage), *failing_services()]
+    return [*(f"{each} Run site.yml." for each in damage), *closed_ways(config), *failing_services()]
+
+
+def _is_missing(file: Path) -> bool:
+    try:
+        file.stat()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
 
 
 def failing_services() -> list[str]:

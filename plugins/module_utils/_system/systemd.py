@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._common.commands import run
+from .._common.errors import GpugateError
 
 Properties = dict[str, list[str]]
 
@@ -19,8 +21,14 @@ def systemctl(*arguments: str, check: bool = True) -> None:
 
 
 def act(verb: str, units: Sequence[str]) -> None:
-    if units:
-        systemctl(verb, "--", *units)
+    try:
+        if units:
+            systemctl(verb, "--", *units)
+    except GpugateError as error:
+        if masked := re.findall(r"Unit (\S+) is masked", str(error)):
+            cure = f"systemctl unmask {' '.join(masked)}"
+            raise GpugateError(f"{error} Run `{cure}`, with --runtime if it was masked so, and try again.") from None
+        raise
 
 
 def show(patterns: Sequence[str], *properties: str) -> dict[str, Properties]:

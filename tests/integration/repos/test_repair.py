@@ -68,7 +68,7 @@ def test_new_containers_see_the_mounts_of_today_while_an_old_one_holds_the_folde
     "damage",
     [
         "rm -rf /run/gpugate",
-        "ip link delete gpugate1; nft flush chain ip gpugate translate; chmod 600 /run/gpugate/team.sock",
+        "ip link delete gpugate1; nft flush chain ip gpugate translate; chmod 600 /run/gpugate/{team.sock,}",
         # As NetworkManager writes it.
         "cp /etc/resolv.conf /etc/resolv.new; mv /etc/resolv.new /etc/resolv.conf; ip link set gpugate1 down",
     ],
@@ -101,15 +101,18 @@ def test_a_run_mends_what_the_warden_only_names_and_goes_on_without_a_deleted_ac
     assert set_up(host, REPOS).changed == 0
 
 
-def test_a_daemon_that_cannot_start_is_named_and_fails_no_run(host):
-    host.run("touch /srv/gpugate/idle/docker; systemctl start --no-block gpugate-engine@idle")
+def test_a_daemon_that_cannot_start_and_a_closed_data_root_are_named_and_fail_no_run(host):
+    host.run("touch /srv/gpugate/idle/docker; systemctl start --no-block gpugate-engine@idle; chmod 700 /srv")
     try:
         eventually(lambda: "gpugate-engine@idle.service fails" in host.run("gpugate list").stdout, "the problem")
+        listed = host.run("gpugate list", user="alice").stdout
+        assert ("Only root can enter /srv," in listed, "is missing" in listed) == (True, False)
         run = set_up(host, [REPOS[0], {**REPOS[1], "users": ["alice", "bob"]}])
         assert run.says("gpugate-engine@idle.service fails to start")
+        assert run.says("Run `chmod o+x /srv`")
         assert host.docker("team", "ps -q", user="bob").stdout
     finally:
-        host.run("rm /srv/gpugate/idle/docker")
+        host.run("rm /srv/gpugate/idle/docker; chmod 755 /srv")
 
 
 def test_containers_keep_their_binds_when_the_data_root_moves(converged):

@@ -7,6 +7,7 @@ import time
 from ..._common import paths
 from ..._common.changes import Changes
 from ..._common.files import locked
+from ..._repos.folder_modes import align_folder_modes
 from ..._repos.network.reconcile import align_network
 from ..._repos.sockets import align_sockets
 from ..._system.host_config import read_host_config
@@ -25,6 +26,7 @@ def keep_network() -> None:
 def keep_sockets() -> None:
     def mend(changes: Changes) -> None:
         preview = Changes(check_mode=True)
+        align_folder_modes(read_host_config(), changes)
         align_sockets(read_host_config().repos, preview)
         if preview.actions:
             # A run that is removing a repo has the say.
