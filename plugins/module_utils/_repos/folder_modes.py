@@ -18,13 +18,13 @@ _MOST, _ALL_ENTER = 0o755, 0o555
 def align_folder_modes(config: HostConfig, changes: Changes) -> None:
     """Whoever can write one of these can grant cards. An operator may close any but the sockets' to readers."""
     settings = [paths.CONFIG_DIR, *paths.CONFIG_DIR.glob("repos"), *map(paths.repo_config_dir, config.repos)]
-    for folder in (paths.STATE_DIR, *settings):
-        _align(folder, 0, changes)
     _align(paths.RUN_DIR, _ALL_ENTER, changes)
-    # Only now, when nobody can put a link in a store's place.
-    for store in paths.STATE_DIR.glob("*.json"):
-        if not store.is_symlink():
-            _align(store, 0, changes)
+    for folder in (paths.STATE_DIR, *settings):
+        # The folder first, so that nobody can put a link in a file's place meanwhile.
+        _align(folder, 0, changes)
+        for file in folder.glob("*.json"):
+            if not file.is_symlink():
+                _align(file, 0, changes)
 
 
 def closed_ways(config: HostConfig) -> Iterator[str]:
