@@ -190,7 +190,8 @@ def test_a_job_that_fills_the_shared_memory_fails_alone_and_a_member_cleans_up(v
 
 def test_a_job_that_takes_too_much_memory_is_the_one_that_dies(vm):
     daemon = main_pids(vm, "gpugate-engine@xfs")
-    assert in_container(vm, "xfs", "exec dd if=/dev/zero of=/dev/null bs=400M count=1").code == 137
+    assert in_container(vm, "xfs", "exec dd if=/dev/zero of=/dev/null bs=400M count=1", "--name greedy").code == 137
+    eventually(lambda: "at the memory limit" in vm.run("gpugate why greedy", user="alice", check=False).stdout, "why")
     assert (running(vm, "xfs"), main_pids(vm, "gpugate-engine@xfs")) == (["bystander"], daemon)
 
 

@@ -13,6 +13,7 @@ DEFAULT_DATA_ROOT = Path("/srv/gpugate")
 CONFIG_DIR = Path("/etc/gpugate")
 HOST_CONFIG = CONFIG_DIR / "host.json"
 SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
+REPO_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", "registry-ca.pem", "build-proxy.json")
 
 STATE_DIR = Path("/var/lib/gpugate")
 GRANTS = STATE_DIR / "grants.json"

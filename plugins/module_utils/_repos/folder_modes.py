@@ -10,6 +10,9 @@ from pathlib import Path
 
 from .._common import paths
 from .._common.changes import Changes
+from .._grants.loans_file import LOANS_FILE
+from .._grants.pool.claims import claims_path
+from .._grants.pool.terms import terms_path
 from .._system.host_config import HostConfig
 
 _MOST, _ALL_ENTER = 0o755, 0o555
@@ -17,14 +20,20 @@ _MOST, _ALL_ENTER = 0o755, 0o555
 
 def align_folder_modes(config: HostConfig, changes: Changes) -> None:
     """Whoever can write one of these can grant cards. An operator may close any but the sockets' to readers."""
-    settings = [paths.CONFIG_DIR, *paths.CONFIG_DIR.glob("repos"), *map(paths.repo_config_dir, config.repos)]
+    stores = (paths.GRANTS.name, LOANS_FILE, claims_path(paths.GRANTS).name, terms_path(paths.GRANTS).name)
+    own_files = {
+        paths.STATE_DIR: stores,
+        paths.CONFIG_DIR: (paths.HOST_CONFIG.name,),
+        paths.repo_config_dir(""): (),
+        **{paths.repo_config_dir(repo): paths.REPO_CONFIG_FILES for repo in config.repos},
+    }
     _align(paths.RUN_DIR, _ALL_ENTER, changes)
-    for folder in (paths.STATE_DIR, *settings):
+    for folder, names in own_files.items():
         # The folder first, so that nobody can put a link in a file's place meanwhile.
         _align(folder, 0, changes)
-        for file in folder.glob("*.json"):
-            if not file.is_symlink():
-                _align(file, 0, changes)
+        for name in names:
+            if not (folder / name).is_symlink():
+                _align(folder / name, 0, changes)
 
 
 def closed_ways(config: HostConfig) -> Iterator[str]:

@@ -25,7 +25,6 @@ from .units import host_units, slice_units
 
 _LONGEST_GRACE_SECONDS = 10
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
-_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", "registry-ca.pem", "build-proxy.json")
 
 
 def installed_repos(config: HostConfig) -> set[str]:
@@ -49,7 +48,7 @@ def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) ->
 
 
 def remove_config(repo: str, changes: Changes) -> None:
-    changes.remove_folder(paths.repo_config_dir(repo), _CONFIG_FILES)
+    changes.remove_folder(paths.repo_config_dir(repo), paths.REPO_CONFIG_FILES)
 
 
 def remove_metrics(config: HostConfig, changes: Changes) -> None:

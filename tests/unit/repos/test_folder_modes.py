@@ -28,11 +28,11 @@ def test_a_run_opens_the_sockets_folder_and_takes_back_what_others_can_write(mac
     assert modes(*harm) == [0o755, 0o755, 0o644, 0o755]
 
 
-def test_a_link_among_the_stores_is_not_followed(machine):
+def test_a_link_and_a_strangers_file_among_the_stores_are_left_alone(machine):
     machine.converge(Repo("a"))
-    theirs = machine.put("/srv/theirs")
+    theirs = machine.put("/var/lib/gpugate/theirs.json")
     theirs.chmod(0o666)
-    (paths.STATE_DIR / "planted.json").symlink_to(theirs)
+    (paths.STATE_DIR / "loans.json").symlink_to(theirs)
     machine.converge(Repo("a"))
     assert modes(theirs) == [0o666]
 
