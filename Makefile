@@ -17,7 +17,7 @@ SCENARIOS := $(patsubst molecule/%/molecule.yml,molecule-%,$(wildcard molecule/*
 
 # One step after another, so that the lab never has more than two hosts.
 test: $(TOOLS)
-	$(MAKE) $(SIDE_BY_SIDE) --jobs=3 lint lab coverage unit-oldest sanity
+	$(MAKE) $(SIDE_BY_SIDE) coverage lint lab unit-oldest sanity
 	$(MAKE) molecule
 	$(MAKE) integration
 

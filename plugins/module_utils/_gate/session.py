@@ -47,6 +47,7 @@ class Session:
         self._idle.register(retiring, select.POLLIN)
         # Of the current request
         self._request: Head | None = None
+        self._is_admitted = False
         self._closing = False
         self._responding = False
         self._copy_input = copy_to_end
@@ -77,8 +78,8 @@ class Session:
 
     def expel_stranger(self, settings: Settings) -> None:
         """End the stream of somebody who is no longer a member. Another thread calls this."""
-        # An idle connection is refused, with the reason, at its next request.
-        if self._request and not (self._is_expelled or is_member(self._client.uid, settings)):
+        # Any other connection is refused, with the reason, at its request.
+        if self._is_admitted and not (self._is_expelled or is_member(self._client.uid, settings)):
             self._is_expelled = True
             self._journal.log("expelled", uid=self._client.uid)
             shut_down(self._client.socket, socket.SHUT_RDWR)
@@ -91,7 +92,7 @@ class Session:
             self._refuse(refusal)
 
     def _await_request(self) -> bool:
-        self._request, self._responding = None, False
+        self._request, self._is_admitted, self._responding = None, False, False
         if self._client.unparsed:
             return True
         if not self._retiring.is_set:
@@ -105,6 +106,7 @@ class Session:
             return False
         settings = self._settings.current()
         require_member(self._client.uid, settings)
+        self._is_admitted = True
         call = judge_head(request.method, request.target, request.headers, settings.translates)
         self._is_attached = call.route.flow is Flow.TUNNEL and call.route.step is Step.ENTER_CONTAINER
         self._client.note_framing(request)

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from ansible_collections.gpugate.host.plugins.module_utils._gate import early_ping
 from support.gate import PATIENCE
 
 ENGINES = b"HTTP/1.1 200 OK\r\nApi-Version: 1.51\r\nContent-Length: 0\r\n\r\n"
@@ -12,30 +13,34 @@ def ping(rig, agent=b"Docker-Client/29.5.0 (linux)"):
 
 
 @pytest.fixture
-def started(rig):
+def started(rig, monkeypatch):
     """The engine answers while this is set."""
+    monkeypatch.setattr(early_ping, "_PATIENCE_MS", 1)
     event = threading.Event()
     rig.engine.scripts["/_ping"] = lambda handler: event.wait(PATIENCE) and handler.wfile.write(ENGINES)
     yield event
     event.set()
 
 
-def test_the_cli_learns_the_system_of_a_daemon_that_is_starting_and_then_hears_the_daemon(rig, started):
+def test_the_cli_learns_the_system_of_a_daemon_that_is_starting_and_then_hears_the_daemon(rig, started, monkeypatch):
     early = ping(rig)
     assert early.startswith(b"HTTP/1.1 200 ")
     assert {b"Ostype: linux", b"Api-Version: 1.45"} <= set(early.split(b"\r\n"))
     started.set()
+    monkeypatch.setattr(early_ping, "_PATIENCE_MS", PATIENCE * 1000)
     assert ping(rig) == ENGINES
 
 
-def test_a_daemon_that_has_answered_once_is_waited_for(rig, started):
+def test_a_daemon_that_has_answered_once_is_waited_for(rig, started, monkeypatch):
     started.set()
-    ping(rig)
+    with monkeypatch.context() as patient:
+        patient.setattr(early_ping, "_PATIENCE_MS", PATIENCE * 1000)
+        ping(rig)
     started.clear()
-    threading.Timer(0.7, started.set).start()
+    threading.Timer(0.2, started.set).start()
     assert ping(rig) == ENGINES
 
 
 def test_other_clients_wait_for_the_daemon(rig, started):
-    threading.Timer(0.7, started.set).start()
+    threading.Timer(0.2, started.set).start()
     assert ping(rig, b"compose/v5.0.0") == ENGINES

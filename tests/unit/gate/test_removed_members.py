@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate import server
+from ansible_collections.gpugate.host.plugins.module_utils._gate import server, session
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay import client
 from support.gate import PATIENCE, Rig, read_to_end, read_until
 
@@ -51,3 +51,15 @@ def test_a_stranger_is_told_which_groups_lead_in(rig):
     rig.configure(uids=[], groups=["ml"])
     status, answer = rig.call("GET", "/_ping")
     assert (status, answer["message"].endswith("`users`, or to the group ml.")) == (403, True)
+
+
+def test_a_roll_call_does_not_cut_off_a_strangers_refusal(rig, monkeypatch):
+    refuse = session.Session._refuse
+
+    def after_a_roll_call(self, refusal):
+        self.expel_stranger(self._settings.current())
+        refuse(self, refusal)
+
+    monkeypatch.setattr(session.Session, "_refuse", after_a_roll_call)
+    rig.configure(uids=[])
+    assert rig.call("GET", "/_ping")[0] == 403
