@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 from dataclasses import replace
 
@@ -72,7 +71,8 @@ def test_on_a_terminal_it_redraws_within_the_window_until_interrupted(host, gpug
 
     write_sample(sample(*(card(number, IDLE) for number in range(8))))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    monkeypatch.setattr(top.shutil, "get_terminal_size", lambda: os.terminal_size((40, 6)))
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setenv("LINES", "6")
     monkeypatch.setattr(top.time, "sleep", interrupt)
     lines = gpugate("top").removeprefix("\x1b[H").split("\x1b[K\n")
     assert (len(lines), max(map(len, lines)), lines[-2][:12]) == (6, 39, "... and more")
