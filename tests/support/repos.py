@@ -71,11 +71,11 @@ def main_pids(host, *units):
 def everything(host):
     """Return what a run might change: files, rules, routes and units.
 
-    The warden's own records go on meanwhile, and containerd collects its garbage some time after a removal.
+    The warden's own records go on meanwhile, and containerd writes its database some time after a removal.
     """
     return host.run(
         "find /etc /usr/local /var/lib/gpugate /srv /run/gpugate -printf '%p %s %m %g %T@\\n' 2>&1"
-        "| grep -vE 'pycache|/counters|/docker/containerd/|gpugate/(load|usage|history)|^/(var/lib|run)/gpugate ';"
+        "| grep -vE 'pycache|/counters|bolt/meta.db |gpugate/(load|usage|history)|^/(var/lib|run)/gpugate ';"
         "nft -s list ruleset; ip route; cat /proc/sys/net/ipv4/ip_forward; systemctl list-units --plain 'gpugate*'"
     ).stdout.splitlines()
 
