@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import socket
 import sys
 import threading
+import time
 from collections.abc import Sequence
 
 from .._common.errors import GpugateError
 from .._common.paths import repo_config_dir
 from .journal import Journal
 from .member_relay import run_relay
-from .policy.refusal import Refusal
 from .reload import LISTENER_DESCRIPTOR, await_successor, request_reload, take_office
 from .server import Server
 from .settings_file import SettingsFile
-from .workspace import await_folders
 
 _USAGE = "usage: gate.pyz REPO | gate.pyz --reload PID | gate.pyz --relay REPO/UID\n"
+_FOLDERS_SECONDS = 5
 
 
 def main(argv: Sequence[str]) -> int:
@@ -45,9 +44,7 @@ def _serve(repo: str) -> None:
     except OSError:
         raise GpugateError(f"No listening socket was passed. Start gpugate-gate@{repo}.socket instead.") from None
     journal, settings = Journal(repo), SettingsFile(repo_config_dir(repo) / "gate.json")
-    server = Server(listener, settings, journal)
+    server = Server(listener, settings, journal, folders_deadline=time.monotonic() + _FOLDERS_SECONDS)
     take_office()
     threading.Thread(target=await_successor, args=(journal, server.retire), daemon=True).start()
-    with contextlib.suppress(Refusal):
-        await_folders(settings.current())
     server.serve()

@@ -26,12 +26,18 @@ _ROLL_CALL_SECONDS = 1.0
 
 class Server:
     def __init__(
-        self, listener: socket.socket, settings: SettingsFile, journal: Journal, most_connections: int = MAX_CONNECTIONS
+        self,
+        listener: socket.socket,
+        settings: SettingsFile,
+        journal: Journal,
+        most_connections: int = MAX_CONNECTIONS,
+        folders_deadline: float = 0,
     ) -> None:
         self._listener = listener
         self._settings = settings
         self._journal = journal
         self._most_connections = most_connections
+        self._folders_deadline = folders_deadline
         self._retiring = PollableEvent()
         self._changed = threading.Condition()
         self._served: set[socket.socket] = set()
@@ -110,7 +116,7 @@ class Server:
 
     def _attend(self, connection: socket.socket, pool: set[socket.socket]) -> None:
         try:
-            session = Session(connection, self._settings, self._journal, self._retiring)
+            session = Session(connection, self._settings, self._journal, self._retiring, self._folders_deadline)
             with self._changed:
                 self._sessions[connection] = session
             if pool is self._served:

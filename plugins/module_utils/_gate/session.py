@@ -25,6 +25,7 @@ from .relay.request_head import Head
 from .relay.socket_copy import copy_to_end
 from .relay.streams import discard, run_both_ways, shut_down, tunnel
 from .settings_file import SettingsFile
+from .workspace import await_folders
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
 _RETIRING_GRACE_MS = 2000
@@ -34,7 +35,12 @@ _LONGEST_LOGGED_PATH = 200
 
 class Session:
     def __init__(
-        self, connection: socket.socket, settings: SettingsFile, journal: Journal, retiring: PollableEvent
+        self,
+        connection: socket.socket,
+        settings: SettingsFile,
+        journal: Journal,
+        retiring: PollableEvent,
+        folders_deadline: float,
     ) -> None:
         self._client = Client(connection)
         self._engine = Engine()
@@ -42,6 +48,7 @@ class Session:
         self._settings = settings
         self._journal = journal
         self._retiring = retiring
+        self._folders_deadline = folders_deadline
         self._idle = select.poll()
         self._idle.register(connection, select.POLLIN)
         self._idle.register(retiring, select.POLLIN)
@@ -114,6 +121,9 @@ class Session:
         self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
 
         body = b"" if flow is Flow.UPLOAD else self._client.read_body()
+        # The CLI gives up on its ping sooner than the folders may come.
+        if call.route.step is not Step.PING:
+            await_folders(settings, self._folders_deadline)
         clearance = self._checks.clear(call, body, settings)
         if isinstance(clearance, Reply):
             self._client.send_last(clearance.serialise(closing=True, head_only=request.method == b"HEAD"))

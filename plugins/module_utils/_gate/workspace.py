@@ -17,13 +17,12 @@ from .policy.settings import Settings
 _SHARED_FOLDER = stat.S_ISGID | 0o775
 _OWN_FOLDER = 0o755
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY
-_FOLDERS_SECONDS = 5
 
 
-def await_folders(settings: Settings) -> None:
+def await_folders(settings: Settings, deadline: float) -> None:
     """A new gate's sandbox has the workspace alone, until the warden's next turn."""
-    deadline = time.monotonic() + (_FOLDERS_SECONDS if settings.writable_paths or settings.homes else 0)
-    while time.monotonic() < deadline and not os.path.exists(paths.GATE_HAS_FOLDERS):
+    has_more = settings.writable_paths or settings.homes
+    while has_more and time.monotonic() < deadline and not os.path.exists(paths.GATE_HAS_FOLDERS):
         time.sleep(0.05)
 
 

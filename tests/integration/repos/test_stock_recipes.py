@@ -141,8 +141,9 @@ def test_the_other_recipes_are_refused_for_one_fault_alone(host, recipe):
 
 
 def test_a_recipe_works_as_the_first_command_of_a_daemon_that_is_slow_to_start(host):
-    engine = "systemctl kill --kill-whom=main gpugate-engine@gpu-a -s"
-    host.run(f"{engine} STOP; systemctl restart gpugate-gate@gpu-a; systemd-run sh -c 'sleep 3; {engine} CONT'")
+    # A new gate waits for both: the warden shows it the repo's folders.
+    signal = "systemctl kill --kill-whom=main gpugate-engine@gpu-a gpugate-warden -s"
+    host.run(f"{signal} STOP; systemctl restart gpugate-gate@gpu-a; systemd-run sh -c 'sleep 3; {signal} CONT'")
     first = f"docker run --rm --net none --device /dev/kfd --device /dev/dri {IMAGE} cat {AMD_NODE}"
     assert OPENED in member(host, first, check=False).stderr
 
