@@ -22,7 +22,7 @@ PACKAGES = (
     *("haproxy", "docker-registry", "dnsmasq-base", "curl", "socat", "xfsprogs", "promtool"),
     *("dnf", "dnf-plugins-core", "zypper", "createrepo-c", "gnupg", "apt-utils"),
     # What Ubuntu and RHEL run beside it. Tests start them.
-    *("needrestart", "ufw", "firewalld"),
+    *("needrestart", "ufw", "firewalld", "logrotate"),
 )
 # These would act on the machine that runs the lab, or only waste its time.
 MASKED_UNITS = (
@@ -39,6 +39,7 @@ DISABLED_UNITS = (
     "ssh.service",
     "ufw.service",
     "firewalld.service",
+    "logrotate.timer",
 )
 
 

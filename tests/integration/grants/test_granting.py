@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
@@ -151,6 +152,29 @@ def test_the_audit_log_names_the_account_behind_sudo(host):
         ("grant", "g-x", GPU1, "carol"),
     ]
     assert entries[-1]["time"] >= earlier[-1]["time"]
+
+
+def test_the_documented_logrotate_file_loses_no_line_of_the_audit_log(host):
+    (settings,) = re.findall(
+        r"^/var/lib/gpugate/audit.log \{.*?^}\n", (PROJECT / "docs/grants.md").read_text(), re.M | re.S
+    )
+    host.write("/etc/logrotate.d/gpugate", settings)
+    grant(host, {"g": [GPU1]})
+    earlier = audit(host)
+
+    for repo in ("g-x", "g"):
+        host.run("logrotate --force /etc/logrotate.d/gpugate")
+        grant(host, {repo: [GPU1]})
+
+    lines = host.run("cd /var/lib/gpugate; zcat -f audit.log.2.gz audit.log.1 audit.log").stdout.splitlines()
+    entries = [json.loads(line) for line in dict.fromkeys(lines)]
+    assert entries[: len(earlier)] == earlier
+    assert [(e["serial"] - earlier[-1]["serial"], e["event"], e["repo"]) for e in entries[len(earlier) :]] == [
+        (1, "revoke", "g"),
+        (2, "grant", "g-x"),
+        (3, "revoke", "g-x"),
+        (4, "grant", "g"),
+    ]
 
 
 def test_a_run_whose_repos_another_run_has_replaced_grants_nothing(host, tmp_path):

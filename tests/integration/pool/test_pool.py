@@ -184,6 +184,22 @@ def test_a_run_spares_claims_and_takes_back_what_it_names(host):
     assert {"queue", "claim", "stop"} <= set(events)
 
 
+def test_the_repo_that_holds_less_goes_first_and_max_time_ends_its_turn(host):
+    shell(host, "a", f"docker run -d --name long {ANY} {SLEEPER}")
+    shell(host, "c", f"docker run -d --name ending {ANY} {SLEEPER}")
+    declare(host, variables(max_time="3s"))
+    try:
+        shell(host, "a", f"docker run -d --name earlier {QUEUED} busybox true")
+        shell(host, "b", f"docker run -d --name later {QUEUED} {SLEEPER}")
+        shell(host, "c", "docker rm -f ending")
+        assert "the pool's max_time is 3s" in stop_reason(host, "later")
+        assert shell(host, "a", "docker wait earlier").stdout == "0\n"
+        await_holders(host, "long")
+    finally:
+        declare(host, variables())
+    assert [entry["container"] for entry in audit(host) if entry["event"] == "claim"][-2:] == ["later", "earlier"]
+
+
 def test_with_the_warden_down_jobs_go_on_and_no_card_is_given(host):
     shell(host, "a", f"docker run -d --name job {ANY} {SLEEPER}")
     host.run("systemctl stop gpugate-warden")
@@ -242,10 +258,11 @@ def test_the_queue_and_a_service_s_claim_outlast_a_reboot(host):
     shell(host, "a", f"docker run -d --name service --restart on-failure:3 {ANY} {SLEEPER}")
     shell(host, "a", f"docker run -d --name hog {ANY} {SLEEPER}")
     job = f"--rm -v /srv/gpugate/b/workspace:/out {QUEUED} busybox sh -c"
-    shell(host, "b", f'for n in 1 2 3; do docker run -d {job} "echo $n >> /out/done"; done')
-    assert len(queue(host)["waiting"]) == 3
+    shell(host, "b", f'for n in $(seq 20); do docker run -d {job} "echo $n >> /out/done"; done')
+    assert len(queue(host)["waiting"]) == 20
     host.reboot()
-    eventually(lambda: host.run("cat /srv/gpugate/b/workspace/done", check=False).stdout == "1\n2\n3\n", "the jobs")
+    eventually(lambda: not host.run("grep -x 20 /srv/gpugate/b/workspace/done", check=False).code, "the jobs", 120)
+    assert host.read("/srv/gpugate/b/workspace/done").split() == [str(n) for n in range(1, 21)]
     eventually(lambda: pid_of(host, "a", "service"), "the service")
     assert f"nvidia0': {OPEN}" in shell(host, "a", f"docker exec service sh -c '{REPORT}'").stdout
     eventually(lambda: not shell(host, "b", "docker ps -aq").stdout, "--rm")
