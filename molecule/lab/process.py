@@ -44,15 +44,19 @@ def execute(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
 ) -> Result:
-    done = subprocess.run(
-        argv,
-        input=stdin.encode() if isinstance(stdin, str) else stdin,
-        capture_output=True,
-        timeout=timeout,
-        env={**os.environ, **(env or {})},
-        cwd=cwd,
-        check=False,
-    )
+    try:
+        done = subprocess.run(
+            argv,
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            timeout=timeout,
+            env={**os.environ, **(env or {})},
+            cwd=cwd,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as late:
+        so_far = ((late.stdout or b"") + (late.stderr or b"")).decode(errors="replace")
+        raise LabError(f"{shlex.join(argv)} did not end within {timeout:g} s:\n{so_far}") from None
     result = Result(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
     if check and result.code:
         raise LabError(f"{shlex.join(argv)} failed ({result.code}):\n{result.output}")

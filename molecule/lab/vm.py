@@ -53,7 +53,8 @@ class VirtualMachine(host.Host):
             *("-daemonize", "-pidfile", f"{self.folder}/pid"),
         ]
         if not (_has_hardware_support() and execute([*machine, "-accel", "kvm"], check=False).code == 0):
-            execute([*machine, "-accel", "tcg,thread=multi"])
+            # With a thread for each CPU, one can run code that the kernel has since patched: it panics on an int3.
+            execute([*machine, "-accel", "tcg,thread=single"])
         self._await_boot()
 
     def cut_power(self) -> None:
@@ -85,6 +86,11 @@ class VirtualMachine(host.Host):
             "ansible_ssh_common_args": " ".join(f"-o {option}" for option in _SSH_OPTIONS),
         }
 
+    def console(self) -> str:
+        """Return the end of what the machine has written to its console."""
+        log = self.folder / "console.log"
+        return log.read_text(errors="replace")[-4000:] if log.exists() else ""
+
     @property
     def _port(self) -> str:
         return (self.folder / "port").read_text()
@@ -96,7 +102,7 @@ class VirtualMachine(host.Host):
         try:
             eventually(self._boot_id, f"{self.name} to boot", _BOOT_SECONDS)
         except LabError as error:
-            raise LabError(f"{error}:\n{(self.folder / 'console.log').read_text()[-4000:]}") from error
+            raise LabError(f"{error}:\n{self.console()}") from error
         self.run("systemctl is-system-running --wait", check=False, timeout=_BOOT_SECONDS)
 
 

@@ -56,6 +56,8 @@ def vm(tmp_path_factory):
             vm.load_busybox("xfs")
             yield vm
         finally:
+            # A kernel that has panicked shows only as a timeout.
+            print(vm.console())
             vm.destroy()
 
 
