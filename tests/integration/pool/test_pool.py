@@ -66,6 +66,12 @@ def outcome(host, name):
     return host.read(f"/tmp/{name}")
 
 
+def audit_once_released(host, container):
+    """The pool's own events reach the log some seconds late."""
+    eventually(lambda: ("release", container) in [(e["event"], e.get("container")) for e in audit(host)], "the log")
+    return audit(host)
+
+
 def stop_reason(host, container):
     reasons = lambda: [e["reason"] for e in audit(host) if e["event"] == "stop" and e["container"] == container]  # noqa: E731
     return eventually(reasons, f"the stop of {container}")[-1]
@@ -180,7 +186,7 @@ def test_a_run_spares_claims_and_takes_back_what_it_names(host):
     assert "was taken out of the pool" in stop_reason(host, "heir")
     assert {line.rpartition(": ")[2] for line in shell(host, "a", "docker logs busy").stderr.splitlines()} == {OPEN}
     declare(host, variables())
-    events = [entry["event"] for entry in audit(host) if entry.get("container") == "heir"]
+    events = [entry["event"] for entry in audit_once_released(host, "heir") if entry.get("container") == "heir"]
     assert {"queue", "claim", "stop"} <= set(events)
 
 
@@ -197,7 +203,8 @@ def test_the_repo_that_holds_less_goes_first_and_max_time_ends_its_turn(host):
         await_holders(host, "long")
     finally:
         declare(host, variables())
-    assert [entry["container"] for entry in audit(host) if entry["event"] == "claim"][-2:] == ["later", "earlier"]
+    claims = [entry["container"] for entry in audit_once_released(host, "earlier") if entry["event"] == "claim"]
+    assert claims[-2:] == ["later", "earlier"]
 
 
 def test_with_the_warden_down_jobs_go_on_and_no_card_is_given(host):
