@@ -7,8 +7,8 @@ from typing import Any
 
 from ansible.errors import AnsibleActionFail
 
-from ..module_utils._common.errors import GpugateError
-from ..module_utils._common.paths import PROGRAM_DIR
+from ..module_utils._base.errors import GpugateError
+from ..module_utils._base.paths import PROGRAM_DIR
 from ..plugin_utils.shipping import ShippingAction
 from ..plugin_utils.zipapp import build
 

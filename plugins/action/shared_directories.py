@@ -7,9 +7,9 @@ from typing import Any
 
 from ansible.errors import AnsibleActionFail
 
-from ..module_utils._common.errors import GpugateError
-from ..module_utils._common.paths import SHARED_DIRECTORIES
-from ..module_utils._declaration.shared_paths import socket_folders
+from ..module_utils._base.errors import GpugateError
+from ..module_utils._base.paths import SHARED_DIRECTORIES
+from ..module_utils._declare.folders import socket_folders
 from ..plugin_utils.shipping import ShippingAction
 
 ARGUMENT_SPEC = {"directories": {"type": "list", "elements": "str", "required": True}}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils._common.times import utc_now
+from ..module_utils._base.times import utc_now
 from ..plugin_utils.validation import validate
 
 ARGUMENT_SPEC = {

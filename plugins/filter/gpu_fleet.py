@@ -49,8 +49,8 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._common.errors import GpugateError
-from ..module_utils._cuda.what_if import Supposition, read_brand, read_capability, read_cuda, read_driver
+from ..module_utils._base.errors import GpugateError
+from ..module_utils._images.cuda.what_if import Supposition, read_brand, read_capability, read_cuda, read_driver
 from ..module_utils._images.fleet import build_fleet
 
 

@@ -54,7 +54,7 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._common.times import utc_now
+from ..module_utils._base.times import utc_now
 from ..plugin_utils.report.document import build_document
 from ..plugin_utils.report.page import as_page
 from ..plugin_utils.report.table import as_text

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ._common.changes import Changes
-from ._common.errors import GpugateError
+from ._base.changes import Changes
+from ._base.errors import GpugateError
 
 
 @contextlib.contextmanager

@@ -147,13 +147,13 @@ stopped:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.changes import Changes
-from ..module_utils._declaration import maintenance
-from ..module_utils._declaration.requests import read_request
-from ..module_utils._enforcement.change import change_grants
-from ..module_utils._enforcement.host import operators_host
+from ..module_utils._access.change import change_grants
+from ..module_utils._access.drains import plan_maintenance, record_maintenance
+from ..module_utils._access.host import operators_host
+from ..module_utils._access.requests import read_request
+from ..module_utils._base.changes import Changes
+from ..module_utils._declare import repos
 from ..module_utils._module import failing_clearly, finish
-from ..module_utils._repos.maintenance.declared import plan_maintenance, record_maintenance
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
@@ -187,8 +187,8 @@ def main() -> None:
     changes = Changes(module.check_mode)
     with failing_clearly(module):
         request, params = read_request(module.params), module.params
-        drain = None if params["drain"] is None else maintenance.drain(params["drain"])
-        on_unhealthy = params["on_unhealthy"] and maintenance.on_unhealthy(params["on_unhealthy"])
+        drain = None if params["drain"] is None else repos.drain(params["drain"])
+        on_unhealthy = params["on_unhealthy"] and repos.on_unhealthy(params["on_unhealthy"])
         wanted = plan_maintenance(drain, on_unhealthy, request.specs_pending, changes)
         returned = change_grants(request, operators_host(), changes)
         record_maintenance(wanted, changes)

@@ -44,10 +44,10 @@ import sys
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.changes import Changes
-from ..module_utils._hardware.detect.machine import read_machine
-from ..module_utils._hardware.specs.refresh import remove_refresh, set_up_refresh
-from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, STATE_ARGUMENT, read_spec_settings
+from ..module_utils._base.changes import Changes
+from ..module_utils._cards.machine import read_machine
+from ..module_utils._cards.refresh import remove_refresh, set_up_refresh
+from ..module_utils._cards.specs import SPEC_ARGUMENTS, STATE_ARGUMENT, read_spec_settings
 from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {**SPEC_ARGUMENTS, **STATE_ARGUMENT}

@@ -44,11 +44,16 @@ actions:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.changes import Changes
-from ..module_utils._declaration import values
-from ..module_utils._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
-from ..module_utils._hardware.specs.reconcile import remove_own_specs, update_specs
-from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, STATE_ARGUMENT, read_spec_settings
+from ..module_utils._base.changes import Changes
+from ..module_utils._cards.machine import DRIVER_TIMEOUT, read_machine
+from ..module_utils._cards.specs import (
+    SPEC_ARGUMENTS,
+    STATE_ARGUMENT,
+    read_spec_settings,
+    remove_own_specs,
+    update_specs,
+)
+from ..module_utils._declare import values
 from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {**SPEC_ARGUMENTS, **STATE_ARGUMENT, "timeout": {"type": "int", "default": DRIVER_TIMEOUT}}

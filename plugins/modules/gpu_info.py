@@ -238,11 +238,11 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._declaration import values
-from ..module_utils._hardware.detect.machine import DRIVER_TIMEOUT
+from ..module_utils._cards.machine import DRIVER_TIMEOUT
+from ..module_utils._declare import values
 from ..module_utils._module import failing_clearly
-from ..module_utils._status.bypass import find_bypassers
-from ..module_utils._status.snapshot import take_status
+from ..module_utils._report.bypass import find_bypassers
+from ..module_utils._report.status import take_status
 
 ARGUMENT_SPEC = {
     "inventory_path": {"type": "path"},

@@ -146,11 +146,11 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.changes import Changes
-from ..module_utils._common.paths import DEFAULT_INVENTORY
-from ..module_utils._declaration import values
-from ..module_utils._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
-from ..module_utils._hardware.inventory import record_inventory
+from ..module_utils._base.changes import Changes
+from ..module_utils._base.paths import DEFAULT_INVENTORY
+from ..module_utils._cards.inventory import record_inventory
+from ..module_utils._cards.machine import DRIVER_TIMEOUT, read_machine
+from ..module_utils._declare import values
 from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {

@@ -57,14 +57,13 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.changes import Changes
-from ..module_utils._common.paths import DEFAULT_INVENTORY
-from ..module_utils._declaration import values
-from ..module_utils._hardware.detect.machine import DRIVER_TIMEOUT, read_machine
-from ..module_utils._hardware.inventory import record_inventory
-from ..module_utils._hardware.specs.reconcile import update_specs
-from ..module_utils._hardware.specs.refresh import set_up_refresh
-from ..module_utils._hardware.specs.settings import SPEC_ARGUMENTS, read_spec_settings
+from ..module_utils._base.changes import Changes
+from ..module_utils._base.paths import DEFAULT_INVENTORY
+from ..module_utils._cards.inventory import record_inventory
+from ..module_utils._cards.machine import DRIVER_TIMEOUT, read_machine
+from ..module_utils._cards.refresh import set_up_refresh
+from ..module_utils._cards.specs import SPEC_ARGUMENTS, read_spec_settings, update_specs
+from ..module_utils._declare import values
 from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {**SPEC_ARGUMENTS, "inventory_path": {"type": "path", "default": str(DEFAULT_INVENTORY)}}

@@ -105,10 +105,10 @@ tried:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.changes import Changes
-from ..module_utils._declaration.driver import read_driver_request
+from ..module_utils._base.changes import Changes
+from ..module_utils._declare.hardware import read_driver_request
+from ..module_utils._driver import plan, steps, verify
 from ..module_utils._module import failing_clearly, finish
-from ..module_utils._repos.driver import plan, steps, verify
 
 ARGUMENT_SPEC = {
     "step": {"type": "str", "required": True, "choices": ["plan", "drain", "wait", "install", "verify", "lift"]},

@@ -67,12 +67,12 @@ package:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.changes import Changes
-from ..module_utils._common.errors import GpugateError
-from ..module_utils._declaration.hardware import DEFAULT_MIRROR
-from ..module_utils._hardware.detect.machine import read_machine
-from ..module_utils._hardware.toolkit.request import DEFAULT_FINGERPRINT, read_request
-from ..module_utils._hardware.toolkit.source import prepare
+from ..module_utils._base.changes import Changes
+from ..module_utils._base.errors import GpugateError
+from ..module_utils._cards.machine import read_machine
+from ..module_utils._cards.package_sources import DEFAULT_FINGERPRINT, read_request
+from ..module_utils._cards.toolkit import prepare
+from ..module_utils._declare.hardware import DEFAULT_MIRROR
 from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {

@@ -85,16 +85,15 @@ nvidia_toolkit_settled:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.errors import GpugateError
-from ..module_utils._declaration.hardware import DEFAULT_MIRROR
-from ..module_utils._declaration.settings import read_declaration
-from ..module_utils._hardware.detect.machine import read_machine
-from ..module_utils._hardware.toolkit.source import is_settled
+from ..module_utils._base.errors import GpugateError
+from ..module_utils._cards.machine import read_machine
+from ..module_utils._cards.toolkit import is_settled
+from ..module_utils._declare.hardware import DEFAULT_MIRROR
+from ..module_utils._declare.settings import read_declaration
 from ..module_utils._module import failing_clearly
 from ..module_utils._repos import requirements
-from ..module_utils._repos.platform import kernel_gaps
-from ..module_utils._repos.preflight import check_host_fits
-from ..module_utils._repos.recovery import installed_config
+from ..module_utils._repos.preflight import check_host_fits, kernel_gaps
+from ..module_utils._repos.removal import installed_config
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw", "required": True},

@@ -161,10 +161,10 @@ revision:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._declaration.settings import read_declaration, read_settings
+from ..module_utils._declare.settings import read_declaration, read_settings
 from ..module_utils._module import failing_clearly, finish
 from ..module_utils._repos.converge import converge
-from ..module_utils._repos.uninstall import uninstall
+from ..module_utils._repos.removal import uninstall
 
 PROXY_OPTIONS = {
     "http": {"type": "str", "no_log": True},

@@ -7,10 +7,10 @@ from datetime import datetime
 
 from ansible.errors import AnsibleError
 
-from ..module_utils._declaration.driver import DRIVER_READERS, gather_driver_request
-from ..module_utils._declaration.findings import Findings
-from ..module_utils._declaration.repos import Repo
-from ..module_utils._declaration.variables import (
+from ..module_utils._declare.findings import Findings
+from ..module_utils._declare.hardware import DRIVER_READERS, gather_driver_request
+from ..module_utils._declare.repos import Repo
+from ..module_utils._declare.variables import (
     SOCKET_FOLDERS,
     check_names_apart,
     check_site_variables,

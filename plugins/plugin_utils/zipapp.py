@@ -9,13 +9,13 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..module_utils._common.errors import GpugateError
+from ..module_utils._base.errors import GpugateError
 
 _SOURCES = Path(__file__).resolve().parents[1] / "module_utils"
 # Every run builds the programs, and parsing their sources would take half a second.
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|[\w, ]+)", re.MULTILINE)
 _PACKAGE = "gpugate"
-_ENTRY_POINTS = {"gate": "_gate.main", "agent": "_programs.agent", "refresher": "_programs.refresher"}
+_ENTRY_POINTS = {"gate": "_gate.main", "agent": "_agent", "refresher": "_cards.refresh"}
 
 
 def build(program: str) -> bytes:

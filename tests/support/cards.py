@@ -2,8 +2,7 @@
 
 from datetime import datetime, timezone
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Catalog, Device, Node
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap, Catalog, Device, Node
 
 NOW = datetime(2027, 1, 1, tzinfo=timezone.utc)
 

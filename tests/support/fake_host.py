@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from unittest import mock
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.requests import Request
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.change import change_grants
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.fence import CLOSED, open_numbers
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.host import Host
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.live_devices import LiveDevices
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.reconcile import enforce_revocations, reconcile
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.stopping import stop_container
-from ansible_collections.gpugate.host.plugins.module_utils._grants import audit, loans_file, stops, store
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder
+from ansible_collections.gpugate.host.plugins.module_utils._access import audit, ledger, stops
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
+from ansible_collections.gpugate.host.plugins.module_utils._access.change import change_grants
+from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import enforce_revocations, reconcile
+from ansible_collections.gpugate.host.plugins.module_utils._access.fence import CLOSED, open_numbers
+from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
+from ansible_collections.gpugate.host.plugins.module_utils._access.host import Host
+from ansible_collections.gpugate.host.plugins.module_utils._access.requests import Request
+from ansible_collections.gpugate.host.plugins.module_utils._access.stops import stop_container
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap
+from ansible_collections.gpugate.host.plugins.module_utils._cards.live import LiveDevices
 from support.cards import NOW, catalog, nvidia_names
 
 CARDS = ("GPU-a", "GPU-b", "GPU-c")
@@ -117,8 +117,8 @@ class FakeHost(Host):
         self._patch(paths, "RUN_DIR", folder / "run")
         self._patch(os, "fsync", lambda _descriptor: None)
         for module, name, step in (
-            (store, "write_atomically", "write the store"),
-            (loans_file, "write_atomically", "write the loans"),
+            (ledger, "write_atomically", "write the store"),
+            (ledger, "write_atomically", "write the loans"),
             (stops, "write_atomically", "write the stops"),
             (audit, "append_missing", "write the audit log"),
         ):

@@ -4,24 +4,18 @@ import contextlib
 from dataclasses import dataclass, field
 from unittest import mock
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.durations import read_duration
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants import outages
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL, Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool import claims, terms
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.names import Wish
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import (
-    CardSample,
-    Load,
-    Process,
-    Sample,
-)
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.pool.conditions import Cards, judge_cards
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.pool.duty import PoolDuty
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.pool.engines import Engines
-from ansible_collections.gpugate.host.plugins.module_utils._system.docker.api import EngineRefusalError
-from ansible_collections.gpugate.host.plugins.module_utils._system.docker.stored_containers import StoredContainer
+from ansible_collections.gpugate.host.plugins.module_utils._access import outages
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL, Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool import claims, terms
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.engines import Engines
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.keeper import Cards, PoolDuty, judge_cards
+from ansible_collections.gpugate.host.plugins.module_utils._base.cdi_names import Wish
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.times import read_duration
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import CardSample, Load, Process, Sample
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.api import EngineRefusalError
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import StoredContainer
 from support.fake_host import CARDS, CLOSED, REPOS, FakeHost, Job, numbers_of
 
 KIND = "nvidia.com/gpu"

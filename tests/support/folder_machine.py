@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import commands, paths
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import Settings
-from ansible_collections.gpugate.host.plugins.module_utils._repos import converge, uninstall
+from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import Settings
+from ansible_collections.gpugate.host.plugins.module_utils._repos import converge, removal
 
 _PACKAGE = commands.__name__.rpartition("._common")[0]
 _MOVED = ("/etc", "/run", "/srv", "/sys", "/usr/local", "/var", "/proc/sys")
@@ -107,7 +107,7 @@ class FolderMachine:
         return converge.converge(repos, self.settings(**settings), check_mode)[0]
 
     def uninstall(self, purge=False, **settings):
-        return uninstall.uninstall(self.settings(**settings), purge, check_mode=False)
+        return removal.uninstall(self.settings(**settings), purge, check_mode=False)
 
     def files(self):
         return {f"/{file.relative_to(self.root)}" for file in self.root.rglob("*") if not file.is_dir()}

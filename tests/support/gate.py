@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
 from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import Journal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.server import Server
 from ansible_collections.gpugate.host.plugins.module_utils._gate.settings_file import SettingsFile
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.requests import Switchboard
+from ansible_collections.gpugate.host.plugins.module_utils._warden.requests import Switchboard
 
 WORKSPACE = "/srv/gpugate/alpha/workspace"
 PATIENCE = 10

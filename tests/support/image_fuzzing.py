@@ -3,7 +3,7 @@
 import json
 import re
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers.file_facts import read_facts
 from support.image_layers import FATBIN_MAGIC, SITE, Link, elf, fatbin, symlink, tar, torch
 from support.image_reading import examine_layers, verdict_on

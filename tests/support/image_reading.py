@@ -2,8 +2,8 @@
 
 import json
 
-from ansible_collections.gpugate.host.plugins.module_utils._cuda.cards import recorded_cards
 from ansible_collections.gpugate.host.plugins.module_utils._images.compat_info import describe_compatibility
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
 from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers.reader import Cache, Reader

@@ -4,10 +4,10 @@ import time
 from datetime import timedelta
 from types import SimpleNamespace
 
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.reading import Reading
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import CardSample, Job, Load, Sample
-from ansible_collections.gpugate.host.plugins.module_utils._status.usage.meter import Meter
+from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
+from ansible_collections.gpugate.host.plugins.module_utils._cards.load import Reading
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import CardSample, Job, Load, Sample
+from ansible_collections.gpugate.host.plugins.module_utils._report.usage import Meter
 
 IDLE = Load(0, 0, 30, 60, ())
 

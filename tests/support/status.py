@@ -4,17 +4,16 @@ import json
 from dataclasses import asdict
 from datetime import datetime, timezone
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Catalog, Device, Node
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.live_devices import LiveDevices
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder
-from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu
-from ansible_collections.gpugate.host.plugins.module_utils._status import snapshot
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap, Catalog, Device, Node
+from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
+from ansible_collections.gpugate.host.plugins.module_utils._cards.live import LiveDevices
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
+from ansible_collections.gpugate.host.plugins.module_utils._report import status as snapshot
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, RepoConfig
 
 NOW = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
 MARKUP = '<img src=x onerror="go()"> {{ 6 * 7 }} {% raw %} \\ \x1b[2J\u202e\nend'

@@ -12,13 +12,22 @@ import pytest
 HOST_CODE = Path(__file__).resolve().parents[2] / "plugins/module_utils"
 # Each package may import only those before it. docs/architecture.md lists them in this order.
 ORDER = (
-    *("_common", "_system", "_cdi", "_grants", "_declaration", "_hardware", "_enforcement"),
-    *("_cuda", "_images", "_gate", "_repos", "_status", "_programs"),
+    "_base",
+    "_system",
+    "_declare",
+    "_cards",
+    "_images",
+    "_access",
+    "_gate",
+    "_repos",
+    "_driver",
+    "_report",
+    "_warden",
 )
 
 
 def imports_of(package):
-    """Yield each file with each name that it imports. Our own names start with their package, as `_cdi.names`."""
+    """Yield each file with each name that it imports. Our own names start with their package, as `_base.files`."""
     for source in sorted((HOST_CODE / package).rglob("*.py")):
         file = source.relative_to(HOST_CODE)
         for node in ast.walk(ast.parse(source.read_text())):
@@ -60,7 +69,7 @@ def test_host_code_loads_and_needs_only_the_standard_library_pyyaml_and_h11(pack
 
 
 def test_an_older_python_gets_a_failed_result_that_names_the_cure():
-    program = "import sys; sys.version_info = (3, 8, 10); import module_utils._declaration.repos"
+    program = "import sys; sys.version_info = (3, 8, 10); import module_utils._declare.repos"
     run = subprocess.run([sys.executable, "-c", program], cwd=HOST_CODE.parent, capture_output=True, check=False)
     result = json.loads(run.stdout)
     assert (run.returncode, result["failed"]) == (1, True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._common import paths
-from .._common.documents import read_document
-from .._common.errors import GpugateError
+from .._base import paths
+from .._base.codec import read_document
+from .._base.errors import GpugateError
 from .policy.calls import Call
-from .policy.document import decode, encode
 from .policy.refusal import Refusal
+from .policy.schema import decode, encode
 
 _VARIABLES = {"http": "http_proxy", "https": "https_proxy", "no_proxy": "no_proxy"}
 

@@ -1,38 +1,69 @@
-"""Where the policy meets the host: gathers the facts that a route's verdict needs, and acts on that verdict."""
+"""Where the policy meets the host: gathers the facts that a route's verdict needs.
+
+With no answer it does not know the daemon's system, and refuses `--device /dev/...`. Other clients wait.
+"""
 
 from __future__ import annotations
 
 import os
+import select
 import socket
 from functools import partial
+from http import HTTPStatus
 from typing import Any, Callable, NamedTuple
 
-from .._common.times import utc_now
-from .._grants.admission import Admission, read_admission
-from .._grants.pool.names import as_typed, own_wish
+from .._access.admission import Admission, read_admission
+from .._base.cdi_names import as_typed, own_wish
+from .._base.times import utc_now
 from .build_proxy import with_proxy
-from .cuda import cuda_warning, find_image
-from .early_ping import early_answer
-from .homes import HomeGuard
 from .journal import Journal
-from .lookups import claim_ports, lookups, open_relays
-from .owners import account_name, mark_new_container
-from .plain_images import PLAIN_IMAGES, may_change_images
-from .policy.actions import container_actions, pruning, volume_removal
-from .policy.calls import Call, judge_body
-from .policy.containers import judge_creation, stored_devices
+from .lookups import (
+    PLAIN_IMAGES,
+    HomeGuard,
+    account_name,
+    claim_ports,
+    cuda_warning,
+    find_image,
+    lookups,
+    mark_new_container,
+    may_change_images,
+    open_relays,
+)
+from .policy.calls import Call, container_actions, judge_body, pruning, volume_removal
+from .policy.containers import judge_creation, marked, stored_devices
 from .policy.devices import require_grants
-from .policy.document import encode
 from .policy.host_binds import require_own_socket
 from .policy.mounts import require_current_roots, require_own_volume
-from .policy.owners import marked
 from .policy.pool import concerns_the_pool, with_own_name, without_own_name
 from .policy.routes import Step
+from .policy.schema import encode
 from .policy.settings import Settings
 from .policy.views import container_as_requested, engine_as_granted, with_warnings, without_reserved_volumes
 from .pool import QUEUE_PATHS, PoolCalls, current_book
-from .relay.engine import Engine, Reply
+from .relay.engine import Engine, Reply, own_reply
 from .workspace import provide_source, read_link, read_root_facts
+
+# The CLI waits 2 s, of which the gate's own start may have taken one.
+_PATIENCE_MS = 500
+# What every supported engine speaks. The CLI keeps to it for this one command.
+_HEADERS = ((b"Api-Version", b"1.45"), (b"Ostype", b"linux"), (b"Builder-Version", b"2"))
+
+_have_answered: set[str] = set()
+
+
+def early_answer(call: Call, engine: Engine, address: str) -> Reply | None:
+    """A daemon that has answered once speaks for itself from then on, however slowly."""
+    is_from_cli = dict(call.headers).get(b"user-agent", b"").startswith(b"Docker-Client/")
+    if address in _have_answered or not is_from_cli:
+        return None
+    answers = select.poll()
+    answers.register(engine.send(address, b"HEAD /_ping HTTP/1.1\r\nHost: docker\r\n\r\n"), select.POLLIN)
+    is_up = answers.poll(_PATIENCE_MS)
+    engine.close()
+    if not is_up:
+        return own_reply(HTTPStatus.OK, headers=_HEADERS)
+    _have_answered.add(address)
+    return None
 
 
 class Clearance(NamedTuple):

@@ -1,20 +1,61 @@
-"""The gate's command line. systemd runs it, and passes the repo's listening socket."""
+"""The gate's command line, and the relay that is the Docker socket of a member's containers.
+
+A container's root is the host's, and it can take any other uid, so its own credentials say nothing. This process runs
+as the member and copies bytes to the repo's gate, which therefore treats the container exactly as it does the member.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import select
 import socket
 import sys
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
-from .._common.errors import GpugateError
-from .._common.paths import repo_config_dir
+from .._base import paths
+from .._base.errors import GpugateError
+from .._base.paths import repo_config_dir
 from .journal import Journal
-from .member_relay import run_relay
+from .relay.streams import copy_to_end, run_both_ways
 from .reload import LISTENER_DESCRIPTOR, await_successor, request_reload, take_office
 from .server import Server
 from .settings_file import SettingsFile
+
+# systemd starts it again at the next connection, from the program that is then on disk.
+_IDLE_SECONDS = 60.0
+
+
+def run_relay(listener: socket.socket, instance: str) -> None:
+    """`instance` is the socket's path below the relays' folder, without its ending."""
+    folder, _slash, uid = instance.partition("/")
+    gate = paths.gate_socket(folder.replace(".", "-"))
+    os.setgroups([])
+    os.setgid(gate.stat().st_gid)
+    os.setuid(int(uid))
+    relay_until_idle(listener, gate, _IDLE_SECONDS)
+
+
+def relay_until_idle(listener: socket.socket, gate: Path, idle_seconds: float) -> None:
+    threads: list[threading.Thread] = []
+    while (is_called := select.select([listener], [], [], idle_seconds)[0]) or threads:
+        threads = [thread for thread in threads if thread.is_alive()]
+        if is_called:
+            # Out of threads or descriptors, the streams that are open matter more than this one.
+            with contextlib.suppress(OSError, RuntimeError):
+                thread = threading.Thread(target=_relay, args=(listener.accept()[0], gate))
+                thread.start()
+                threads.append(thread)
+
+
+def _relay(client: socket.socket, address: Path) -> None:
+    with client, contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as gate:
+        gate.connect(str(address))
+        run_both_ways(client, gate, lambda: copy_to_end(client, gate), lambda: copy_to_end(gate, client))
+
 
 _USAGE = "usage: gate.pyz REPO | gate.pyz --reload PID | gate.pyz --relay REPO/UID\n"
 _FOLDERS_SECONDS = 5

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from .._common.errors import GpugateError
-from .._grants.pool.claims import STARTING, WAITING, Book, claims_path, read_book
-from .._grants.pool.names import QUEUE_LABEL, Wish
+from .._access.pool.claims import STARTING, WAITING, Book, claims_path, read_book
+from .._base.cdi_names import QUEUE_LABEL, Wish
+from .._base.errors import GpugateError
 from .policy.calls import Call
-from .policy.document import encode
 from .policy.refusal import Refusal
+from .policy.schema import encode
 from .policy.settings import Settings
 from .relay.engine import Engine, Reply, message_head, own_reply
 from .warden import ask_warden

@@ -15,7 +15,7 @@ import socket
 import sys
 from collections.abc import Callable
 
-from .._common.errors import GpugateError
+from .._base.errors import GpugateError
 from .journal import Journal
 
 LISTENER_DESCRIPTOR = 3

@@ -9,10 +9,9 @@ import threading
 import time
 
 from .journal import Journal
-from .policy.limits import MAX_CONNECTIONS
-from .policy.refusal import Refusal
+from .policy.refusal import MAX_CONNECTIONS, Refusal
 from .relay.client import error_response
-from .relay.pollable_event import PollableEvent
+from .relay.streams import PollableEvent
 from .session import Session
 from .settings_file import SettingsFile
 

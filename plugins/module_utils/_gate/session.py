@@ -11,19 +11,14 @@ import traceback
 from .checks import Checks, Clearance
 from .journal import Journal
 from .policy.calls import judge_head
-from .policy.document import encode
-from .policy.limits import MAX_REQUEST_SECONDS
-from .policy.members import is_member, require_member
-from .policy.refusal import Refusal
+from .policy.refusal import MAX_REQUEST_SECONDS, Refusal
 from .policy.routes import Flow, Step
-from .policy.settings import Settings
+from .policy.schema import encode
+from .policy.settings import Settings, is_member, require_member
 from .relay.buildkit import copy_build
-from .relay.client import Client, error_response
+from .relay.client import Client, Head, error_response
 from .relay.engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
-from .relay.pollable_event import PollableEvent
-from .relay.request_head import Head
-from .relay.socket_copy import copy_to_end
-from .relay.streams import discard, run_both_ways, shut_down, tunnel
+from .relay.streams import PollableEvent, copy_to_end, discard, run_both_ways, shut_down, tunnel
 from .settings_file import SettingsFile
 from .workspace import await_folders
 

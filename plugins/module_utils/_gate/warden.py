@@ -7,9 +7,9 @@ import socket
 from http import HTTPStatus
 from typing import Any
 
-from .._common import paths
-from .policy.document import encode
+from .._base import paths
 from .policy.refusal import Refusal
+from .policy.schema import encode
 from .policy.settings import Settings
 
 _PATIENCE_SECONDS = 60.0

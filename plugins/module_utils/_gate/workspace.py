@@ -8,8 +8,8 @@ import os
 import stat
 import time
 
-from .._common import paths
-from .policy.bind_roots import RootFacts, parse_facts
+from .._base import paths
+from .policy.folders import RootFacts, parse_facts
 from .policy.mounts import Bind
 from .policy.refusal import Refusal, quoted
 from .policy.settings import Settings

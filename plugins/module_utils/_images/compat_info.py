@@ -9,15 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._common.commands import find_program, run
-from .._common.errors import GpugateError
-from .._common.inventory_file import read_inventory
-from .._common.masking import excerpt, mask
-from .._common.versions import dotted
-from .._cuda.cards import Card, driver_ceiling
-from .._cuda.contents import CUDA, Contents
-from .._cuda.verdict import Assessment, assess, cards_that_count, highest_driver, worst
-from .._cuda.what_if import Supposition
+from .._base.commands import find_program, run
+from .._base.errors import GpugateError
+from .._base.text import excerpt, mask
+from .._base.versions import dotted
+from .._cards.record import read_inventory
+from .cuda.cards import Card, driver_ceiling
+from .cuda.contents import CUDA, Contents
+from .cuda.verdict import Assessment, assess, cards_that_count, highest_driver, worst
+from .cuda.what_if import Supposition
 from .fleet import cards_of
 from .results import copy_result, suitable_result, version_result
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._cuda.cards import recorded_cards
-from .._cuda.judgement import Verdict
-from .._cuda.requirement import is_disabled, requirements_in
-from .._cuda.verdict import Assessment, assess, refusal_by_nvidia
+from .cuda.cards import recorded_cards
+from .cuda.judgement import Verdict
+from .cuda.requirement import is_disabled, requirements_in
+from .cuda.verdict import Assessment, assess, refusal_by_nvidia
 from .history.evidence import read_contents
 from .history.steps import environment
 

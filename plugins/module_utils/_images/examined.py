@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._cuda.contents import Contents
+from .cuda.contents import Contents
 from .image import Image
 from .layers.evidence import read_files
 from .layers.reader import Reader

@@ -7,12 +7,12 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._common.errors import GpugateError
-from .._common.inventory_file import INVENTORY_FORMAT
-from .._common.masking import excerpt
-from .._common.versions import dotted
-from .._cuda.cards import Card, recorded_cards
-from .._cuda.what_if import Supposition
+from .._base.errors import GpugateError
+from .._base.text import excerpt
+from .._base.versions import dotted
+from .._cards.record import INVENTORY_FORMAT
+from .cuda.cards import Card, recorded_cards
+from .cuda.what_if import Supposition
 
 
 def cards_of(inventories: Iterable[Mapping[str, Any]]) -> list[Card]:

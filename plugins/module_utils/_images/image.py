@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._common.errors import GpugateError
-from .._common.masking import excerpt
-from .._cuda.cards import architecture_name
-from .._cuda.contents import Contents
+from .._base.errors import GpugateError
+from .._base.text import excerpt
+from .cuda.cards import architecture_name
+from .cuda.contents import Contents
 from .history.evidence import read_contents
 from .registry.reference import DIGEST
 

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._common.masking import excerpt, is_secret_name, mask
-from .._cuda.cards import Card
+from .._base.text import excerpt, is_secret_name, mask
 from .advice.slimming import advise
 from .advice.waste import find_waste
+from .cuda.cards import Card
 from .examined import Examined
 from .history.steps import Step, environment, read_steps, split_entry
 from .image import Image

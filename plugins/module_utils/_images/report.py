@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._common.masking import excerpt
-from .._common.text import counted, human_size, size_bar, table
-from .._cuda.contents import PROGRAM, PYTORCH
+from .._base.text import counted, excerpt, human_size, size_bar, table
 from .compat_info import describe_compatibility
+from .cuda.contents import PROGRAM, PYTORCH
 from .fleet import cards_of
 from .results import contents_from_result, suitable_result
 

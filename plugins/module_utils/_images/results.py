@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._common.masking import mask
-from .._common.versions import Version, dotted, leading_version
-from .._cuda.cards import Card
-from .._cuda.contents import Contents, Copy, Idle, Kernels, OwnDriver, RocmBuild
-from .._cuda.suitable import releases, suitable_base, suitable_pytorch, wheel_index
+from .._base.text import mask
+from .._base.versions import Version, dotted, leading_version
+from .cuda.cards import Card
+from .cuda.contents import Contents, Copy, Idle, Kernels, OwnDriver, RocmBuild
+from .cuda.suitable import releases, suitable_base, suitable_pytorch, wheel_index
 
 
 def version_result(version: Version) -> str | None:

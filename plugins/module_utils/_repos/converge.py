@@ -7,43 +7,34 @@ import shlex
 from collections.abc import Sequence
 from functools import partial
 
-from .._common import paths
-from .._common.changes import Changes
-from .._common.errors import GpugateError
-from .._common.files import read_text, to_json
-from .._common.ownership import HEADER
-from .._common.patience import within
-from .._declaration.repos import Repo
-from .._declaration.settings import Settings
-from .._enforcement.host import operators_host
-from .._system.host_config import HostConfig, RepoConfig, repos_revision
+from .._access.host import operators_host
+from .._access.names import daemons_without_claims
+from .._base import paths
+from .._base.changes import Changes
+from .._base.commands import within
+from .._base.errors import GpugateError
+from .._base.files import HEADER, read_text, to_json
+from .._declare.repos import Repo
+from .._declare.settings import Settings
+from .._declare.stored import HostConfig, RepoConfig, repos_revision
 from .._system.reload_guard import guard_reload
-from . import needrestart, removal
-from .claim_specs import daemons_without_claims
-from .config_files import daemon_config, gate_config
-from .daemon_extras import write_extras
+from . import removal, units
+from .daemon import daemon_config, gate_config, write_extras
 from .default_socket import align_default_socket
-from .folder_modes import align_folder_modes, closed_ways
-from .health import failing_services
 from .host_shells import align_host_shells
-from .limits.daemon import with_limits
-from .limits.memory import spare_running_jobs
-from .limits.reconcile import align_limits
-from .members import find_members
-from .membership import install_members
-from .network.reconcile import align_network
+from .limits import align_limits, spare_running_jobs, with_limits
+from .members import find_members, install_members
+from .network.align import align_network
 from .preflight import check_host_fits
-from .recovery import installed_config
 from .relays import close_relays
+from .removal import installed_config
+from .repair import align_folder_modes, align_sockets, closed_ways, failing_services
 from .requirements import host_python
-from .rollout import Rollout, exclusively
-from .sockets import align_sockets
-from .storage import homes
-from .storage.data_root import lacks_seal
-from .storage.moved_workspace import follow_workspace
+from .rollout import FILE, TEXT, Rollout, exclusively
+from .storage.mounts import FOLDER_SECONDS, align_data_root, align_mounts, lacks_seal
 from .storage.quota import align_quota
-from .storage.reconcile import FOLDER_SECONDS, align_data_root, align_mounts
-from .units import host_units, slice_units
+from .storage.repo_folder import claim_home, ensure_workspaces, follow_workspace, purge
+from .units import repo_units
 
 
 def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tuple[Changes, str]:
@@ -74,12 +65,12 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
             removal.remove_metrics(installed, changes)
         for repo in repos:
             _write_repo(repo, daemon_files[repo.name], config, own_settings[repo.name], changes)
-        homes.ensure_workspaces(repos, config, changes)
+        ensure_workspaces(repos, config, changes)
         for repo in repos:
             align_quota(repo.name, config.home(repo.name), repo.disk_bytes, changes)
         for name, text in unit_files.items():
             changes.write(paths.UNIT_DIR / name, text)
-        changes.write(needrestart.FILE, needrestart.TEXT)
+        changes.write(FILE, TEXT)
         changes.write(paths.COMMAND, _command(), 0o755)
         changes.write(paths.HOST_CONFIG, config.to_text())
         _align_network_and_storage(config, changes)
@@ -95,7 +86,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
             removal.remove_config(name, changes)
         align_host_shells(changes, deny=settings.host_shells == "deny")
         for name in settings.purge_repos:
-            homes.purge(name, config, changes)
+            purge(name, config, changes)
         return changes, repos_revision()
 
 
@@ -127,9 +118,9 @@ def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings
 
 
 def _unit_files(repos: Sequence[Repo], config: HostConfig) -> dict[str, str]:
-    files = host_units.host_units(config, host_python())
+    files = units.host_units(config, host_python())
     for repo in repos:
-        files.update(slice_units.repo_units(repo))
+        files.update(repo_units(repo))
     return {name: HEADER + text for name, text in files.items()}
 
 
@@ -144,7 +135,7 @@ def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Sett
     changes.write(folder / "daemon.json", daemon_file, 0o600)
     write_extras(repo.name, settings, changes)
     changes.write(folder / "gate.json", to_json(gate_config(repo, config, settings, members.uids, former)))
-    homes.claim_home(repo.name, config, changes)
+    claim_home(repo.name, config, changes)
     install_members(repo, members, config, operators_host(), changes)
 
 

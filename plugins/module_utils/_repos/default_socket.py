@@ -10,12 +10,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._common import paths
-from .._common.changes import Changes
-from .._common.commands import run
-from .._common.errors import GpugateError
-from .._common.files import read_text, write_atomically
-from .._common.ownership import HEADER, LOGIN_FILE
+from .._base import paths
+from .._base.changes import Changes
+from .._base.commands import run
+from .._base.errors import GpugateError
+from .._base.files import HEADER, LOGIN_FILE, read_text, write_atomically
 from .._system import systemd, unit_names
 
 PROFILE = Path("/etc/profile.d/gpugate.sh")

@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from .._common import paths
-from .._common.changes import Changes
-from .._common.documents import DamagedError, read_document
-from .._common.errors import GpugateError
-from .._common.files import locked_unless, to_json
-from .._enforcement.live_devices import card_nodes
+from .._base import paths
+from .._base.changes import Changes
+from .._base.codec import DamagedError, read_document
+from .._base.errors import GpugateError
+from .._base.files import locked_unless, to_json
+from .._cards.live import card_nodes
 from .._gate.settings_file import SettingsFile
 from .._system.acl import denying, read_acl, write_acl
 

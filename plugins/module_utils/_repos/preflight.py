@@ -1,32 +1,173 @@
-"""Whether a declaration fits this host. Nothing has changed when one of these checks fails."""
+"""Whether a declaration fits this host. Nothing has changed when one of these refuses."""
 
 from __future__ import annotations
 
 import ipaddress
 import json
 import os
-from collections.abc import Iterator, Sequence
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from .._common import ownership, paths
-from .._common.commands import find_program, run
-from .._common.port_ranges import covers
-from .._declaration.findings import Findings
-from .._declaration.repos import Repo, place
-from .._declaration.settings import Settings
-from .._system.host_config import HostConfig
-from .._system.mounts import read_mounts
-from . import platform
-from .folder_preflight import check_folders
-from .groups import find_group
-from .members import Members, find_members
+from .._base import paths
+from .._base.commands import NoAnswerError, find_program, run, within
+from .._base.files import COMMAND, INVENTORY, METRICS, read_text
+from .._base.ports import covers
+from .._declare.findings import Findings
+from .._declare.folders import check_not_inside, check_shareable
+from .._declare.repos import Repo, place
+from .._declare.settings import Service, Settings, services
+from .._declare.stored import HostConfig, RepoConfig
+from .._system.mounts import Mounts, mount_of, mounts_below, point_of, read_mounts
+from .._system.view import view_pid
+from .members import Members, find_group, find_members, homes_by_uid
+from .network import firewall
 from .network.firewall import ROUTE_PROTOCOL
-from .network.host_services import unreachable_services
-from .network.listeners import listening_ports
-from .network.shared_ports import read_leases
-from .storage.home_marker import is_foreign, is_ours
+from .network.ports import listening_ports, read_leases
+from .storage.lent_folders import LentFolder, early_visitors, lent_folders
 from .storage.quota import quota_problems
-from .storage.view import view_pid
+from .storage.repo_folder import is_foreign, is_ours
+
+_NO_OVERLAY = ("nfs", "nfs4", "cifs", "smb3", "9p", "virtiofs", "lustre", "gpfs", "beegfs", "ceph", "glusterfs")
+_NO_OVERLAY_LOCAL = ("overlay", "ecryptfs", "vfat", "exfat", "ntfs", "ntfs3", "fuseblk", "drvfs")
+_SELINUX = Path("/sys/fs/selinux/enforce")
+_VOLATILE = ("tmpfs", "ramfs")
+_LINKS = "link add name near type veth peer name far\nlink add name probe type bridge\n"
+_KERNEL_CURE = "Boot the distribution's standard kernel, or install its extra modules; on WSL, run `wsl --update`."
+
+
+def doubts(data_root: str, mounts: Mounts) -> Iterator[str]:
+    """What may work after a fashion, and that nobody has tested."""
+    mount = mount_of(os.path.realpath(data_root), mounts)
+    kind = mount.filesystem if mount else ""
+    if kind in (*_NO_OVERLAY, *_NO_OVERLAY_LOCAL, *_VOLATILE) or kind.startswith("fuse."):
+        harm = "loses all at a reboot" if kind in _VOLATILE else "Docker cannot keep image layers on"
+        yield f"gpugate_data_root: {data_root} is on {kind}, which {harm}. Name a folder on local ext4, XFS or Btrfs."
+    if (read_text(_SELINUX) or "").strip() == "1":
+        yield (
+            "SELinux is enforcing, and gpugate has neither a policy for it nor been tested under it. "
+            "Set SELINUX=permissive in /etc/selinux/config and run `setenforce 0`."
+        )
+
+
+def kernel_gaps() -> Iterator[str]:
+    """A program that is still to be installed is tried at the next call."""
+    as_module = any(Path("/lib/modules", os.uname().release).glob("**/overlay.ko*"))
+    if "\toverlay\n" not in Path("/proc/filesystems").read_text() and not as_module:
+        yield f"This kernel has no overlay filesystem, which Docker needs for images. {_KERNEL_CURE}"
+    sample = HostConfig(network="10.0.0.0/16", repos={"probe": RepoConfig(0, ((1, 2),))})
+    for feature, program, script in (
+        ("veth and bridge links", ("ip", "-batch", "-"), _LINKS),
+        ("the nftables features of gpugate's firewall", ("nft", "-f", "-"), firewall.script(sample, "127.0.0.1")),
+    ):
+        if find_program(program[0]) and (probe := run("unshare", "--net", *program, stdin=script, check=False)).code:
+            yield f"This kernel lacks {feature} ({' '.join(probe.stderr.split())[:200]}). {_KERNEL_CURE}"
+    # Where the kernel cannot filter devices, systemd starts the unit all the same, and no fence would hold.
+    probe_unit = ("systemd-run", "--quiet", "--wait", "--collect", "--property=DevicePolicy=strict")
+    if not run(*probe_unit, "--property=DeviceAllow=/dev/null rw", "head", "-c0", "/dev/zero", check=False).code:
+        yield f"This kernel does not enforce systemd's device rules: it lacks CONFIG_CGROUP_BPF. {_KERNEL_CURE}"
+
+
+_FOLDER_SECONDS = 5
+_MOST_NAMED = 10
+
+
+def check_folders(
+    repos: Sequence[Repo],
+    members: Mapping[str, Members],
+    settings: Settings,
+    installed: HostConfig,
+    mounts: Mounts,
+    findings: Findings,
+) -> None:
+    lists = {repo.name: RepoConfig(0, writable_paths=repo.writable_paths, homes=repo.homes) for repo in repos}
+    config = HostConfig(settings.data_root, settings.inventory_path, repos=lists)
+    homes = {repo: homes_by_uid(each.numbers, each.homes) for repo, each in members.items()}
+    places, writable = [place(index, repo.name) for index, repo in enumerate(repos)], set()
+    for where, repo in zip(places, repos):
+        try:
+            look = partial(lent_folders, repo.name, config, homes, mounts)
+            lent = within(_FOLDER_SECONDS, "One of its folders", look)
+            _check_lent(lent, installed.repos.get(repo.name, RepoConfig(0)), mounts, where, findings)
+            writable |= {folder.real for folder in lent if folder.owner is None}
+        except NoAnswerError as error:
+            findings.warn(where, str(error))
+    for where, repo in zip(places, repos):
+        for path in repo.read_only_paths:
+            _check_read_only(path, settings.data_root, sorted(writable), mounts, f"{where}.read_only_paths", findings)
+
+
+def _check_lent(lent: list[LentFolder], before: RepoConfig, mounts: Mounts, where: str, findings: Findings) -> None:
+    """A folder that was listed already is closed while it is unsafe, so it need not hold up the run."""
+
+    def is_new(folder: LentFolder) -> bool:
+        if folder.owner is None:
+            return folder.listed_as not in before.writable_paths
+        return before.homes not in ("rw", "rw" if folder.is_writable else "ro")
+
+    for folder in (folder for folder in lent if folder.obstacle):
+        key = "writable_paths" if folder.is_writable else "read_only_paths"
+        line = f"{where}.{key}: {folder.obstacle}"
+        if folder.is_unsafe and is_new(folder) and line not in findings.mistakes:
+            findings.mistakes.append(line)
+        elif not folder.is_unsafe:
+            findings.warnings.append(line)
+    for point in sorted({point_of(f.real, mounts) for f in lent if f.is_writable and is_new(f) and not f.obstacle}):
+        if pids := within(_FOLDER_SECONDS, point, partial(early_visitors, point)):
+            findings.refuse(
+                f"{where}.writable_paths",
+                f"the processes {', '.join(map(str, pids[:_MOST_NAMED]))} entered {point} before it was mounted "
+                "nosuid,nodev, and are not held to that. Have their users log out, or reboot, and run again.",
+            )
+
+
+def _check_read_only(
+    path: str, data_root: str, writable: list[str], mounts: Mounts, where: str, findings: Findings
+) -> None:
+    try:
+        real, exists = within(_FOLDER_SECONDS, path, lambda: (os.path.realpath(path), os.path.exists(path)))
+    except NoAnswerError as error:
+        findings.warn(where, str(error))
+        return
+    # Its warnings are about the path as it was typed, and validation has given them.
+    check_shareable(real, data_root, f"{where} ({path})", Findings(findings.mistakes))
+    check_not_inside(real, writable, f"{where} ({path})", findings)
+    if not exists:
+        findings.warn(where, f"{path} does not exist. Containers can bind it once you create or mount it.")
+    if any(mount.filesystem == "autofs" for mount in (*mounts_below(real, mounts).values(), mounts.get(real)) if mount):
+        findings.warn(
+            where,
+            f"{path} holds automounted shares, and a container sees only those that are mounted when it starts. "
+            "Unless it is one share, list each share here instead.",
+        )
+
+
+_LOOKUP_SECONDS = 2
+
+
+def unreachable_services(settings: Settings) -> Iterator[str]:
+    """Validation has spoken of those whose address alone gives them away."""
+    for service in services(settings.registry_mirrors, settings.proxy, settings.build_proxy):
+        address = None if service.is_on_loopback else _own_address(service)
+        if address and address.startswith("127."):
+            yield f"{service.variable}: {service.loopback_advice}"
+        elif address and not any(low <= service.port <= high for low, high in settings.host_ports):
+            yield (
+                f"{service.variable}: {service.host} is this host, whose port {service.port} is closed to the repos. "
+                f"Add {service.port} to gpugate_host_ports."
+            )
+
+
+def _own_address(service: Service) -> str | None:
+    try:
+        address = within(_LOOKUP_SECONDS, service.host, partial(socket.gethostbyname, service.host))
+        # Only an address of this host can be bound.
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.bind((address, 0))
+    except (NoAnswerError, OSError, UnicodeError):
+        return None
+    return address
 
 
 def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> list[str]:
@@ -37,7 +178,7 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
     listening, mounts = listening_ports() - {port.number for port in leases}, read_mounts()
     # A host that has gpugate already goes on as it did.
     is_new = not (installed.network or settings.allow_untested)
-    for doubt in platform.doubts(settings.data_root, mounts):
+    for doubt in doubts(settings.data_root, mounts):
         if is_new:
             findings.mistakes.append(f"{doubt} To try all the same, set gpugate_allow_untested: true.")
         elif not settings.allow_untested:
@@ -90,8 +231,8 @@ def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str
             f"gpugate_data_root: the repos live in {installed.data_root}. To move them, run playbooks/uninstall.yml, "
             f"move that folder to {settings.data_root}, and run site.yml."
         )
-    places = [(paths.COMMAND, ownership.COMMAND), (Path(settings.inventory_path), ownership.INVENTORY)]
-    places += [(Path(settings.metrics_file), ownership.METRICS)] if settings.metrics_file else []
+    places = [(paths.COMMAND, COMMAND), (Path(settings.inventory_path), INVENTORY)]
+    places += [(Path(settings.metrics_file), METRICS)] if settings.metrics_file else []
     yield from filter(None, (kind.obstacle(path) for path, kind in places))
     if installed.network == settings.network:
         return

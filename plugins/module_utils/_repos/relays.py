@@ -8,15 +8,15 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Iterable, Sequence
 
-from .._common import paths
-from .._common.changes import Changes
-from .._common.errors import GpugateError
-from .._common.files import make_directory
+from .._base import paths
+from .._base.changes import Changes
+from .._base.errors import GpugateError
+from .._base.files import make_directory
+from .._declare.stored import HostConfig, read_host_config
 from .._system import systemd, unit_names
-from .._system.docker.stored_containers import read_containers
-from .._system.host_config import HostConfig, read_host_config
-from .storage.reconcile import holding_mounts
-from .storage.view import view_of
+from .._system.engine.files import read_containers
+from .._system.view import view_of
+from .storage.mounts import holding_mounts
 
 
 def open_relay(repo: str, uid: int) -> None:

@@ -1,27 +1,63 @@
-"""Taking a repo off a host."""
+"""Taking a repo, or all of gpugate, off a host. Other people's files stay, even in gpugate's folders."""
 
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
-from .._common import ownership, paths
-from .._common.changes import Changes
-from .._common.errors import GpugateError
-from .._common.files import read_text
-from .._declaration.repos import repo_name
-from .._enforcement.host import operators_host
+from .._access.change import change_grants
+from .._access.host import operators_host
+from .._access.ledger import LOANS_FILE, read_store
+from .._access.outages import outage_files
+from .._access.pool.claims import claims_path
+from .._access.pool.terms import terms_path
+from .._access.requests import Request
+from .._base import paths
+from .._base.changes import Changes
+from .._base.errors import GpugateError
+from .._base.files import COMMAND, INVENTORY, METRICS, read_text
+from .._declare.repos import repo_name
+from .._declare.settings import Settings
+from .._declare.stored import HostConfig, RepoConfig, read_host_config
+from .._gate.policy.settings import parse_settings
 from .._system import systemd, unit_names
 from .._system.cgroups import processes
-from .._system.host_config import HostConfig
-from .groups import empty_group
-from .membership import dismiss_members
+from .._system.reload_guard import guard_reload, reload_systemd
+from . import rollout
+from .default_socket import align_default_socket
+from .host_shells import align_host_shells
+from .members import dismiss_members, empty_group
+from .network.align import align_network
 from .network.link import disconnect
 from .relays import close_relays
+from .rollout import FILE
 from .shutdown import end_containers, plan_stops, record_end_of_containers
+from .storage import repo_folder
+from .storage.mounts import sealed_by_us, unseal
 from .storage.quota import lift_quota
-from .units import host_units, slice_units
+from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
+
+
+def installed_config(settings: Settings) -> HostConfig:
+    if paths.HOST_CONFIG.exists():
+        return read_host_config()
+    config, network = HostConfig(settings.data_root, settings.inventory_path), ipaddress.IPv4Network(settings.network)
+    for file in sorted(paths.repo_config_dir("").glob("*/gate.json")):
+        with contextlib.suppress(ValueError):
+            gate = parse_settings(json.loads(file.read_bytes()))
+            address = ipaddress.IPv4Address(gate.loopback_address)
+            if gate.repo == file.parent.name and address in network:
+                repo = RepoConfig((int(address) - int(network.network_address)) // 8, gate.ports, gate.read_only_paths)
+                data_root = str(Path(gate.workspace).parents[1])
+                config = replace(
+                    config, data_root=data_root, network=str(network), repos={**config.repos, gate.repo: repo}
+                )
+    return config
+
 
 _LONGEST_GRACE_SECONDS = 10
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
@@ -39,7 +75,7 @@ def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) ->
     close_relays([repo], changes)
     empty_group(repo, config.home(repo), changes)
     lift_quota(config.home(repo), changes)
-    for name in slice_units.repo_unit_paths(repo):
+    for name in repo_unit_paths(repo):
         remove_unit_file(name, changes)
     for unit in (unit_names.slice_of(repo), unit_names.jobs_slice(repo), unit_names.engine(repo)):
         changes.remove_runtime_folder(_RUNTIME_PROPERTIES / f"{unit}.d")
@@ -53,11 +89,11 @@ def remove_config(repo: str, changes: Changes) -> None:
 
 def remove_metrics(config: HostConfig, changes: Changes) -> None:
     if config.metrics_file:
-        units = (host_units.METRICS_TIMER, host_units.METRICS_SERVICE)
+        units = (METRICS_TIMER, METRICS_SERVICE)
         changes.do("stop writing metrics", stop_running, *units)
         for name in units:
             remove_unit_file(name, changes)
-        changes.remove_own(Path(config.metrics_file), ownership.METRICS)
+        changes.remove_own(Path(config.metrics_file), METRICS)
 
 
 def remove_unit_file(name: str, changes: Changes) -> None:
@@ -96,3 +132,88 @@ def _stop(repo: str, config: HostConfig, reason: str) -> None:
         systemd.act("reset-failed", services)
     if repo in config.repos:
         disconnect(config.link(repo))
+
+
+_CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
+_PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz")
+_RECORDS = (paths.GRANTS.name, LOANS_FILE, "grants.lock", "audit.log", paths.IN_SERVICE.name)
+_USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
+_HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
+
+
+def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
+    changes = Changes(check_mode)
+    with rollout.exclusively(check_mode):
+        config = installed_config(settings)
+        repos = sorted(installed_repos(config))
+        if repos or paths.HOST_CONFIG.exists() or (paths.UNIT_DIR / unit_names.TARGET).exists():
+            guard_reload(settings.allow_reload)
+            _remove_services(repos, config, settings, changes)
+            _revoke_everything(changes)
+        align_host_shells(changes, deny=False)
+        for file in (*outage_files(paths.STATE_DIR), claims_path(paths.GRANTS), terms_path(paths.GRANTS)):
+            changes.remove(file)
+        if purge:
+            for repo in repo_folder.kept_repos(config):
+                repo_folder.purge(repo, config, changes)
+                changes.remove_if_empty(Path(config.data_root))
+            _remove_records(changes)
+        else:
+            changes.remove(paths.IN_SERVICE)
+        changes.remove_own(Path(config.inventory_path), INVENTORY)
+        align_default_socket([], changes)
+        changes.remove_own(paths.COMMAND, COMMAND)
+        changes.remove_folder(paths.PROGRAM_DIR, _PROGRAMS)
+        for repo in repos:
+            remove_config(repo, changes)
+        changes.remove_if_empty(paths.repo_config_dir(""))
+        changes.remove_folder(paths.CONFIG_DIR, _CONFIG_FILES)
+    # The lock that was just released lives here, so this is no change.
+    Changes(check_mode).remove_runtime_folder(paths.RUN_DIR)
+    return changes
+
+
+def _remove_records(changes: Changes) -> None:
+    usage = {found[1] for file in paths.usage_dir().glob("*") if (found := _USAGE_FILE.fullmatch(file.name))}
+    changes.remove_folder(paths.usage_dir(), sorted(usage))
+    histories = paths.history_files("")[0].parent
+    changes.remove_folder(histories, sorted(file.name for file in histories.glob("*") if _is_history(file)))
+    changes.remove_folder(paths.STATE_DIR, _RECORDS)
+
+
+def _is_history(file: Path) -> bool:
+    is_named_so = file in paths.history_files(file.name.partition(".")[0])
+    return is_named_so and file.is_file() and bool(_HISTORY_START.match(file.read_bytes()))
+
+
+def _remove_services(repos: list[str], config: HostConfig, settings: Settings, changes: Changes) -> None:
+    changes.remove(rollout.BOOT_LINK)
+    changes.do("stop the warden", stop_running, unit_names.WARDEN, unit_names.SEAL, unit_names.TARGET)
+    remove_metrics(config, changes)
+    for repo in repos:
+        remove_repo(repo, config, "gpugate was uninstalled", changes)
+    if sealed := sealed_by_us():
+        changes.do(f"remove our mount on {sealed}", unseal, sealed)
+    align_network(changes, replace(config, repos={}))
+    changes.remove(FILE)
+    for folder in list(FILE.parents)[:2]:
+        changes.remove_if_empty(folder)
+    slices = ("gpugate.slice", "system-gpugate*.slice")
+    changes.do("stop the slices that systemd made for us", stop_running, *slices)
+    for name in host_units(config, python=""):
+        remove_unit_file(name, changes)
+    changes.do("reload systemd", reload_systemd, settings.allow_reload)
+
+
+def _revoke_everything(changes: Changes) -> None:
+    def revoke() -> None:
+        revocation = Changes(check_mode=False)
+        change_grants(Request(granted=()), operators_host(), revocation)
+        if revocation.failure:
+            raise GpugateError(revocation.failure)
+
+    try:
+        if read_store(paths.GRANTS).grants:
+            changes.do("revoke every grant", revoke)
+    except GpugateError as error:
+        changes.warnings.append(f"The repos are gone, but their grants may still be on record: {error}")

@@ -9,12 +9,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._common.commands import find_program, run
-from .._common.errors import GpugateError
+from .._base.commands import find_program, run
+from .._base.errors import GpugateError
 from .._system import systemd
-from .._system.docker.version import ask_engine_version
-from .._system.python import SYSTEM_PYTHON, lasting_python, minor_version
-from .units.hidden_trees import is_hidden
+from .._system.engine.api import ask_engine_version
+from .._system.machine import SYSTEM_PYTHON, lasting_python, minor_version
+from .units import is_hidden
 
 OLDEST_ENGINE = (26, 1)
 _OLDEST_SYSTEMD = 248

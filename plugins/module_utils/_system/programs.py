@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 
-from .._common import paths
+from .._base import paths
 
 
 def installed_programs_have(source_file: str) -> bool:

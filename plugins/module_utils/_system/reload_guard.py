@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._common.errors import GpugateError
+from .._base.errors import GpugateError
 from . import systemd, unit_names
-from .docker.api import ask
+from .engine.api import ask
 
 _MACHINE_ENGINE = Path("/run/docker.sock")
 _CONTROL_NODES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._common.commands import run
-from .._common.errors import GpugateError
+from .._base.commands import run
+from .._base.errors import GpugateError
 
 Properties = dict[str, list[str]]
 

@@ -7,10 +7,10 @@ from dataclasses import asdict, fields
 from datetime import datetime
 from typing import Any
 
-from ...module_utils._common.times import format_time
-from ...module_utils._status.placement import Record
-from ...module_utils._status.snapshot import PARTS, Status
-from ...module_utils._status.wording import UNKNOWN, printable
+from ...module_utils._base.times import format_time
+from ...module_utils._report.cards import Record
+from ...module_utils._report.status import PARTS, Status
+from ...module_utils._report.wording import UNKNOWN, printable
 
 REPORT_FORMAT = 1
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ...module_utils._common.text import counted
-from ...module_utils._grants.grant import ACTIVE, EXPIRED, POOL
-from ...module_utils._hardware.detect.gpu import OK
-from ...module_utils._status import wording
-from ...module_utils._status.placement import Record, on_no_card, outsiders
-from ...module_utils._status.pool import claim_text, summary
+from ...module_utils._access.grants import ACTIVE, EXPIRED, POOL
+from ...module_utils._base.text import counted
+from ...module_utils._cards.gpu import OK
+from ...module_utils._report import wording
+from ...module_utils._report.cards import Record, on_no_card, outsiders
+from ...module_utils._report.pool import claim_text, summary
 from .use import idle_reservations, use_by_day, use_by_repo
 
 

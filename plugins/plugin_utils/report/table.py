@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from ...module_utils._status import wording
-from ...module_utils._status.bypass import EVERYONE
-from ...module_utils._status.placement import Record, on_no_card, outsiders
-from ...module_utils._status.pool import claim_text, summary
-from ...module_utils._status.usage.summary import RECENT_DAYS
-from ...module_utils._status.wording import NOTHING, UNKNOWN
+from ...module_utils._report import wording
+from ...module_utils._report.bypass import EVERYONE
+from ...module_utils._report.cards import Record, on_no_card, outsiders
+from ...module_utils._report.pool import claim_text, summary
+from ...module_utils._report.usage import RECENT_DAYS
+from ...module_utils._report.wording import NOTHING, UNKNOWN
 from .use import idle_reservations, use_by_repo
 
 _COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY", "LOAD")

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from datetime import date, timedelta
 
-from ...module_utils._status import wording
-from ...module_utils._status.placement import Record
-from ...module_utils._status.usage.summary import RECENT_DAYS
+from ...module_utils._report import wording
+from ...module_utils._report.cards import Record
+from ...module_utils._report.usage import RECENT_DAYS
 
 _AMOUNTS = ("held", "busy", "unknown")
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_REQUEST_SECONDS
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_REQUEST_SECONDS
 from lab.process import PROJECT, eventually
 from support.gate_host import REGISTRY, SOCKET, WORKSPACE, await_output, in_background, shell
 

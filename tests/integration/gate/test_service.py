@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_CONNECTIONS
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_CONNECTIONS
 from lab.process import eventually
 from support.gate_host import GATE, SOCKET, WORKSPACE, await_output, gate_pid, in_background, reconfigured, shell
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.client import Access
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.credentials import Credentials
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.fetch import fetch_image

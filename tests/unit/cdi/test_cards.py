@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap, overlap
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import read_catalog
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap, overlap, read_catalog
 from support.cards import card_map, catalog, nvidia_names
 from support.corpus import corpus
 

@@ -5,8 +5,7 @@ import json
 import pytest
 import yaml
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap, overlap
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Node, read_catalog
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap, Node, overlap, read_catalog
 from lab.rootfs.usr.local.lib.lab.simulator import nvidia_ctk
 from lab.rootfs.usr.local.lib.lab.simulator.machine import MIG_UUIDS, from_profile
 

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi import spec_yaml, specs
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.spec_versions import newest_spec_version
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Node, devices_of, read_catalog
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._system.docker.version import parse_engine_version
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards import catalog as specs
+from ansible_collections.gpugate.host.plugins.module_utils._cards import cdi_format
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import Node, devices_of, read_catalog
+from ansible_collections.gpugate.host.plugins.module_utils._cards.cdi_format import newest_spec_version
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.api import parse_engine_version
 from support.corpus import corpus
 from support.spec_samples import NAMED, REJECTED, spec
 
@@ -130,8 +131,8 @@ def test_which_files_are_specs(tmp_path):
 
 
 def test_pyyaml_is_needed_only_for_a_spec_in_yaml(tmp_path, monkeypatch):
-    as_json = json.dumps(spec_yaml.parse(spec()), indent="\t")
-    monkeypatch.setattr(spec_yaml, "HAS_YAML", False)
+    as_json = json.dumps(cdi_format.parse(spec()), indent="\t")
+    monkeypatch.setattr(cdi_format, "HAS_YAML", False)
     assert read_catalog(tmp_path / "absent").devices == {}
     assert list(catalog_of(tmp_path, {"a.json": as_json}).devices) == ["example.com/gpu=one"]
     with pytest.raises(GpugateError, match="install python3-yaml"):
@@ -144,8 +145,8 @@ def test_a_damaged_spec_is_accepted_or_rejected_and_never_crashes(data):
     start = data.draw(st.integers(0, len(text)))
     damage = data.draw(st.text("[]{}:,-&*!?<'\"\n\t 0a\0", max_size=4))
     try:
-        devices = devices_of(spec_yaml.parse(text[:start] + damage + text[start + data.draw(st.integers(0, 9)) :]), "")
-    except spec_yaml.InvalidSpecError:
+        devices = devices_of(cdi_format.parse(text[:start] + damage + text[start + data.draw(st.integers(0, 9)) :]), "")
+    except cdi_format.InvalidSpecError:
         return
     assert devices
     assert all(isinstance(node.path, str) for device in devices for node in device.nodes)

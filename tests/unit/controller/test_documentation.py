@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.variables import KNOWN
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import KNOWN
 
 PROJECT = Path(__file__).resolve().parents[3]
 PLUGINS = "ansible_collections.gpugate.host.plugins"

@@ -2,12 +2,9 @@ import base64
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.findings import Findings
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import (
-    gather_declaration,
-    read_settings,
-)
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.findings import Findings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import gather_declaration, read_settings
 
 BODY = base64.b64encode(b"\x30\x82\x00\x50" + bytes(80)).decode()
 PEM = f"-----BEGIN CERTIFICATE-----\n{BODY[:64]}\n{BODY[64:]}\n-----END CERTIFICATE-----\n"

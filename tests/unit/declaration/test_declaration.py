@@ -4,15 +4,15 @@ from datetime import date, datetime, timedelta, timezone
 import pytest
 import yaml
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration import values
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import (
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare import values
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import (
     Settings,
     read_declaration,
     read_settings,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.until import end_time
+from ansible_collections.gpugate.host.plugins.module_utils._declare.values import end_time
 
 NINE = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
 

@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.findings import Findings
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import gather_declaration
+from ansible_collections.gpugate.host.plugins.module_utils._declare.findings import Findings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import gather_declaration
 
 
 def findings_of(keys):

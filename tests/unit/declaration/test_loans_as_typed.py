@@ -2,9 +2,9 @@ from datetime import date
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.findings import Findings
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import gather_repos, read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.variables import check_names_apart
+from ansible_collections.gpugate.host.plugins.module_utils._declare.findings import Findings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import gather_repos, read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import check_names_apart
 from support.cards import NOW
 
 GPU = "nvidia.com/gpu=1"

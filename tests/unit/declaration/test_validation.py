@@ -9,8 +9,8 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import REPO_KEYS, read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.variables import KNOWN
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import REPO_KEYS, read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import KNOWN
 from ansible_collections.gpugate.host.plugins.plugin_utils.validation import validate
 
 NOW = datetime(2027, 1, 1, tzinfo=timezone.utc)

@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.fake_host import Killed
 
 GPU0, GPU1, GPU2, ALL = (f"nvidia.com/gpu={name}" for name in (0, 1, 2, "all"))

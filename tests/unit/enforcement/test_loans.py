@@ -7,13 +7,13 @@ from datetime import timedelta
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.host import Host
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.reconcile import enforce_revocations
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.grants import GrantKeeper
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
+from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import enforce_revocations
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.host import Host
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._warden.grants import GrantKeeper
 from support.cards import NOW
 
 GPU0, GPU1, ALL = (f"nvidia.com/gpu={name}" for name in (0, 1, "all"))

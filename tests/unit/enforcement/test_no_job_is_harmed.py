@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.fake_host import CARDS, REPOS, FakeHost, Killed
 
 # Names whose cards overlap with neither holding the other's, as somebody's own spec may define them.

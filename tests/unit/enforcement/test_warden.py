@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.fence import CLOSED
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.reconcile import enforce_revocations
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.grants import GrantKeeper
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
+from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import enforce_revocations
+from ansible_collections.gpugate.host.plugins.module_utils._access.fence import CLOSED
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._warden.grants import GrantKeeper
 from support.cards import NOW
 
 GPU0, GPU1 = "nvidia.com/gpu=0", "nvidia.com/gpu=1"

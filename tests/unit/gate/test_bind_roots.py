@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.bind_roots import (
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import (
     RootFacts,
     facts_document,
     parse_facts,

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.member_relay import relay_until_idle
+from ansible_collections.gpugate.host.plugins.module_utils._gate.main import relay_until_idle
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay import client
 from support.gate import http_response, read_to_end
 

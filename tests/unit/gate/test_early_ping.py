@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate import early_ping
+from ansible_collections.gpugate.host.plugins.module_utils._gate import checks
 from support.gate import PATIENCE
 
 ENGINES = b"HTTP/1.1 200 OK\r\nApi-Version: 1.51\r\nContent-Length: 0\r\n\r\n"
@@ -15,7 +15,7 @@ def ping(rig, agent=b"Docker-Client/29.5.0 (linux)"):
 @pytest.fixture
 def started(rig, monkeypatch):
     """The engine answers while this is set."""
-    monkeypatch.setattr(early_ping, "_PATIENCE_MS", 1)
+    monkeypatch.setattr(checks, "_PATIENCE_MS", 1)
     event = threading.Event()
     rig.engine.scripts["/_ping"] = lambda handler: event.wait(PATIENCE) and handler.wfile.write(ENGINES)
     yield event
@@ -27,14 +27,14 @@ def test_the_cli_learns_the_system_of_a_daemon_that_is_starting_and_then_hears_t
     assert early.startswith(b"HTTP/1.1 200 ")
     assert {b"Ostype: linux", b"Api-Version: 1.45"} <= set(early.split(b"\r\n"))
     started.set()
-    monkeypatch.setattr(early_ping, "_PATIENCE_MS", PATIENCE * 1000)
+    monkeypatch.setattr(checks, "_PATIENCE_MS", PATIENCE * 1000)
     assert ping(rig) == ENGINES
 
 
 def test_a_daemon_that_has_answered_once_is_waited_for(rig, started, monkeypatch):
     started.set()
     with monkeypatch.context() as patient:
-        patient.setattr(early_ping, "_PATIENCE_MS", PATIENCE * 1000)
+        patient.setattr(checks, "_PATIENCE_MS", PATIENCE * 1000)
         ping(rig)
     started.clear()
     threading.Timer(0.2, started.set).start()

@@ -8,15 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.bind_roots import (
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import (
     RootFacts,
     facts_document,
     owner_of,
     reserved_volume,
     root_of,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.homes import confine_neighbours, require_entry
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.host_binds import (
+    confine_neighbours,
+    require_entry,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts import plan_mounts, require_current_roots
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings

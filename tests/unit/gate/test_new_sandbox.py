@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from support.gate import PATIENCE, Rig, read_to_end
 
 PING = b"HEAD /_ping HTTP/1.1\r\nHost: d\r\nConnection: close\r\n\r\n"

@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._gate.plain_images import PlainImages
-from ansible_collections.gpugate.host.plugins.module_utils._gate.requests_log import taken_requests
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import taken_requests
+from ansible_collections.gpugate.host.plugins.module_utils._gate.lookups import PlainImages
 from support.gate import http_response
 
 MARK = {"gpugate.owner": "alice"}

@@ -10,15 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.bind_roots import reserved_volume
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import Admission
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.calls import judge_body, judge_head
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.containers import judge_creation
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.document import decode, encode
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_JSON_DEPTH
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import reserved_volume
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_JSON_DEPTH, Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.routes import ROUTES
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.schema import decode, encode
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import Admission
 from support.engine_model import breaches
 from support.gate import WORKSPACE, gate_json
 

@@ -7,11 +7,11 @@ from urllib.parse import unquote
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL, Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.claims import Book, Claim, write_book
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import Terms, write_terms
-from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL, Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import Book, Claim, write_book
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, write_terms
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.gate import http_response, read_to_end, read_until
 
 ANY, OWN = "nvidia.com/gpu=any", f"nvidia.com/gpu=any:1:{'a' * 16}:queue"

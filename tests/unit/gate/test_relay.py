@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate import checks, session
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_HEAD_BYTES, MAX_JSON_BYTES
 from support.gate import PATIENCE, Rig, http_response, read_to_end, read_until
 
 PING = b"GET /_ping HTTP/1.1\r\nHost: d\r\n\r\n"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.relay.request_head import Head, plain_head
+from ansible_collections.gpugate.host.plugins.module_utils._gate.relay.client import Head, plain_head
 
 CLI = b"HEAD /_ping HTTP/1.1\r\nHost: api.moby.localhost\r\nUser-Agent: Docker-Client/26.1.5 (linux)\r\n\r\n"
 SDK = (

@@ -5,8 +5,8 @@ from urllib.parse import parse_qs, quote
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._programs.build_step import add_proxy
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._repos.launch import add_proxy
 
 GATEWAY_MODE = "com.docker.network.bridge.gateway_mode_ipv4"
 

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import Admission
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.calls import judge_head
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.containers import judge_creation
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.document import encode
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.draft import Lookups
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.schema import encode
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay.buildkit import FrameReader, refusal_frame
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import Admission
 from support.engine_model import breaches
 from support.gate import WORKSPACE, gate_json, http_response, read_until
 from support.stock import GPUS, NAMES, UUIDS, gpus, nodes

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.relay.upload_buffer import UploadBuffer
+from ansible_collections.gpugate.host.plugins.module_utils._gate.relay.uploads import UploadBuffer
 from support.gate import PATIENCE, read_to_end
 
 # So small that the sink's buffer holds the whole ring many times over.

@@ -4,11 +4,11 @@ import stat
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.settings_file import SettingsFile
 from ansible_collections.gpugate.host.plugins.module_utils._gate.warden import WardenDown, ask_warden
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import requests
+from ansible_collections.gpugate.host.plugins.module_utils._warden import requests
 
 
 def ask(rig, verb, **arguments):

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._grants.audit import events_between
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.ledger import Ledger
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
+from ansible_collections.gpugate.host.plugins.module_utils._access.audit import events_between
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.cards import NOW
 
 OLD, NEW = (Grant("a", "nvidia.com/gpu=0"),), (Grant("b", "nvidia.com/gpu=0", True, NOW, frozenset({"GPU-a"})),)

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration import maintenance
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.outages import Outage, read_outages
-from ansible_collections.gpugate.host.plugins.module_utils._repos.maintenance import declared, masks
+from ansible_collections.gpugate.host.plugins.module_utils._access import drains, masks
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.outages import Outage, read_outages
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare import repos
 from support.fake_host import FakeHost
 
 FIRST, SECOND, FIRST_BY_UUID, ALL = (f"nvidia.com/gpu={name}" for name in ("0", "1", "GPU-a", "all"))
@@ -24,7 +24,7 @@ def host(tmp_path, monkeypatch):
         monkeypatch.setattr(paths, name, tmp_path / getattr(paths, name).name)
     monkeypatch.setattr(paths, "STATE_DIR", tmp_path)
     with FakeHost(tmp_path) as fake:
-        for module in (declared, masks):
+        for module in (drains, masks):
             monkeypatch.setattr(module, "read_live_devices", fake.live_devices)
         fake.run(*(Grant("a", name) for name in (FIRST, SECOND, FIRST_BY_UUID, ALL)))
         yield fake
@@ -32,7 +32,7 @@ def host(tmp_path, monkeypatch):
 
 def declare(drain=None, on_unhealthy=None, check_mode=False):
     changes = Changes(check_mode)
-    declared.record_maintenance(declared.plan_maintenance(drain, on_unhealthy, False, changes), changes)
+    drains.record_maintenance(drains.plan_maintenance(drain, on_unhealthy, False, changes), changes)
     return changes
 
 
@@ -122,10 +122,10 @@ def test_only_the_nodes_that_no_name_in_service_needs_are_masked(host):
     ],
 )
 def test_a_drain_as_people_type_it(typed, names):
-    assert maintenance.drain(typed) == names
+    assert repos.drain(typed) == names
 
 
 @pytest.mark.parametrize("typed", [True, 3, "gpu0", {"device": FIRST}])
 def test_a_drain_that_names_no_card_is_refused(typed):
     with pytest.raises(GpugateError, match=r"^gpugate_drain.*nvidia.com/gpu="):
-        maintenance.drain(typed)
+        repos.drain(typed)

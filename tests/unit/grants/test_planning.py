@@ -3,17 +3,16 @@ from datetime import timedelta
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import admission_of
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder, revoked_holders
-from ansible_collections.gpugate.host.plugins.module_utils._grants.planning import (
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import admission_of
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant, settle
+from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder, revoked_holders
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store
+from ansible_collections.gpugate.host.plugins.module_utils._access.planning import (
     explain_undefined,
     plan_grants,
     undefined_names,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._grants.states import settle
-from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.cards import NOW, card_map, nvidia_names
 
 MINORS = {"GPU-a": 0, "GPU-b": 1, "GPU-c": 2}

@@ -6,13 +6,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.admission import admission_of
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.planning import plan_grants, undefined_names
-from ansible_collections.gpugate.host.plugins.module_utils._grants.states import settle
-from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store
+from ansible_collections.gpugate.host.plugins.module_utils._access.admission import admission_of
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant, settle
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store
+from ansible_collections.gpugate.host.plugins.module_utils._access.planning import plan_grants, undefined_names
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap
 from support.cards import NOW, catalog, nvidia_names
 
 CARDS = ("GPU-a", "GPU-b", "GPU-c")

@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import commands
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
+from ansible_collections.gpugate.host.plugins.module_utils._base import commands
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
 from lab.rootfs.usr.local.lib.lab.simulator import layout
 
 

@@ -2,14 +2,14 @@ import shutil
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.drm_cards import find_drm_cards, is_starting
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.kernel_cards import kfd_render_nodes
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.nvidia_cards import (
+from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import (
+    find_drm_cards,
     find_nvidia_cards,
     interrogate,
+    is_starting,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.own_specs import amd_devices
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import kfd_render_nodes, read_machine
+from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import amd_devices
 from lab.rootfs.usr.local.lib.lab.simulator import nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.machine import MIG_UUIDS, from_profile
 from support.corpus import corpus

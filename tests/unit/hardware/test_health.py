@@ -7,18 +7,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._grants.outages import Maintenance, outage_of, read_outages
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.nvidia_cards import (
-    interrogate,
-    question_driver,
-)
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.smi_output import read_report
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.health import xids
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.health.report import faults_in
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.health.tracking import QUIET_SECONDS
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import health
+from ansible_collections.gpugate.host.plugins.module_utils._access.outages import Maintenance, outage_of, read_outages
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._cards import health as xids
+from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import interrogate, question_driver
+from ansible_collections.gpugate.host.plugins.module_utils._cards.health import QUIET_SECONDS
+from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import faults_in, read_report
+from ansible_collections.gpugate.host.plugins.module_utils._warden import health
 from lab.rootfs.usr.local.lib.lab.simulator import faults, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.lab_hardware import change
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile

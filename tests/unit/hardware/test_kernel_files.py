@@ -2,10 +2,10 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect import kernel_cards
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.drm_cards import find_drm_cards, is_starting
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.own_specs import amd_devices
+from ansible_collections.gpugate.host.plugins.module_utils._cards import machine as kernel_cards
+from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import find_drm_cards, is_starting
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
+from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import amd_devices
 
 PCI = "/sys/bus/pci/devices"
 

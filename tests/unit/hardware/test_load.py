@@ -6,11 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.smi_output import card_sections
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load import reading
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.nvidia_load import read_load
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.processes import locate
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Load, Process
+from ansible_collections.gpugate.host.plugins.module_utils._cards import load as reading
+from ansible_collections.gpugate.host.plugins.module_utils._cards.load import locate, nvidia_load
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Load, Process
+from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import card_sections
 from lab.rootfs.usr.local.lib.lab.simulator import activity, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.lab_hardware import change
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
@@ -54,7 +53,7 @@ def read(build, put):
     ],
 )
 def test_recorded_reports(file, expected):
-    assert read_load(*card_sections(corpus(f"hosts/smi-xml/{file}.xml").read_text())[0]) == expected
+    assert nvidia_load(*card_sections(corpus(f"hosts/smi-xml/{file}.xml").read_text())[0]) == expected
 
 
 def test_the_simulator_lists_a_process_as_a_real_report_does():
@@ -82,13 +81,13 @@ def test_what_the_driver_cannot_say_is_unknown(read, profile):
 
 def test_on_wsl_neither_a_zero_nor_an_empty_list_is_believed():
     section = card_sections(nvidia_smi.answer(simulated("nvidia"), ["-q", "-x"])[1])[0]
-    assert read_load(*section, is_wsl=True) == Load(None, 0, 27, 67, None)
+    assert nvidia_load(*section, is_wsl=True) == Load(None, 0, 27, 67, None)
 
 
 def test_a_mig_card_with_no_total_adds_up_its_instances():
     instance = "<mig_device><fb_memory_usage><used>12 MiB</used></fb_memory_usage></mig_device>"
     card = ElementTree.fromstring(f"<gpu><mig_devices>{instance * 2}</mig_devices></gpu>")
-    assert read_load(card, "").memory_used_mib == 24
+    assert nvidia_load(card, "").memory_used_mib == 24
 
 
 def test_a_lost_card_hides_no_other(read):

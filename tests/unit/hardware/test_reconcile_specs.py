@@ -3,30 +3,26 @@ import shutil
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi import spec_yaml
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Device, Node, read_catalog
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.inventory import record_inventory
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs import nvidia_spec, refresh_env
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.reconcile import update_specs
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.refresh import (
-    read_stored_settings,
-    set_up_refresh,
-)
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.settings import (
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards import cdi_format, specs
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import Device, Node, read_catalog
+from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
+from ansible_collections.gpugate.host.plugins.module_utils._cards.inventory import record_inventory
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
+from ansible_collections.gpugate.host.plugins.module_utils._cards.refresh import read_stored_settings, set_up_refresh
+from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import (
     SpecSettings,
     read_spec_settings,
+    update_specs,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.staleness import stale_specs
+from ansible_collections.gpugate.host.plugins.module_utils._cards.staleness import stale_specs
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
 from support.corpus import corpus
 from support.spec_samples import spec
 
 NVIDIA = spec("all", kind="nvidia.com/gpu")
-OUTPUT = refresh_env.OUTPUT_VARIABLE
+OUTPUT = specs.OUTPUT_VARIABLE
 
 
 @pytest.fixture
@@ -111,7 +107,7 @@ def test_the_cause_of_every_real_failure():
         "zero-gpus": '"all": invalid device, empty device edits',
     }
     for case in corpus("hosts/ctk-failures").glob("*.rc"):
-        assert nvidia_spec.failure_in(case.with_suffix(".stderr").read_text()).endswith(endings.pop(case.stem))
+        assert specs.failure_in(case.with_suffix(".stderr").read_text()).endswith(endings.pop(case.stem))
     assert endings == {}
 
 
@@ -124,7 +120,7 @@ def test_the_cause_of_every_real_failure():
     ],
 )
 def test_the_cause_of_a_failure_is_its_last_error(log, cause):
-    assert nvidia_spec.failure_in(log) == cause
+    assert specs.failure_in(log) == cause
 
 
 def test_the_refresh_settings_carry_a_format_and_those_of_1_0_1_still_open(build, root):
@@ -144,7 +140,7 @@ def test_the_refresh_settings_carry_a_format_and_those_of_1_0_1_still_open(build
 
 def test_wsl_generates_in_its_own_mode_with_the_refresh_units_settings(build, root, put, generator):
     generator(NVIDIA + "# $4 $LD_LIBRARY_PATH $FLAGS\n")
-    put(str(refresh_env.ENV_FILE), 'FLAGS="a b; c"\n')
+    put(str(specs.ENV_FILE), 'FLAGS="a b; c"\n')
     update(build(from_profile("wsl")))
     assert (root / "etc/cdi/nvidia.yaml").read_text().endswith("# --mode=wsl /usr/lib/wsl/lib a b; c\n")
 
@@ -152,7 +148,7 @@ def test_wsl_generates_in_its_own_mode_with_the_refresh_units_settings(build, ro
 def test_check_mode_needs_no_pyyaml_and_writes_nothing(build, root, put, generator, monkeypatch):
     generator(NVIDIA)
     put("/etc/cdi/theirs.yaml", spec())
-    monkeypatch.setattr(spec_yaml, "HAS_YAML", False)
+    monkeypatch.setattr(cdi_format, "HAS_YAML", False)
     machine = build(from_profile("nvidia"))
     before = sorted(root.rglob("*"))
     assert f"write {root}/etc/cdi/nvidia.yaml" in update(machine, check_mode=True).actions
@@ -166,7 +162,7 @@ def test_check_mode_needs_no_pyyaml_and_writes_nothing(build, root, put, generat
 def test_the_volatile_spec_goes_only_once_it_is_replaced(build, put, program, generator, choice, generates, is_kept):
     generator(NVIDIA) if generates else program("nvidia-ctk", "exit 1")
     put("/lib/systemd/system/nvidia-cdi-refresh.service")
-    volatile, env_file = put("/run/cdi/nvidia.yaml", NVIDIA), put(str(refresh_env.ENV_FILE), "A=b\n")
+    volatile, env_file = put("/run/cdi/nvidia.yaml", NVIDIA), put(str(specs.ENV_FILE), "A=b\n")
     env_file.chmod(0o600)
     set_up_refresh(build(from_profile("nvidia")), SpecSettings(choice), "/usr/bin/python3", Changes(False))
     assert volatile.exists() == is_kept
@@ -186,9 +182,9 @@ def test_the_volatile_spec_goes_only_once_it_is_replaced(build, put, program, ge
     ],
 )
 def test_the_env_file_keeps_its_other_lines(before, after):
-    changed = refresh_env.with_output(before, "/etc/cdi/nvidia.yaml")
+    changed = specs.with_output(before, "/etc/cdi/nvidia.yaml")
     assert changed == after.format(line=f"{OUTPUT}=/etc/cdi/nvidia.yaml")
-    assert refresh_env.with_output(changed, "/etc/cdi/nvidia.yaml") == changed
+    assert specs.with_output(changed, "/etc/cdi/nvidia.yaml") == changed
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,10 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect import smi_output
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu, MigInstance
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.nvidia_cards import (
-    find_nvidia_cards,
-    interrogate,
-)
+from ansible_collections.gpugate.host.plugins.module_utils._cards import smi
+from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import find_nvidia_cards, interrogate
+from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu, MigInstance
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
 from lab.rootfs.usr.local.lib.lab.simulator import nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
 
@@ -32,7 +29,7 @@ def report(*parts):
 
 
 def test_a_card_with_all_its_facts():
-    assert smi_output.read_report(report(VERSIONS, SLICED)) == [
+    assert smi.read_report(report(VERSIONS, SLICED)) == [
         Gpu(
             "nvidia",
             "Example X1",
@@ -50,16 +47,16 @@ def test_a_card_with_all_its_facts():
 
 def test_what_a_report_cannot_say_is_left_out():
     nameless = '<gpu id="0000:0D:00.0"><uuid>GPU is lost</uuid></gpu>'
-    assert smi_output.read_report(report("<cuda_version>Not Found</cuda_version>", TERSE, nameless)) == [
+    assert smi.read_report(report("<cuda_version>Not Found</cuda_version>", TERSE, nameless)) == [
         Gpu("nvidia", "NVIDIA GPU", uuid="GPU-two", pci_address="0000:0c:00.0")
     ]
 
 
 def test_a_report_is_found_among_remarks_but_only_whole():
     whole = report(VERSIONS, SLICED, TERSE)
-    assert [gpu.uuid for gpu in smi_output.read_report(f"WARNING: <a remark>\n{whole}bye")] == ["GPU-one", "GPU-two"]
-    assert smi_output.read_report(whole[:-20]) is None
-    assert smi_output.read_report(whole.replace("</gpu>", "", 1)) is None
+    assert [gpu.uuid for gpu in smi.read_report(f"WARNING: <a remark>\n{whole}bye")] == ["GPU-one", "GPU-two"]
+    assert smi.read_report(whole[:-20]) is None
+    assert smi.read_report(whole.replace("</gpu>", "", 1)) is None
 
 
 @pytest.mark.parametrize(
@@ -71,16 +68,16 @@ def test_a_report_is_found_among_remarks_but_only_whole():
     ],
 )
 def test_versions_under_their_old_and_new_labels(text, versions):
-    assert smi_output.read_versions(text) == versions
+    assert smi.read_versions(text) == versions
 
 
 def test_a_query_keeps_only_whole_rows():
     text = "uuid, compute_cap\nGPU-one, 8.6\na remark\none, with, commas\nGPU-two, [N/A]\n"
-    assert smi_output.read_query(text) == [
+    assert smi.read_query(text) == [
         {"uuid": "GPU-one", "compute_cap": "8.6"},
         {"uuid": "GPU-two", "compute_cap": None},
     ]
-    assert smi_output.read_query("") == []
+    assert smi.read_query("") == []
 
 
 def test_each_mig_instance_is_listed_under_its_own_card():
@@ -89,7 +86,7 @@ def test_each_mig_instance_is_listed_under_its_own_card():
         "GPU 1: Example X1 (UUID: GPU-two)\n"
         "GPU 2: Example (X1) (UUID: GPU-three)\n  MIG 1c.2g.10gb  Device  0: (UUID: MIG-b)\n"
     )
-    assert smi_output.read_mig_listing(listing) == {
+    assert smi.read_mig_listing(listing) == {
         ("GPU-one", 0): ("1g.5gb", "MIG-a"),
         ("GPU-three", 0): ("1c.2g.10gb", "MIG-b"),
     }
@@ -98,7 +95,7 @@ def test_each_mig_instance_is_listed_under_its_own_card():
 @pytest.mark.parametrize("card", ["GPU 0000:B7:00.0", "GPU0000:B7:00.0", "GPU3: 0000:B7:00.0", "gpu 00000000:b7:00.0"])
 def test_an_unreachable_card_in_each_spelling(card):
     text = f"Unable to determine the device handle for {card}: It fell off.  Try again\n"
-    assert smi_output.unreachable_cards(text) == {"0000:b7:00.0": "It fell off"}
+    assert smi.unreachable_cards(text) == {"0000:b7:00.0": "It fell off"}
 
 
 def test_only_the_versions_that_the_report_lacks_are_asked_for(root, program):

@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect import smi_output
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import MigInstance
+from ansible_collections.gpugate.host.plugins.module_utils._cards import smi
+from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import MigInstance
 from support.corpus import corpus
 
 A5000 = ("NVIDIA RTX A5000", "NVIDIA RTX", "590.44.01", "13.1", 24564)
@@ -27,7 +27,7 @@ def test_every_real_report():
         versions = (gpu.driver_version, gpu.cuda_version)
         return (gpu.name, gpu.brand, *versions, gpu.memory_mib, gpu.pci_address, *gpu.device_nodes)
 
-    reports = {file.stem: smi_output.read_report(file.read_text()) for file in corpus("hosts/smi-xml").iterdir()}
+    reports = {file.stem: smi.read_report(file.read_text()) for file in corpus("hosts/smi-xml").iterdir()}
     assert {stem: [facts(gpu) for gpu in gpus] for stem, gpus in reports.items()} == REPORTS
     assert reports["tesla-t4"][0].uuid == "GPU-a0000005-0000-4000-8000-000000000005"
     assert reports["a100-sxm4-v12"][0].mig_instances == tuple(MigInstance(n, n + 3, 0, 19968) for n in range(4))
@@ -35,8 +35,8 @@ def test_every_real_report():
 
 def test_a_report_among_warnings_is_read_and_a_cut_one_is_not():
     report = text("smi-xml/tesla-t4.xml")
-    assert len(smi_output.read_report(f"WARNING: infoROM is corrupted\n{report}\nmore words")) == 1
-    assert smi_output.read_report(report[:900]) is None
+    assert len(smi.read_report(f"WARNING: infoROM is corrupted\n{report}\nmore words")) == 1
+    assert smi.read_report(report[:900]) is None
 
 
 @pytest.mark.parametrize(
@@ -48,22 +48,22 @@ def test_a_report_among_warnings_is_read_and_a_cut_one_is_not():
     ],
 )
 def test_versions_and_queries(case, driver, cuda, capability, memory):
-    assert smi_output.read_versions(text(f"smi-text/{case}/version.txt")) == (driver, cuda)
-    assert smi_output.read_query(text(f"smi-text/{case}/query-gpu-all.csv"))[0]["compute_cap"] == capability
-    assert smi_output.read_query(text(f"smi-text/{case}/query-gpu-cut.csv"))[0]["memory.total [MiB]"] == memory
+    assert smi.read_versions(text(f"smi-text/{case}/version.txt")) == (driver, cuda)
+    assert smi.read_query(text(f"smi-text/{case}/query-gpu-all.csv"))[0]["compute_cap"] == capability
+    assert smi.read_query(text(f"smi-text/{case}/query-gpu-cut.csv"))[0]["memory.total [MiB]"] == memory
 
 
 def test_what_the_driver_cannot_say_is_none():
-    assert smi_output.read_query(text("smi-text/gb10/query-gpu.csv"))[0]["memory.total [MiB]"] is None
-    assert smi_output.read_query('Field "compute_cap" is not a valid field to query.\n') == []
+    assert smi.read_query(text("smi-text/gb10/query-gpu.csv"))[0]["memory.total [MiB]"] is None
+    assert smi.read_query('Field "compute_cap" is not a valid field to query.\n') == []
 
 
 def test_mig_listings():
-    listed = smi_output.read_mig_listing(text("smi-text/h100-mig-590/list.txt"))
+    listed = smi.read_mig_listing(text("smi-text/h100-mig-590/list.txt"))
     assert [profile for profile, _ in listed.values()] == ["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"]
     assert listed["GPU-00000000-0000-0000-0000-000000000000", 3][1] == "MIG-00000003-0000-0000-0000-000000000003"
     for case in ("l40s-595", "rtx2080s-610"):
-        assert smi_output.read_mig_listing(text(f"smi-text/{case}/list.txt")) == {}
+        assert smi.read_mig_listing(text(f"smi-text/{case}/list.txt")) == {}
 
 
 @pytest.mark.parametrize(
@@ -77,4 +77,4 @@ def test_mig_listings():
     ],
 )
 def test_unreachable_cards(case, cards):
-    assert smi_output.unreachable_cards(text(f"smi-failures/{case}.txt")) == cards
+    assert smi.unreachable_cards(text(f"smi-failures/{case}.txt")) == cards

@@ -5,14 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.apt import enabled_addresses
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.request import read_request
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.rpm import enabled_repositories
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.signing_key import checked_key
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.toolkit.source import (
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
+from ansible_collections.gpugate.host.plugins.module_utils._cards.package_sources import (
+    enabled_addresses,
+    enabled_repositories,
+    read_request,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._cards.toolkit import (
+    checked_key,
     is_settled,
     package_manager,
     prepare,

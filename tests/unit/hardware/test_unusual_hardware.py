@@ -8,18 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import devices_of
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.nvidia_cards import interrogate
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.smi_output import read_report
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.inventory import take_inventory
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs import staleness
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.mig import mig_misfits
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.nvidia_spec import CONTROL_NODES
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.reconcile import update_specs
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.refresh import set_up_refresh
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.specs.settings import SpecSettings
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._cards import staleness
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import devices_of
+from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import interrogate
+from ansible_collections.gpugate.host.plugins.module_utils._cards.inventory import take_inventory
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
+from ansible_collections.gpugate.host.plugins.module_utils._cards.refresh import set_up_refresh
+from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import read_report
+from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import CONTROL_NODES, SpecSettings, update_specs
+from ansible_collections.gpugate.host.plugins.module_utils._cards.staleness import mig_misfits
 from lab.rootfs.usr.local.lib.lab.simulator import nvidia_ctk, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
 

@@ -6,19 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.cards import CardMap, overlap
-from ansible_collections.gpugate.host.plugins.module_utils._cdi.specs import Catalog, devices_of
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.requests import Request
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.fence import CLOSED
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.handover import next_round
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.live_devices import LiveDevices
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.reconcile import reconcile
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.situation import Situation
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.holders import Holder
-from ansible_collections.gpugate.host.plugins.module_utils._grants.planning import shared_reservations
-from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store
+from ansible_collections.gpugate.host.plugins.module_utils._access.change import next_round
+from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import reconcile
+from ansible_collections.gpugate.host.plugins.module_utils._access.fence import CLOSED
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
+from ansible_collections.gpugate.host.plugins.module_utils._access.host import Situation
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store
+from ansible_collections.gpugate.host.plugins.module_utils._access.planning import shared_reservations
+from ansible_collections.gpugate.host.plugins.module_utils._access.requests import Request
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap, Catalog, devices_of, overlap
+from ansible_collections.gpugate.host.plugins.module_utils._cards.live import LiveDevices
 from support.cards import NOW, card_map
 from support.fake_host import FakeHost
 

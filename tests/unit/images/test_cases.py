@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.versions import leading_version
+from ansible_collections.gpugate.host.plugins.module_utils._base.versions import leading_version
 from ansible_collections.gpugate.host.plugins.module_utils._images.container_check import check_container
 from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image

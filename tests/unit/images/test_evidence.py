@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.versions import leading_version
-from ansible_collections.gpugate.host.plugins.module_utils._cuda.contents import CUDA, CUDNN
+from ansible_collections.gpugate.host.plugins.module_utils._base.versions import leading_version
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.contents import CUDA, CUDNN
 from ansible_collections.gpugate.host.plugins.module_utils._images.history.evidence import read_contents
 from ansible_collections.gpugate.host.plugins.module_utils._images.history.steps import read_steps
 from support.corpus import corpus

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.masking import mask
-from ansible_collections.gpugate.host.plugins.module_utils._cuda.cards import recorded_cards
+from ansible_collections.gpugate.host.plugins.module_utils._base.text import mask
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
 from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers

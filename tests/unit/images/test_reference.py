@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import choose_manifest, parse_platform
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.reference import parse_reference
 from support.corpus import corpus

@@ -5,7 +5,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry import transport
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.client import Access
 from ansible_collections.gpugate.host.plugins.module_utils._images.registry.credentials import (

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._cuda.what_if import Supposition
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.what_if import Supposition
 from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.fleet import build_fleet, cards_of
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image

@@ -4,9 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.versions import leading_version
-from ansible_collections.gpugate.host.plugins.module_utils._cuda.cards import Card, driver_ceiling, requirement_brand
-from ansible_collections.gpugate.host.plugins.module_utils._cuda.requirement import (
+from ansible_collections.gpugate.host.plugins.module_utils._base.versions import leading_version
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import (
+    Card,
+    driver_ceiling,
+    requirement_brand,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.requirement import (
     evaluate,
     evaluate_all,
     is_disabled,

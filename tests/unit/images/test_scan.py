@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers import compression, reader, scan, tree
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers.file_facts import read_facts
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers.reader import Cache, Reader

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._cuda.cards import recorded_cards
+from ansible_collections.gpugate.host.plugins.module_utils._agent import main
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers import reader
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
-from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, RepoConfig
 from support import status
 from support.image_layers import SITE, blob_name, blobs, gzipped, layout, saved, symlink, tar, torch, write_files, zstd
 from support.image_reading import examine_named, verdict_on

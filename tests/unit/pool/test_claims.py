@@ -2,10 +2,10 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool import decision
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.overview import overview
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import Pool, read_terms
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool import decision
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.overview import overview
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Pool, read_terms
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.fake_pool import KIND
 
 SHARES = {"a": 2, "b": 2, "c": 1}

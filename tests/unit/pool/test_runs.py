@@ -2,9 +2,9 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL, Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import read_terms
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL, Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import read_terms
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.fake_pool import KIND
 
 SHARES = {"a": 2, "b": 2, "c": 1}

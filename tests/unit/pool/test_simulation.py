@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.fake_host import CARDS, REPOS, Killed, true_cards
 from support.fake_pool import KIND, PoolHost
 

@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.claims import RUNNING, Book, Claim
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import Pool, Terms
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.turns import MOST_PASSES, next_turns
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import RUNNING, Book, Claim
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Pool, Terms
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.turns import MOST_PASSES, next_turns
 from support.cards import NOW
 
 GPU, DRI = "nvidia.com/gpu", "rediacc.io/dri"

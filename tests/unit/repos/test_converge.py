@@ -2,19 +2,19 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.bind_roots import reserved_volume
-from ansible_collections.gpugate.host.plugins.module_utils._repos import preflight
-from ansible_collections.gpugate.host.plugins.module_utils._repos.health import find_damage
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.reconcile import align_network
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import (
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import (
     HostConfig,
     read_host_config,
     repos_revision,
 )
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import reserved_volume
+from ansible_collections.gpugate.host.plugins.module_utils._repos import preflight
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.align import align_network
+from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
 TEAM = Repo("a", users=("alice", "bob"))

@@ -5,14 +5,13 @@ from ipaddress import IPv4Network
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._common.files import to_json
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import read_declaration
-from ansible_collections.gpugate.host.plugins.module_utils._repos.config_files import daemon_config, restart_basis
-from ansible_collections.gpugate.host.plugins.module_utils._repos.daemon_start import completed
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.address_pools import reachable_networks
-from ansible_collections.gpugate.host.plugins.module_utils._system.docker.image_store import store_in_use
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.files import to_json
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_declaration
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig
+from ansible_collections.gpugate.host.plugins.module_utils._repos.daemon import completed, daemon_config, restart_basis
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.link import reachable_networks
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import store_in_use
 
 CLASSIC_IMAGE = "image/overlay2/imagedb/content/sha256/1"
 CONTAINERD_IMAGE = "containerd/daemon/io.containerd.snapshotter.v1.overlayfs/snapshots/1"

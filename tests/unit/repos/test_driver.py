@@ -2,18 +2,13 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.commands import Output
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.driver import DriverRequest, read_driver_request
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.driver import apt
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.driver.packages import (
-    at_version,
-    choose,
-    companions,
-)
-from ansible_collections.gpugate.host.plugins.module_utils._repos.driver.images import worsening
-from ansible_collections.gpugate.host.plugins.module_utils._repos.driver.record import Upgrade
-from ansible_collections.gpugate.host.plugins.module_utils._repos.driver.verify import regressions
+from ansible_collections.gpugate.host.plugins.module_utils._base.commands import Output
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.hardware import DriverRequest, read_driver_request
+from ansible_collections.gpugate.host.plugins.module_utils._driver import packages as apt
+from ansible_collections.gpugate.host.plugins.module_utils._driver.packages import at_version, choose, companions
+from ansible_collections.gpugate.host.plugins.module_utils._driver.plan import Upgrade, worsening
+from ansible_collections.gpugate.host.plugins.module_utils._driver.verify import regressions
 from support.image_samples import RTX_5090, T4, base_env
 
 NEW = "580.95.05"

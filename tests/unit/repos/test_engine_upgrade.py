@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import upgrades
-from ansible_collections.gpugate.host.plugins.module_utils._repos import engine_upgrade
-from ansible_collections.gpugate.host.plugins.module_utils._system import packages
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, RepoConfig
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
+from ansible_collections.gpugate.host.plugins.module_utils._repos import rollout
+from ansible_collections.gpugate.host.plugins.module_utils._system import machine as packages
+from ansible_collections.gpugate.host.plugins.module_utils._warden import upgrades
 
 HOLD_LOCK = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX); print(flush=True); input()"
 
@@ -30,7 +30,7 @@ class Machine:
         monkeypatch.setenv("PATH", str(folder), prepend=":")
         monkeypatch.setattr(paths, "RUN_DIR", folder)
         monkeypatch.setattr(packages, "_LOCKS", (str(folder / "lock"),))
-        monkeypatch.setattr(engine_upgrade, "processes", lambda *_: pids)
+        monkeypatch.setattr(rollout, "processes", lambda *_: pids)
         monkeypatch.setattr(upgrades, "read_host_config", lambda: HostConfig(repos={"team": RepoConfig(0)}))
         monkeypatch.setattr(upgrades, "restart_daemon", self.restarts.append)
         self.warden = upgrades.UpgradeFollower()

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._repos.folder_modes import _is_for_root_alone
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import _is_for_root_alone
 from ansible_collections.gpugate.host.plugins.module_utils._system import systemd
 
 

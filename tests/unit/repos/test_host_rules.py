@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.settings import Settings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import Settings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, read_host_config
 from ansible_collections.gpugate.host.plugins.module_utils._repos.converge import next_config
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.resolver import choose_resolver
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.link import choose_resolver
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, read_host_config
 from ansible_collections.gpugate.host.plugins.module_utils._system.reload_guard import (
     is_known_to_systemd,
     uses_legacy_hook,

@@ -5,15 +5,15 @@ import stat
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
 from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import lent_folders
-from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.exposure import (
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.lent_folders import (
     describe_unsealed,
     loose_parent,
     unsealed_ways,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.team_files import share_workspace
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, RepoConfig
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.trees import share_workspace
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
 SEALED, OPEN = ("rw", "nosuid", "nodev"), ("rw", "nodev")

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._repos.limits import memory
-from ansible_collections.gpugate.host.plugins.module_utils._repos.limits.daemon import with_limits
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._repos import limits
+from ansible_collections.gpugate.host.plugins.module_utils._repos.limits import with_limits
 from ansible_collections.gpugate.host.plugins.module_utils._repos.shutdown import grace_seconds
 from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups, unit_names
-from ansible_collections.gpugate.host.plugins.module_utils._system.docker.stored_containers import read_container
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import read_container
 
 MIB = 2**20
 
@@ -39,7 +39,7 @@ def test_only_a_lower_memory_limit_that_would_kill_waits(cgroup, in_force, held,
     (cgroup / "memory.stat").write_text(f"anon 0\nfile {(held + cache) * MIB}\ninactive_file {cache * MIB}\n")
     changes = Changes(check_mode=False)
 
-    repo = memory.spare_running_jobs(Repo("a-b", memory_bytes=wanted and wanted * MIB), changes)
+    repo = limits.spare_running_jobs(Repo("a-b", memory_bytes=wanted and wanted * MIB), changes)
 
     assert repo.memory_bytes == (expected and expected * MIB)
     assert len(changes.warnings) == (expected != wanted)
@@ -47,7 +47,7 @@ def test_only_a_lower_memory_limit_that_would_kill_waits(cgroup, in_force, held,
 
 def test_a_repo_that_does_not_run_gets_its_limit(cgroup):
     repo = Repo("idle", memory_bytes=300 * MIB)
-    assert memory.spare_running_jobs(repo, Changes(check_mode=False)) == repo
+    assert limits.spare_running_jobs(repo, Changes(check_mode=False)) == repo
 
 
 def test_containers_are_found_inside_and_outside_the_process_limit(cgroup):

@@ -4,15 +4,14 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._enforcement.host import Host
-from ansible_collections.gpugate.host.plugins.module_utils._repos.members import member_uids
-from ansible_collections.gpugate.host.plugins.module_utils._repos.membership import follow_directory
+from ansible_collections.gpugate.host.plugins.module_utils._access.host import Host
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import read_host_config, repos_revision
+from ansible_collections.gpugate.host.plugins.module_utils._repos.members import follow_directory, member_uids
 from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import read_host_config, repos_revision
 
 TEAM = Repo("a", groups=("ml",))
 

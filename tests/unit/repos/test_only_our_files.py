@@ -7,12 +7,12 @@ import random
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import changes, paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declaration.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.inventory import record_inventory
-from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import homes
+from ansible_collections.gpugate.host.plugins.module_utils._base import changes, paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards.inventory import record_inventory
+from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import repo_folder
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
 STRANGERS = (
@@ -97,7 +97,7 @@ def test_a_purge_spares_what_is_mounted_or_was_put_in_a_repos_folder(machine, mo
     machine.converge(Repo("a"))
     dataset, backup = machine.put("/srv/gpugate/a/workspace/dataset/1"), machine.put("/srv/gpugate/a/backup.tar")
     with monkeypatch.context() as patch, pytest.raises(GpugateError, match="workspace/dataset is a mount"):
-        patch.setattr(homes, "read_mounts", lambda: {str(dataset.parent): Mount("ext4", "8:1", "/datasets")})
+        patch.setattr(repo_folder, "read_mounts", lambda: {str(dataset.parent): Mount("ext4", "8:1", "/datasets")})
         machine.converge(purge_repos=["a"])
     assert dataset.exists()
 

@@ -5,12 +5,12 @@ import threading
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.patience import NoAnswerError, within
+from ansible_collections.gpugate.host.plugins.module_utils._base.commands import NoAnswerError, within
 from ansible_collections.gpugate.host.plugins.module_utils._repos import requirements
-from ansible_collections.gpugate.host.plugins.module_utils._repos.health import describe_failing
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.other_firewalls import misplaced_passes
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.firewall import misplaced_passes
+from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import describe_failing
+from ansible_collections.gpugate.host.plugins.module_utils._system.machine import lasting_python
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import mount_of, mounts_below, parse_mounts
-from ansible_collections.gpugate.host.plugins.module_utils._system.python import lasting_python
 
 OUT, IN, TO_HOST = "FORWARD -i gpugate+ -j ACCEPT", "FORWARD -o gpugate+ -j ACCEPT", "INPUT -i gpugate+ -j ACCEPT"
 MOUNTINFO = r"""22 30 0:5 / /proc rw - proc proc rw

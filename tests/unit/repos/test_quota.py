@@ -9,15 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import (
-    quota,
-    quota_calls,
-    quota_filter,
-    quota_tree,
-    tree_walk,
-)
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import quota, trees
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
 GIB = 2**30
@@ -41,10 +35,10 @@ class Kernel:
     def read_quota(self, _folder, project):
         files = [path for path in self.files if self.project_of(path) == project]
         used = sum(path.stat().st_size for path in files if path.is_file())
-        return replace(self.limits.get(project, quota_calls.Quota()), used_files=len(files), used_bytes=used)
+        return replace(self.limits.get(project, quota.Quota()), used_files=len(files), used_bytes=used)
 
     def set_limits(self, _folder, project, kib, files):
-        self.limits[project] = quota_calls.Quota(kib, files)
+        self.limits[project] = quota.Quota(kib, files)
 
     def counted(self, home):
         return {str(path.relative_to(home)) for path in self.files if self.project_of(path) and home in path.parents}
@@ -54,11 +48,11 @@ class Kernel:
 def kernel(monkeypatch):
     kernel = Kernel()
     for name in ("project_of", "read_quota", "set_limits"):
-        monkeypatch.setattr(quota_calls, name, getattr(kernel, name))
-    monkeypatch.setattr(quota_calls, "is_enforced", lambda _folder: True)
-    monkeypatch.setattr(quota_tree, "set_project", kernel.set_project)
+        monkeypatch.setattr(quota, name, getattr(kernel, name))
+    monkeypatch.setattr(quota, "is_enforced", lambda _folder: True)
+    monkeypatch.setattr(quota, "set_project", kernel.set_project)
     monkeypatch.setattr(platform, "release", lambda: "5.14.0-427.el9")
-    for module in (quota, tree_walk):
+    for module in (quota, trees):
         monkeypatch.setattr(module, "read_mounts", lambda: kernel.mounts)
     return kernel
 
@@ -156,11 +150,11 @@ def test_the_cure_suits_the_filesystem(kind, cure):
 # The real kernel runs the filter, in a child. On a closed descriptor, a call that passes it fails with EBADF.
 FILTERED = f"""
 import ctypes, errno, sys
-from {quota_filter.__package__} import quota_filter
+from {quota.__package__} import quota
 libc = ctypes.CDLL(None, use_errno=True)
 libc.prctl(38, 1, 0, 0, 0)  # No new privileges, which lets any account set a filter.
 try:
-    quota_filter.confine()
+    quota.confine()
 except Exception:
     pass  # Dropping the capability, which comes second, needs root.
 for request in sys.argv[1:]:
@@ -169,7 +163,7 @@ for request in sys.argv[1:]:
 """
 
 
-@pytest.mark.skipif(platform.machine() not in quota_filter.IOCTL_NUMBERS, reason="no filter for this machine")
+@pytest.mark.skipif(platform.machine() not in quota.IOCTL_NUMBERS, reason="no filter for this machine")
 def test_the_filter_refuses_to_set_a_project_or_flags_and_nothing_else():
     refused, allowed = ["401c5820", "ffffffff401c5820", "40086602", "40046602"], ["801c581f", "40049409", "c020462a"]
     environment = {"PYTHONPATH": os.pathsep.join(sys.path)}

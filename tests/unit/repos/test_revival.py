@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._grants.store import Store, write_store
-from ansible_collections.gpugate.host.plugins.module_utils._programs import revival
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig
+from ansible_collections.gpugate.host.plugins.module_utils._access import revival
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig
 
 NAME = "example.com/gpu=0"
 NO_NODE = 'CDI device injection failed: failed to inject devices: failed to stat CDI host device "/dev/nvidia0"'

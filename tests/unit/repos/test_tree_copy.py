@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import tree_copy
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import trees
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_files_links_holes_and_times_are_kept_and_hazards_are_not(source, tmp_pa
     os.utime(source / "sub", (1000, 1000))
     copy = tmp_path / "copy"
 
-    tree_copy.copy_tree(source, copy, {})
+    trees.copy_tree(source, copy, {})
 
     assert sorted(os.listdir(copy)) == ["door", "sparse", "sub", "twin"]
     assert (copy / "twin").read_text() == "weights"
@@ -41,13 +41,13 @@ def test_files_links_holes_and_times_are_kept_and_hazards_are_not(source, tmp_pa
 
 
 def test_a_folder_swapped_for_a_symlink_in_mid_copy_leads_nowhere(source, tmp_path, monkeypatch):
-    copy_file = tree_copy._copy_file
+    copy_file = trees._copy_file
 
     def swap_then_copy(*arguments):
         (source / "sub").rename(source / "was-sub")
         (source / "sub").symlink_to(tmp_path / "private")
         copy_file(*arguments)
 
-    monkeypatch.setattr(tree_copy, "_copy_file", swap_then_copy)
-    tree_copy.copy_tree(source, tmp_path / "copy", {})
+    monkeypatch.setattr(trees, "_copy_file", swap_then_copy)
+    trees.copy_tree(source, tmp_path / "copy", {})
     assert (tmp_path / "copy/sub/model").read_text() == "weights"

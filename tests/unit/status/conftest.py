@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
+from ansible_collections.gpugate.host.plugins.module_utils._agent import main
 from support.status import FolderHost
 
 

@@ -2,7 +2,7 @@ import grp
 import os
 import pwd
 
-from ansible_collections.gpugate.host.plugins.module_utils._status.bypass import bypassers
+from ansible_collections.gpugate.host.plugins.module_utils._report.bypass import bypassers
 
 
 def account(name, uid, gid=100):

@@ -5,13 +5,12 @@ from dataclasses import asdict
 import pytest
 
 from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._grants.outages import Maintenance
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.health.fault import Fault
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.health.record import HealthRecord
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.health.tracking import LOST_FAULT, CardHealth
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import write_sample
-from ansible_collections.gpugate.host.plugins.module_utils._status.metrics import metrics
+from ansible_collections.gpugate.host.plugins.module_utils._access.outages import Maintenance
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Fault
+from ansible_collections.gpugate.host.plugins.module_utils._cards.health import LOST_FAULT, CardHealth, HealthRecord
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
 from support.load import card, sample
 from support.status import gpu, inventory
 

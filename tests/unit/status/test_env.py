@@ -1,8 +1,8 @@
 import subprocess
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig, RepoConfig
+from ansible_collections.gpugate.host.plugins.module_utils._agent import main
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
 from support.status import grant
 
 

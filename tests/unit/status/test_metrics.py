@@ -1,10 +1,10 @@
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Load, Process, write_sample
-from ansible_collections.gpugate.host.plugins.module_utils._programs import metrics_file
-from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
-from ansible_collections.gpugate.host.plugins.module_utils._status.metrics import metrics
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import HostConfig
+from ansible_collections.gpugate.host.plugins.module_utils._agent import main
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Load, Process, write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig
+from ansible_collections.gpugate.host.plugins.module_utils._report import metrics as metrics_file
+from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
 from support.load import card, job, record_use, sample
 from support.status import NOW, gpu, grant, holder, inventory
 

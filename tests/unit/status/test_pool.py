@@ -7,19 +7,19 @@ from datetime import timedelta
 import pytest
 
 from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._grants.grant import POOL
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.claims import (
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import (
     RUNNING,
     Book,
     Claim,
     claims_path,
     write_book,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._grants.pool.terms import Terms, terms_path, write_terms
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import write_sample
-from ansible_collections.gpugate.host.plugins.module_utils._status.metrics import metrics
-from ansible_collections.gpugate.host.plugins.module_utils._status.usage.shares import idle_reservations
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, terms_path, write_terms
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
+from ansible_collections.gpugate.host.plugins.module_utils._report.usage import idle_reservations
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
 from support.load import card, sample
 from support.status import MARKUP, NOW, grant

@@ -7,8 +7,8 @@ import pytest
 from ansible.errors import AnsibleFilterError
 
 from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Load, Process, write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Load, Process, write_sample
 from ansible_collections.gpugate.host.plugins.plugin_utils.report.document import build_document
 from ansible_collections.gpugate.host.plugins.plugin_utils.report.page import as_page
 from support.load import IDLE, card, job, record_use, sample

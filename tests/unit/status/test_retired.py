@@ -2,10 +2,10 @@ import os
 import shutil
 from dataclasses import replace
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import retired
-from ansible_collections.gpugate.host.plugins.module_utils._status.listing import listing
-from ansible_collections.gpugate.host.plugins.module_utils._system.host_config import read_host_config
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import read_host_config
+from ansible_collections.gpugate.host.plugins.module_utils._report.listing import listing
+from ansible_collections.gpugate.host.plugins.module_utils._warden import retired
 
 
 def test_retired_repos_are_listed_at_once_and_measured_by_the_warden_alone(host, tmp_path, monkeypatch):

@@ -6,12 +6,12 @@ from concurrent.futures import Future
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.detect.gpu import Gpu
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load import sample as published
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.reading import Reading
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Job, Load, Process
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden.sampler import Requests, Sampler
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards import sample as published
+from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
+from ansible_collections.gpugate.host.plugins.module_utils._cards.load import Reading
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Job, Load, Process
+from ansible_collections.gpugate.host.plugins.module_utils._warden.sampler import Requests, Sampler
 from support.load import IDLE, card, holdings, reading, sample
 from support.status import holder
 

@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._status.placement import on_no_card
-from ansible_collections.gpugate.host.plugins.module_utils._status.snapshot import PARTS, take_status
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._report.cards import on_no_card
+from ansible_collections.gpugate.host.plugins.module_utils._report.status import PARTS, take_status
 from support.status import NOW, gpu, grant, holder, inventory
 
 

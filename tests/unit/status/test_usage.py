@@ -7,15 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._hardware.load.sample import Load, Process
-from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
-from ansible_collections.gpugate.host.plugins.module_utils._programs.cli import usage
-from ansible_collections.gpugate.host.plugins.module_utils._status.usage import days
-from ansible_collections.gpugate.host.plugins.module_utils._status.usage.meter import Meter
-from ansible_collections.gpugate.host.plugins.module_utils._status.usage.shares import Use, idle_reservations, shares
-from ansible_collections.gpugate.host.plugins.module_utils._status.usage.totals import read_totals, totals_file
+from ansible_collections.gpugate.host.plugins.module_utils._agent import main
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Load, Process
+from ansible_collections.gpugate.host.plugins.module_utils._report import usage as days
+from ansible_collections.gpugate.host.plugins.module_utils._report.cli import usage
+from ansible_collections.gpugate.host.plugins.module_utils._report.usage import (
+    Meter,
+    Use,
+    idle_reservations,
+    read_totals,
+    shares,
+    totals_file,
+)
 from support.load import IDLE, card, job, record_use, sample
 from support.status import NOW, grant
 

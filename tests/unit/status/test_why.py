@@ -6,16 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._gate.requests_log import add_requests
-from ansible_collections.gpugate.host.plugins.module_utils._grants.audit import stop_entry
-from ansible_collections.gpugate.host.plugins.module_utils._programs.agent import main
-from ansible_collections.gpugate.host.plugins.module_utils._programs.cli import why
-from ansible_collections.gpugate.host.plugins.module_utils._programs.warden import history
-from ansible_collections.gpugate.host.plugins.module_utils._status.history import log, sources
-from ansible_collections.gpugate.host.plugins.module_utils._status.history.causes import steps_of
-from ansible_collections.gpugate.host.plugins.module_utils._status.history.log import Event
+from ansible_collections.gpugate.host.plugins.module_utils._access.audit import stop_entry
+from ansible_collections.gpugate.host.plugins.module_utils._agent import main
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import add_requests
+from ansible_collections.gpugate.host.plugins.module_utils._report import history as log
+from ansible_collections.gpugate.host.plugins.module_utils._report import history as sources
+from ansible_collections.gpugate.host.plugins.module_utils._report.cli import why
+from ansible_collections.gpugate.host.plugins.module_utils._report.history import Event
+from ansible_collections.gpugate.host.plugins.module_utils._report.why import steps_of
+from ansible_collections.gpugate.host.plugins.module_utils._warden import history
 from support.status import MARKUP, NOW, holder
 
 ID, T0 = "0" * 64, int(NOW.timestamp())

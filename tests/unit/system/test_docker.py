@@ -3,10 +3,10 @@ import signal
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._common import commands, paths
-from ansible_collections.gpugate.host.plugins.module_utils._common.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._system.docker import version
-from ansible_collections.gpugate.host.plugins.module_utils._system.docker.stored_containers import read_container
+from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine import api
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import read_container
 
 
 def test_dockerd_is_asked_once_and_its_last_answer_stands_when_it_fails(tmp_path, monkeypatch):
@@ -19,18 +19,18 @@ def test_dockerd_is_asked_once_and_its_last_answer_stands_when_it_fails(tmp_path
 
     install("echo Docker version 26.1.5, build 1")
     for _pass in range(3):
-        version.remember_engine_version()
-        assert version.installed_engine_version() == (26, 1, 5)
+        api.remember_engine_version()
+        assert api.installed_engine_version() == (26, 1, 5)
     assert (tmp_path / "calls").read_text() == "asked\n"
 
     install("exit 2")
-    version.remember_engine_version()
-    assert version.installed_engine_version() == (26, 1, 5)
+    api.remember_engine_version()
+    assert api.installed_engine_version() == (26, 1, 5)
     with pytest.raises(GpugateError, match="failed"):
-        version.ask_engine_version()
+        api.ask_engine_version()
 
     install("echo Docker version 28.5.2, build 22")
-    assert version.installed_engine_version() == (28, 5, 2)
+    assert api.installed_engine_version() == (28, 5, 2)
 
 
 @pytest.mark.parametrize(

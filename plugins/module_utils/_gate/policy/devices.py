@@ -2,15 +2,227 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Callable
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Callable, NamedTuple
 
-from ..._cdi.names import NVIDIA_KIND, is_valid_name
-from ..._grants.admission import Admission
+from ..._access.admission import Admission
+from ..._base import cdi_names as pool_names
+from ..._base.cdi_names import NVIDIA_KIND, is_valid_name
 from .draft import OR_TRANSLATE, Draft
-from .holdings import AMD, DRI, NVIDIA, Choice, Holdings, choose
 from .refusal import HardwareRefusal, Refusal, Refusals, quoted
-from .stock_devices import StockRequest, is_stock_node, of_device_request, of_nodes, of_runtime
+
+# The families of names
+NVIDIA, AMD, DRI = "NVIDIA", "AMD", "DRI"
+
+_INDEX = re.compile(r"[^=]+=(?:gpu)?([0-9]+)(?::[0-9]+)?")
+
+Gpu = Mapping[str, Any]
+
+
+class Card(NamedTuple):
+    """A card, or a MIG instance."""
+
+    # What CUDA_VISIBLE_DEVICES calls it among all of the host's
+    label: str
+    spellings: frozenset[str]
+
+
+class Wish(NamedTuple):
+    """These cards, or else so many, or else all. The first family is preferred."""
+
+    families: tuple[str, ...]
+    count_of_cards: int | None = None
+    ids: tuple[str, ...] = ()
+    # Whether all may be none
+    is_optional: bool = False
+
+
+class Choice(NamedTuple):
+    names: list[str]
+    cards: list[Card]
+    # Whether the names bring other cards too, as `all` does.
+    has_surplus: bool = False
+
+
+class Holdings:
+    """The inventory only tells the names apart. However stale it is, nothing but a granted name comes out."""
+
+    def __init__(self, admission: Admission, gpus: Sequence[Gpu]) -> None:
+        self.admission = admission
+        self._gpus = gpus
+
+    def names(self, *families: str) -> list[str]:
+        granted = sorted(self.admission.granted, key=_natural_order)
+        return [name for family in families for name in granted if self.family(name) == family]
+
+    def pool_kind(self, *families: str) -> str | None:
+        """Return a kind that the repo may take from the pool."""
+        pool, repo = self.admission.pool, self.admission.repo
+        kinds = (
+            pool_names.kind_of(name) for family in families for name in pool.devices if self.family(name) == family
+        )
+        return next((kind for kind in kinds if pool.most(repo, kind)), None)
+
+    def family(self, name: str) -> str:
+        kind, _separator, device = name.partition("=")
+        if kind == NVIDIA_KIND:
+            return NVIDIA
+        if device.startswith("renderD"):
+            return DRI
+        is_amds = any(gpu["vendor"] == "amd" and name in gpu["cdi_names"] for gpu in self._gpus)
+        return AMD if is_amds or "amd" in kind else ""
+
+    def cards(self, name: str) -> list[Card]:
+        """A name that the inventory does not know stands for one card of its own."""
+        device, divided = name.partition("=")[2], self.family(name) == NVIDIA
+        gpus = [gpu for gpu in self._gpus if name in gpu["cdi_names"]]
+        cards = [card for position, gpu in enumerate(gpus) for card in _cards_of(gpu, position, divided)]
+        own = [card for card in cards if device == "all" or device in card.spellings]
+        return own or [Card(device, frozenset({device, device.removeprefix("gpu"), f"/dev/dri/{device}"}))]
+
+
+def choose(wish: Wish, holdings: Holdings) -> Choice:
+    """Turn a wish into the repo's names, or refuse with what stands in its way."""
+    if choice := _from_the_pool(wish, holdings):
+        return choice
+    reach = {name: holdings.cards(name) for name in holdings.names(*wish.families)}
+    # A card with a name of its own comes first, since that name brings no other.
+    cards = list(dict.fromkeys(card for each in sorted(reach.values(), key=len) for card in each))
+    repo, what = f"repo {holdings.admission.repo}", " or ".join(wish.families)
+    if missing := [each for each in wish.ids if not any(each in card.spellings for card in cards)]:
+        raise Refusal(f"{repo} has no {what} card {', '.join(map(quoted, missing[:8]))}.")
+    if not (cards or wish.is_optional or wish.count_of_cards == 0):
+        raise Refusal(f"{repo} has no {what} card.")
+    if (wish.count_of_cards or 0) > len(cards):
+        raise Refusal(f"{repo} has only {len(cards)} {what} card{'s' * (len(cards) > 1)}.")
+
+    named = dict.fromkeys(next(card for card in cards if each in card.spellings) for each in wish.ids)
+    wanted = list(named) or cards[: wish.count_of_cards]
+    fitting = sorted(reach, key=lambda name: (len(set(reach[name]) - set(wanted)), -len(reach[name])))
+    names = list(dict.fromkeys(next(name for name in fitting if card in reach[name]) for card in wanted))
+    names = [name for name in names if set(wanted) <= set(reach[name])][:1] or names
+    return Choice(names, wanted, any(card not in wanted for name in names for card in reach[name]))
+
+
+def _from_the_pool(wish: Wish, holdings: Holdings) -> Choice | None:
+    """Only for a repo with no grant of that family, not even one that is suspended. All is as many as it may hold."""
+    admission, kind = holdings.admission, holdings.pool_kind(*wish.families)
+    has_grant = any(holdings.family(name) in wish.families for name in (*admission.granted, *admission.withheld))
+    if kind is None or has_grant or wish.ids or wish.is_optional or wish.count_of_cards == 0:
+        return None
+    asked = pool_names.Wish(kind, wish.count_of_cards or admission.pool.most(admission.repo, kind))
+    if never := admission.pool.never_meets(admission.repo, asked):
+        raise Refusal(never)
+    return Choice([asked.as_typed], [])
+
+
+def _cards_of(gpu: Gpu, position: int, divided: bool) -> Iterator[Card]:
+    # WSL's cards have no names of their own.
+    index = next((match[1] for match in map(_INDEX.fullmatch, gpu["cdi_names"]) if match), str(position))
+    instances = gpu.get("mig_instances") if divided else None
+    for instance in instances or ():
+        place = f"{index}:{instance['index']}"
+        yield Card(instance.get("uuid") or place, frozenset(filter(None, (place, instance.get("uuid")))))
+    if not instances:
+        devices = {name.partition("=")[2] for name in gpu["cdi_names"]} - {"all"}
+        yield Card(index, frozenset(filter(None, (index, gpu.get("uuid"), *gpu.get("device_nodes", ()), *devices))))
+
+
+def _natural_order(name: str) -> tuple[str, bool, int, str]:
+    kind, _separator, device = name.partition("=")
+    return kind, device == "all", len(device), device
+
+
+_VENDORS = {"nvidia": NVIDIA, "amd": AMD}
+_KFD, _ALL_DRI = "/dev/kfd", "/dev/dri"
+_DRI_NODE = re.compile(r"/dev/dri/(card|renderD)[0-9]{1,4}")
+_NVIDIA_NODE = re.compile(r"/dev/nvidia[0-9]{1,4}")
+_NVIDIA_CONTROL_NODE = re.compile(r"/dev/nvidia(ctl|-uvm|-uvm-tools|-modeset)")
+_NOT_BY_NODE = "grants name devices, not their nodes."
+
+
+class StockRequest(NamedTuple):
+    written: str
+    # Why it is refused where it is not translated
+    reason: str
+    wish: Wish
+    # The CDI names that it spells out
+    names: tuple[str, ...] = ()
+
+
+def is_stock_node(mapping: dict[str, Any]) -> bool:
+    """A name cannot put its node at another path."""
+    node = _node(mapping)
+    is_known = node in (_KFD, _ALL_DRI) or any(
+        pattern.fullmatch(node) for pattern in (_DRI_NODE, _NVIDIA_NODE, _NVIDIA_CONTROL_NODE)
+    )
+    return is_known and posixpath.normpath(mapping.get("PathInContainer") or node) == node
+
+
+def of_device_request(request: dict[str, Any], holdings: Holdings) -> StockRequest:
+    driver, count, ids = request.get("Driver", ""), request.get("Count", 0), request.get("DeviceIDs", [])
+    if driver not in ("", "cdi", *_VENDORS):
+        raise HardwareRefusal(f"the device driver {quoted(driver)} is refused: this host has only CDI.")
+    if count > 0 and ids:
+        raise HardwareRefusal("--gpus with both a count and devices is refused: it can mean either.")
+    # Docker itself takes the vendor that the host has.
+    family = _VENDORS.get(driver) or (AMD if holdings.names(AMD) and not holdings.names(NVIDIA) else NVIDIA)
+    # Compose and the SDKs send 0 for no count, which means all. Only `--gpus 0` comes with options and no list.
+    is_none = "Options" in request and "DeviceIDs" not in request
+    how_many = count if count > 0 or (count == 0 and is_none) else None
+    wish, names = _wish(family, ids) if ids else (Wish((family,), how_many), ())
+    asked = f"device={quoted(','.join(ids))[1:-1]}" if ids else "all" if wish.count_of_cards is None else str(count)
+    reason = "it lets the engine choose the device."
+    if names and wish.count_of_cards == 0:
+        reason = "the gate takes a CDI name in one spelling only."
+    return StockRequest(f"--gpus {asked} (in Compose, `gpus:` or a device reservation)", reason, wish, names)
+
+
+def of_runtime(runtime: str, draft: Draft, has_other_request: bool) -> StockRequest:
+    """With no variable it means all, as it does with any of the vendor's own images."""
+    family, variable = _VENDORS[runtime], f"{runtime.upper()}_VISIBLE_DEVICES"
+    visible, written = draft.variable(variable), f"--runtime {runtime}"
+    reason = "only runc runs here, and it needs no other runtime for GPUs."
+    if has_other_request or visible in ("", "none", "void"):
+        return StockRequest(written, reason, Wish((family,), 0))
+    if visible is None:
+        return StockRequest(written, reason, Wish((family,)))
+    return StockRequest(f"{written} with {variable}", reason, *_wish(family, [visible]))
+
+
+def of_nodes(mappings: Iterable[dict[str, Any]], has_nvidia_request: bool) -> Iterator[StockRequest]:
+    nodes = list(dict.fromkeys(map(_node, mappings)))
+    nvidias = [node for node in nodes if node.startswith("/dev/nvidia")]
+    if nvidias:
+        ids = tuple(filter(_NVIDIA_NODE.fullmatch, nvidias))
+        yield StockRequest(_as_flags(nvidias), _NOT_BY_NODE, Wish((NVIDIA,), None if ids else 0, ids))
+    if others := [node for node in nodes if node not in nvidias]:
+        ids = () if _ALL_DRI in others else tuple(filter(_DRI_NODE.fullmatch, others))
+        # An NVIDIA name brings its card's render node, and a DRI name does not bring /dev/kfd.
+        families = (AMD,) if _KFD in others else (DRI, AMD, NVIDIA) if ids else (DRI, AMD)
+        if families == (DRI, AMD) and (nvidias or has_nvidia_request):
+            yield StockRequest(_as_flags(others), _NOT_BY_NODE, Wish(families, is_optional=True))
+        else:
+            yield StockRequest(_as_flags(others), _NOT_BY_NODE, Wish(families, None, ids))
+
+
+def _wish(family: str, lists: Iterable[str]) -> tuple[Wish, tuple[str, ...]]:
+    entries = [entry.strip() for each in lists for entry in each.split(",") if entry.strip()]
+    names = tuple(filter(is_valid_name, entries))
+    ids = tuple(entry for entry in entries if entry not in names)
+    return Wish((family,)) if "all" in ids else Wish((family,), None if ids else 0, ids), names
+
+
+def _node(mapping: dict[str, Any]) -> str:
+    node: str = posixpath.normpath(mapping.get("PathOnHost", ""))
+    return node
+
+
+def _as_flags(nodes: list[str]) -> str:
+    return " ".join(f"--device {node}" for node in nodes[:12])
+
 
 _STOCK_RUNTIMES = ("nvidia", "amd")
 _NARROWING = "CUDA_VISIBLE_DEVICES"

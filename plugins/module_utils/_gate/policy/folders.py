@@ -1,12 +1,93 @@
-"""The folders that one member may bind: the workspace, the listed paths, and their own home."""
+"""The folders that a member may bind, the reserved volumes that stand for them, and advice on any other."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
-from .bind_roots import RootFacts, is_for_writing, owner_of, root_of
+from ..._base.paths import CLOSED_TREES, SYSTEM_TREES, overlapping_tree
+from .refusal import HardwareRefusal, Refusal, quoted
 from .settings import Settings
+
+RESERVED_PREFIX = "gpugate-bind"
+
+_FORMAT = 1
+# No escaped path holds this, since its underscores are followed by two hexadecimal digits.
+_EDITION_MARK = "_v"
+# The end of the name of a volume for a writable path or a home.
+_TERMS = re.compile(r"_v[0-9a-f]*(?P<writable>-w)?(?:-u(?P<owner>[0-9]+))?$")
+
+
+class RootFacts(NamedTuple):
+    """What the warden sees of a root. The gate's sandbox hides most of them."""
+
+    # It changes with the folder and with the mounts below it. The engine mounts a volume once for all its containers.
+    edition: str = ""
+    # The mount points below it, relative to it.
+    mounts: tuple[str, ...] = ()
+    # Of a writable path or a home, whose root is its real path: how the inventory or the account spells it.
+    listed_as: str = ""
+    is_writable: bool = False
+    # Of a home.
+    owner: int | None = None
+    # Why it is closed at present, with the cure.
+    obstacle: str = ""
+    # Of the workspace.
+    group: int | None = None
+
+
+def facts_document(facts: Mapping[str, RootFacts]) -> dict[str, Any]:
+    return {"format": _FORMAT, "roots": {root: each._asdict() for root, each in facts.items()}}
+
+
+def parse_facts(document: Any) -> dict[str, RootFacts]:
+    """Raise ValueError unless it is understood."""
+    try:
+        roots = document["roots"] if document["format"] == _FORMAT else {}
+        return {
+            root: RootFacts(
+                str(each["edition"]),
+                tuple(map(str, each["mounts"])),
+                **{key: each[key] for key in RootFacts._fields[2:] if key in each},
+            )
+            for root, each in roots.items()
+        }
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError(error) from None
+
+
+def is_reserved(volume: str) -> bool:
+    return volume.startswith(RESERVED_PREFIX)
+
+
+def reserved_volume(root: str, edition: str = "") -> str:
+    """Distinct roots get distinct names, because the engine keeps the options that a volume was first given."""
+    escaped = re.sub(rb"[^a-zA-Z0-9/-]", lambda match: b"_%02x" % match[0][0], root.encode())
+    return RESERVED_PREFIX + escaped.decode().replace("/", ".") + (edition and _EDITION_MARK + edition)
+
+
+def with_terms(edition: str, is_writable: bool, owner: int | None) -> str:
+    """A volume's name carries its terms, so that they follow it into every container that inherits it."""
+    return edition + ("-w" if is_writable else "") + ("" if owner is None else f"-u{owner}")
+
+
+def is_for_writing(volume: str) -> bool:
+    """The workspace's volume does not say so."""
+    terms = _TERMS.search(volume)
+    return bool(terms and terms["writable"])
+
+
+def owner_of(volume: str) -> int | None:
+    """Return the uid whose home a volume is."""
+    terms = _TERMS.search(volume) if is_reserved(volume) else None
+    return int(terms["owner"]) if terms and terms["owner"] else None
+
+
+def root_of(volume: str) -> str:
+    escaped = volume.removeprefix(RESERVED_PREFIX).partition(_EDITION_MARK)[0].replace(".", "/").encode()
+    return re.sub(rb"_([0-9a-f]{2})", lambda match: bytes.fromhex(match[1].decode()), escaped).decode(errors="replace")
 
 
 class Folder(NamedTuple):
@@ -72,3 +153,25 @@ def describe_folders(settings: Settings) -> str:
     writable = [settings.workspace, *settings.writable_paths, *home * (settings.homes == "rw")]
     read_only = [*settings.read_only_paths, *home * (settings.homes == "ro")]
     return ", ".join(writable) + (f", or read-only from {', '.join(read_only)}" if read_only else "")
+
+
+def outside(source: str, resolved: str, settings: Settings) -> Refusal:
+    path, refused = PurePosixPath(resolved), f"the bind of {quoted(source)} is refused:"
+    if path.is_relative_to("/dev/shm"):
+        return Refusal(f"{refused} it is the host's. Use --shm-size or --ipc=host.")
+    if path.is_relative_to("/dev"):
+        return HardwareRefusal(f"{refused} grants name devices, not their nodes.", resolved)
+    return Refusal(
+        f"{refused} it leads outside the repo's folders. Bind from {describe_folders(settings)}"
+        f"{_what_the_operator_can_do(resolved, settings)}."
+    )
+
+
+def _what_the_operator_can_do(path: str, settings: Settings) -> str:
+    data_root = str(PurePosixPath(settings.workspace).parent.parent)
+    if overlapping_tree(path, (*CLOSED_TREES, data_root)):
+        return ""
+    if PurePosixPath(path).is_relative_to("/home"):
+        return "" if settings.homes else ', or ask the operator to add "~" to `writable_paths`'
+    lists = "`read_only_paths`" if overlapping_tree(path, SYSTEM_TREES) else "`writable_paths` or `read_only_paths`"
+    return f", or ask the operator to add the folder to {lists}"

@@ -13,9 +13,19 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Callable, Optional
 
-from .bind_advice import outside
-from .bind_roots import RESERVED_PREFIX, RootFacts, is_reserved, reserved_volume, with_terms
-from .folders import Folder, folders_of, is_within, objection_to, place_of
+from .folders import (
+    RESERVED_PREFIX,
+    Folder,
+    RootFacts,
+    folders_of,
+    is_reserved,
+    is_within,
+    objection_to,
+    outside,
+    place_of,
+    reserved_volume,
+    with_terms,
+)
 from .refusal import Faults, Refusal, quoted
 from .settings import Settings
 

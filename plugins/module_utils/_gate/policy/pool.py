@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from ..._common.durations import duration_text
-from ..._common.errors import GpugateError
-from ..._grants.admission import Admission
-from ..._grants.pool.claims import Book, Claim
-from ..._grants.pool.names import QUEUE_LABEL, TIME_LABEL, Wish, as_typed, own_wish, wish_of, with_labels
-from ..._grants.pool.terms import Terms
-from ..._grants.pool.turns import next_turns
+from ..._access.admission import Admission
+from ..._access.pool.claims import Book, Claim
+from ..._access.pool.terms import Terms
+from ..._access.pool.turns import next_turns
+from ..._base.cdi_names import QUEUE_LABEL, TIME_LABEL, Wish, as_typed, own_wish, wish_of, with_labels
+from ..._base.errors import GpugateError
+from ..._base.times import duration_text
 from .containers import Creation, stored_devices
 from .devices import cdi_request
 from .refusal import Refusal

@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..._common.container_fields import named_ports
-from ..._common.port_ranges import Range, covers, spelt, widest, within, without
-from .draft import Draft, Lookups
-from .limits import MOST_SHARED_PORTS
-from .refusal import Refusal, quoted
+from ..._base.ports import Range, covers, spelt, widest, within, without
+from ..._system.engine.files import named_ports
+from .draft import Draft, Lookups, uses_host_network
+from .refusal import MOST_SHARED_PORTS, Refusal, quoted
 from .settings import Settings
-from .stock import uses_host_network
 
 HOST_LOOPBACK = "127.0.0.1"
 _EVERY_ADDRESS = "0.0.0.0"

@@ -1,4 +1,4 @@
-"""How the gate says no."""
+"""How the gate says no, and the limits on what one repo may ask of it, which docs/security.md states."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..._common.errors import GpugateError
+from ..._base.errors import GpugateError
+
+MAX_CONNECTIONS = 512
+MAX_HEAD_BYTES = 64 * 1024
+MAX_JSON_BYTES = 1024 * 1024
+MAX_JSON_DEPTH = 32
+MOST_SHARED_PORTS = 256
+# For a request's head and JSON body, from their first byte. Uploads, streams and idle connections have no time limit.
+MAX_REQUEST_SECONDS = 30.0
+
 
 _LONGEST_QUOTE = 200
 _MOST_LISTED = 20

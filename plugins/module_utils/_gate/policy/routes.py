@@ -15,9 +15,11 @@ from .fields import (
     EXEC_CREATE,
     EXEC_START,
     LOGIN,
+    NETWORK_CONNECT,
+    NETWORK_CREATE,
+    NETWORK_DISCONNECT,
     VOLUME_CREATE,
 )
-from .network_fields import NETWORK_CONNECT, NETWORK_CREATE, NETWORK_DISCONNECT
 from .refusal import Refusal, quoted
 from .schema import Rule, harmless, matching, refused, text
 

@@ -1,4 +1,4 @@
-"""A repo's gate.json."""
+"""A repo's gate.json, and who may use the gate at all."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._common.port_ranges import Ranges, ports_of, read_ranges, stored_ports
+from ..._base.ports import Ranges, ports_of, read_ranges, stored_ports
+from .refusal import Refusal
 
 FORMAT = 1
 
@@ -93,3 +94,16 @@ def _absolute(value: Any) -> str:
     if not path.startswith("/"):
         raise ValueError(f"{path!r} is not an absolute path")
     return posixpath.normpath(path)
+
+
+def is_member(uid: int, settings: Settings) -> bool:
+    # A login keeps its groups after the account has left them, so the socket's mode is not enough.
+    return uid == 0 or uid in settings.uids
+
+
+def require_member(uid: int, settings: Settings) -> None:
+    if not is_member(uid, settings):
+        groups = f", or to the group {' or '.join(settings.groups)}" if settings.groups else ""
+        raise Refusal(
+            f"uid {uid} is not a member of repo {settings.repo}. Ask the operator to add you to its `users`{groups}."
+        )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._cdi.names import NVIDIA_KIND
-from ..._grants.admission import Admission
-from .bind_roots import is_reserved
+from ..._access.admission import Admission
+from ..._base.cdi_names import NVIDIA_KIND
+from .containers import without_marked_mounts
+from .folders import is_reserved
 from .mounts import clean_path, join_source
-from .owners import without_marked_mounts
 from .pool import without_own_name
 from .ports import HOST_LOOPBACK
 from .settings import Settings

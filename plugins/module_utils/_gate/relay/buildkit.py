@@ -10,8 +10,8 @@ import socket
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from ..policy.stock import BUILD_ON_HOST_NETWORK
-from .socket_copy import READ_SIZE
+from ..policy.draft import BUILD_ON_HOST_NETWORK
+from .streams import READ_SIZE
 
 _PREFACE_BYTES = 24
 _HEADER_BYTES = 9

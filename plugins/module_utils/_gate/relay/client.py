@@ -3,20 +3,47 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import select
 import socket
 import struct
 import time
 from http import HTTPStatus
+from typing import NamedTuple
 
 from ..policy.calls import Header
-from ..policy.document import encode
-from ..policy.limits import MAX_HEAD_BYTES, MAX_JSON_BYTES
-from ..policy.refusal import Refusal
-from .request_head import Head, plain_head
-from .socket_copy import READ_SIZE
-from .streams import shut_down
+from ..policy.refusal import MAX_HEAD_BYTES, MAX_JSON_BYTES, Refusal
+from ..policy.schema import encode
+from .streams import READ_SIZE, shut_down
 from .uploads import forward_chunked, forward_sized
+
+# Host comes first, as Go and Python write it. Nothing is padded or folded, and no header announces a body.
+_PLAIN_REQUEST = re.compile(
+    rb"(GET|HEAD|DELETE) (/[!-~]*) HTTP/1\.1\r\n"
+    rb"(Host: [!-~]+"
+    rb"(?:\r\n(?!(?i:host|content-length|transfer-encoding|expect):)[A-Za-z0-9-]+: [!-~]+(?: [!-~]+)*)*)"
+    rb"\r\n\r\n"
+)
+
+
+class Head(NamedTuple):
+    """`headers` have lower-case names."""
+
+    method: bytes
+    target: bytes
+    http_version: bytes
+    headers: list[Header]
+
+
+def plain_head(received: bytes) -> Head | None:
+    """Return what h11 would, or None unless `received` is one whole plain request and nothing more."""
+    match = _PLAIN_REQUEST.fullmatch(received)
+    if not match:
+        return None
+    method, target, lines = match.groups()
+    fields = [line.partition(b": ") for line in lines.split(b"\r\n")]
+    return Head(method, target, b"1.1", [(name.lower(), value) for name, _separator, value in fields])
+
 
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
 with contextlib.suppress(ImportError):

@@ -10,10 +10,9 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from ..._common.errors import GpugateError
+from ..._base.errors import GpugateError
 from ..policy.calls import Header
-from .socket_copy import READ_SIZE
-from .streams import shut_down
+from .streams import READ_SIZE, shut_down
 
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
 with contextlib.suppress(ImportError):

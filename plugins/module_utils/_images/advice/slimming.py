@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..._common.versions import Version, dotted
-from ..._cuda.cards import Card
-from ..._cuda.contents import CUDA, CUDNN, Contents, Copy
-from ..._cuda.copy_verdict import judge_copy
-from ..._cuda.judgement import Verdict
-from ..._cuda.tables import NATIVE_DRIVERS
+from ..._base.versions import Version, dotted
+from ..cuda.cards import Card
+from ..cuda.contents import CUDA, CUDNN, Contents, Copy
+from ..cuda.copy_verdict import judge_copy
+from ..cuda.judgement import Verdict
+from ..cuda.tables import NATIVE_DRIVERS
 from ..history.steps import Step
 from .build_caches import find_leftovers
 from .habits import find_habits

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..._common.masking import excerpt
-from ..._cuda.cards import Card
-from ..._cuda.contents import Contents
+from ..._base.text import excerpt
+from ..cuda.cards import Card
+from ..cuda.contents import Contents
 from ..history.steps import Step
 from ..layers.tree import Blob, Tree
 from . import habits

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..._common.versions import dotted, leading_version
-from ..._cuda.contents import CUDA, CUDNN, PYTORCH, Copy
+from ..._base.versions import dotted, leading_version
+from ..cuda.contents import CUDA, CUDNN, PYTORCH, Copy
 from .environments import starting_environment
 from .frameworks import FRAMEWORKS, Build, build_tag, builds_in, pytorch_cudnn
 from .installs import Install

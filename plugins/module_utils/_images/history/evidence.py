@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..._common.versions import Version, dotted
-from ..._cuda.contents import CUDA, Contents, Copy, Idle, RocmBuild
-from ..._cuda.requirement import is_disabled, listed_branches, lowest_cuda, requirements_in
-from ..._cuda.tables import FORWARD_COMPAT_BRANCHES
+from ..._base.versions import Version, dotted
+from ..cuda.contents import CUDA, Contents, Copy, Idle, RocmBuild
+from ..cuda.requirement import is_disabled, listed_branches, lowest_cuda, requirements_in
+from ..cuda.tables import FORWARD_COMPAT_BRANCHES
 from .bundled_copies import bundled_copies
 from .installs import find_installs
 from .steps import environment, read_steps

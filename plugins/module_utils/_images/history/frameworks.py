@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._common.versions import Version, dotted, leading_version
-from ..._cuda.contents import PYTORCH
-from ..._cuda.tables import FRAMEWORK_CUDA, PYTORCH_BUILDS, PYTORCH_ON_PYPI
+from ..._base.versions import Version, dotted, leading_version
+from ..cuda.contents import PYTORCH
+from ..cuda.tables import FRAMEWORK_CUDA, PYTORCH_BUILDS, PYTORCH_ON_PYPI
 from .installs import Install, Package
 
 FRAMEWORKS = {

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..._common.versions import Version, leading_version
+from ..._base.versions import Version, leading_version
 from .environments import environment_of, follow_environment, starting_environment
 from .steps import Command, Step, environment
 

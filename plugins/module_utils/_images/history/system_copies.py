@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..._common.versions import Version, dotted, leading_version
-from ..._cuda.contents import CUDA, CUDNN, Copy, OwnDriver
+from ..._base.versions import Version, dotted, leading_version
+from ..cuda.contents import CUDA, CUDNN, Copy, OwnDriver
 from .installs import Install, Package
 from .steps import Step
 

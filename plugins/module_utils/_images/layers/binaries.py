@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..._cuda.contents import Kernels
-from ..._cuda.kernels import cuda_of_isa
+from ..cuda.contents import Kernels
+from ..cuda.kernels import cuda_of_isa
 from .frameworks import Found, kernels_in, linked_cuda, needed_by
 from .libraries import NOT_INSTALLED, SITE, installed
 from .tree import Tree

@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, cast
 
-from ..._common.commands import find_program
+from ..._base.commands import find_program
 from .stream import CHUNK, LayerError, Stream, chunks_of
 
 _GZIP = b"\x1f\x8b"

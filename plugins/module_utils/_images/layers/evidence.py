@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..._common.masking import excerpt
-from ..._common.versions import Version, dotted, leading_version
-from ..._cuda.contents import CUDA, CUDNN, PROGRAM, PYTORCH, Contents, Copy, Idle, RocmBuild
-from ..._cuda.tables import FORWARD_COMPAT_BRANCHES
+from ..._base.text import excerpt
+from ..._base.versions import Version, dotted, leading_version
+from ..cuda.contents import CUDA, CUDNN, PROGRAM, PYTORCH, Contents, Copy, Idle, RocmBuild
+from ..cuda.tables import FORWARD_COMPAT_BRANCHES
 from ..history.evidence import NOT_LOADED
 from ..history.steps import environment
 from ..image import Image

@@ -23,7 +23,7 @@ import struct
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ..._common.versions import Version
+from ..._base.versions import Version
 from .stream import Stream
 
 MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)

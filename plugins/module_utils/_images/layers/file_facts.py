@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..._common.versions import dotted
+from ..._base.versions import dotted
 from .elf import ELF_MAGIC, Links
 from .fatbin import read_fatbins
 from .stream import Stream

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._common.versions import Version, leading_version
-from ..._cuda.contents import PYTORCH, Kernels
+from ..._base.versions import Version, leading_version
+from ..cuda.contents import PYTORCH, Kernels
 from .file_facts import ONNX_INFO, TENSORFLOW_INFO, TORCH_CONFIG, TORCH_HIP, TORCH_VERSION
 from .libraries import installed
 from .tree import Tree

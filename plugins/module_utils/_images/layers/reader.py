@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..._common.documents import read_document
-from ..._common.errors import GpugateError
-from ..._common.files import locked, make_directory, write_atomically
-from ..._common.masking import excerpt
-from ..._common.text import human_size
+from ..._base.codec import read_document
+from ..._base.errors import GpugateError
+from ..._base.files import locked, make_directory, write_atomically
+from ..._base.text import excerpt, human_size
 from ..registry.reference import DIGEST
 from .scan import MAX_ENTRIES, Entry, Scan, scan_layer
 from .stream import LayerError

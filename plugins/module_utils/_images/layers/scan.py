@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._common.text import human_size
+from ..._base.text import human_size
 from .compression import unpack
 from .file_facts import Facts, is_worth_reading, read_facts
 from .stream import LayerError, Stream

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from ..._common.errors import GpugateError
+from ..._base.errors import GpugateError
 
 CHUNK = 1 << 18
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Union
 
-from ..._common.errors import GpugateError
+from ..._base.errors import GpugateError
 from .file_facts import Facts
 from .scan import MAX_ENTRIES, Entry, Scan
 from .tar import FOLDER, HARD_LINK, SYMLINK, clean_path

@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import urlencode
 from urllib.request import parse_http_list
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
+from ..._base.errors import GpugateError
+from ..._base.text import excerpt
 from .credentials import IDENTITY_TOKEN, Credentials, stored_credentials
 from .reference import DIGEST, DOCKER_HUB, Reference
 from .transport import NotTlsError, Reply, Transport, check_destination, is_loopback, retry_after

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..._common.commands import run
-from ..._common.errors import GpugateError
-from ..._common.files import read_text
+from ..._base.commands import run
+from ..._base.errors import GpugateError
+from ..._base.files import read_text
 from .reference import DOCKER_HUB, canonical_registry
 
 # Docker's user name for a secret that is an OAuth refresh token.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
+from ..._base.errors import GpugateError
+from ..._base.text import excerpt
 
 DOCKER_HUB = "docker.io"
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")

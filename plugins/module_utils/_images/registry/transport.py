@@ -20,8 +20,8 @@ from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import urljoin, urlsplit
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
+from ..._base.errors import GpugateError
+from ..._base.text import excerpt
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _BUSY = frozenset({429, 502, 503, 504})

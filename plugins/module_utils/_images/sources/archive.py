@@ -9,8 +9,8 @@ import posixpath
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
+from ..._base.errors import GpugateError
+from ..._base.text import excerpt
 from ..image import Image, build_image, malformed_as_error
 from ..layers.compression import is_compressed, unpack
 from ..layers.reader import Reader

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
+from ..._base.errors import GpugateError
+from ..._base.text import excerpt
 from ..image import Image, Layer, build_image, malformed_as_error
 from ..layers.reader import Reader
 from ..layers.scan import Scan

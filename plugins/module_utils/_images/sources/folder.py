@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
+from ..._base.errors import GpugateError
+from ..._base.text import excerpt
 from ..image import Image, build_image, digest_of, malformed_as_error, resolve_index
 from ..layers.stream import chunks_of
 

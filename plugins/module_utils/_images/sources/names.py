@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
+from ..._base.errors import GpugateError
+from ..._base.text import excerpt
 from ..registry.reference import parse_reference
 
 ARCHIVE, FOLDER = "docker-archive:", "oci:"

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._common.errors import GpugateError
-from ..._common.masking import excerpt
-from ..._common.paths import gate_socket
-from ..._cuda.cards import Card
+from ..._base.errors import GpugateError
+from ..._base.paths import gate_socket
+from ..._base.text import excerpt
+from ..cuda.cards import Card
 from ..examined import Examined, examine
 from ..image import Image, parse_platform
 from ..layers.reader import DEFAULT_CACHE, Cache, Reader

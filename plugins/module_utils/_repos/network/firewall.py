@@ -1,17 +1,176 @@
-"""Loading and removing our nftables tables and our route, and nobody else's."""
+"""Our nftables tables and our route, and having the host's other firewalls leave the repos' links to them.
+
+Docker and ufw filter with iptables, where our passes go ahead of their chains. firewalld has a table of its own, and
+takes the links into its zone `trusted`. Nothing is stored in their settings: the warden puts it back after a reload.
+
+Ubuntu 22.04's nftables takes many more words for keywords, `version` among them, and no chain may be named by one.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..._common import paths
-from ..._common.commands import find_program, run
-from ..._common.files import read_text, to_json, write_atomically
-from ..._system.host_config import HostConfig
-from . import other_firewalls, ruleset
-from .resolver import Resolver
-from .shared_ports import read_leases
+from ..._base import paths
+from ..._base.commands import find_program, run
+from ..._base.files import read_text, to_json, write_atomically
+from ..._base.ports import covers
+from ..._declare.stored import HostConfig
+from .link import Resolver
+from .ports import PROTOCOLS, Leases, read_leases
+
+_IPTABLES_LINKS = "gpugate+"
+_PASSES = (
+    f"FORWARD -i {_IPTABLES_LINKS} -j ACCEPT",
+    f"FORWARD -o {_IPTABLES_LINKS} -j ACCEPT",
+    f"INPUT -i {_IPTABLES_LINKS} -j ACCEPT",
+)
+_FIREWALLD = ("org.fedoraproject.FirewallD1", "/org/fedoraproject/FirewallD1", "org.fedoraproject.FirewallD1.zone")
+_ZONE = "trusted"
+
+
+def misplaced_passes(rules: Sequence[str]) -> list[str]:
+    """Read the lines of `iptables -S`. Docker moves its own chain to the top whenever it starts."""
+
+    def is_in_place(rule: str) -> bool:
+        chain = rule.split()[0]
+        rivals = (f"-A {chain} -j DOCKER-USER", f"-A {chain} -j ufw-")
+        return next((line for line in rules if line == f"-A {rule}" or line.startswith(rivals)), "") == f"-A {rule}"
+
+    return [rule for rule in _PASSES if not is_in_place(rule)]
+
+
+def let_us_decide() -> bool:
+    return not misplaced_passes(_iptables_rules()) and _firewalld_zone() != ""
+
+
+def add_passes() -> None:
+    rules = _iptables_rules()
+    # One transaction, so that a pass that moves is never absent.
+    _restore([step for rule in misplaced_passes(rules) for step in (*_deletions(rule, rules), f"-I {rule}")])
+    if _firewalld_zone() == "":
+        _call_firewalld("addInterface", "ss", _ZONE, _IPTABLES_LINKS)
+
+
+def remove_passes() -> None:
+    rules = _iptables_rules()
+    _restore([step for rule in _PASSES for step in _deletions(rule, rules)])
+    if _firewalld_zone() == _ZONE:
+        _call_firewalld("removeInterface", "ss", _ZONE, _IPTABLES_LINKS)
+
+
+def _deletions(rule: str, rules: Sequence[str]) -> list[str]:
+    return [f"-D {rule}"] * rules.count(f"-A {rule}")
+
+
+def _iptables_rules() -> list[str]:
+    return [line for chain in ("FORWARD", "INPUT") for line in run("iptables", "-w", "-S", chain).stdout.splitlines()]
+
+
+def _restore(steps: Sequence[str]) -> None:
+    if steps:
+        run("iptables-restore", "--wait", "--noflush", stdin="\n".join(["*filter", *steps, "COMMIT", ""]))
+
+
+def _firewalld_zone() -> str | None:
+    """Return the links' zone, which may be one that the operator chose, or None where firewalld is not running."""
+    answer = (
+        _call_firewalld("getZoneOfInterface", "s", _IPTABLES_LINKS, check=False) if find_program("firewalld") else ""
+    )
+    return str(json.loads(answer)["data"][0]) if answer else None
+
+
+def _call_firewalld(*call: str, check: bool = True) -> str:
+    # firewall-cmd takes half a second to start, which is too much for the warden's every look.
+    return run("busctl", "--json=short", "--auto-start=no", "call", *_FIREWALLD, *call, check=check).stdout
+
+
+# Address translation has a table of the family `ip`, since WSL's older kernels cannot use `fib` in the other.
+FILTER_TABLE, NAT_TABLE = TABLES = ("inet gpugate", "ip gpugate")
+REMOVAL = "".join(f"add table {table}\ndelete table {table}\n" for table in TABLES)
+_LINKS = '"gpugate*"'
+_TRANSPORT = "meta l4proto { tcp, udp } th dport"
+
+
+def _chains(config: HostConfig, loopback_resolver: str | None, leases: Leases) -> dict[str, list[str]]:
+    """A repo reaches the outside, the host's DNS and `host_ports`. It is reached only through the ports that it has."""
+    links = {repo: config.link(repo) for repo in sorted(config.repos)}
+    published = [(links[name], ports) for name in links for ports in _published(name, config, leases)]
+    public = [f"{ports} dnat to {link.repo_address}" for link, ports in published]
+    relay = [loopback_resolver] if loopback_resolver else []
+    return {
+        # The links route loopback addresses, so nothing may arrive on them with one.
+        "arrival": [
+            "type filter hook prerouting priority raw; policy accept;",
+            f"iifname != {_LINKS} accept",
+            "ip daddr 127.0.0.0/8 drop",
+            *(f'iifname "{link.interface}" ip saddr {link.subnet} accept' for link in links.values()),
+            "drop",
+        ],
+        "publish": [
+            "type nat hook prerouting priority dstnat - 1; policy accept;",
+            *(f"iifname {_LINKS} ip daddr {config.network} {_TRANSPORT} 53 dnat to {server}" for server in relay),
+            *(f"iifname != {_LINKS} ip daddr != 127.0.0.0/8 fib daddr type local {rule}" for rule in public),
+        ],
+        "publish_locally": [
+            "type nat hook output priority -101; policy accept;",
+            *(f"ip daddr 127.0.0.1 {ports} dnat to {link.loopback_address}" for link, ports in published),
+            *(f"ip daddr != 127.0.0.0/8 fib daddr type local {rule}" for rule in public),
+        ],
+        # Loopback resolvers often answer loopback clients only.
+        "relay_dns": [
+            "type nat hook input priority 100; policy accept;",
+            *(f"iifname {_LINKS} ip daddr {server} {_TRANSPORT} 53 snat to 127.0.0.1" for server in relay),
+        ],
+        "translate": [
+            "type nat hook postrouting priority srcnat; policy accept;",
+            f"iifname {_LINKS} masquerade",
+            f"oifname {_LINKS} ip saddr 127.0.0.0/8 masquerade",
+        ],
+        "to_host": [
+            "type filter hook input priority filter - 1; policy accept;",
+            f"iifname != {_LINKS} accept",
+            "ct state established,related accept",
+            *(f"{_ports(ports)} accept" for ports in ((53, 53), *config.host_ports)),
+            "reject",
+        ],
+        "through_host": [
+            "type filter hook forward priority filter - 1; policy accept;",
+            "ct state established,related accept",
+            *(f"iifname {_LINKS} oifname {inside} reject" for inside in (_LINKS, '"docker0"', '"br-*"')),
+            # A port that the machine's own Docker publishes, whatever its bridge is called.
+            f"iifname {_LINKS} ct status dnat reject",
+            f"oifname {_LINKS} ct status dnat accept",
+            f"oifname {_LINKS} reject",
+        ],
+    }
+
+
+def script(config: HostConfig, loopback_resolver: str | None, leases: Leases | None = None) -> str:
+    """Return one transaction that replaces our tables and touches no other."""
+    bodies = dict.fromkeys(TABLES, "")
+    for name, rules in _chains(config, loopback_resolver, leases or {}).items():
+        table = NAT_TABLE if rules[0].startswith("type nat") else FILTER_TABLE
+        bodies[table] += f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in rules) + "  }\n"
+    return REMOVAL + "".join(f"table {table} {{\n{body}}}\n" for table, body in bodies.items())
+
+
+def _published(repo: str, config: HostConfig, leases: Leases) -> list[str]:
+    """Return matches for the repo's own ports, and for those of its leases that the config still allows."""
+    shared, matches = config.ports_to_share(), [_ports(ports) for ports in config.repos[repo].ports]
+    lent = sorted(port for port, holder in leases.items() if holder == repo and covers(shared, port.number))
+    for protocol in PROTOCOLS:
+        if numbers := [str(port.number) for port in lent if port.protocol == protocol]:
+            matches.append(f"{protocol} dport {{ {', '.join(numbers)} }}")
+    return matches
+
+
+def _ports(ports: tuple[int, int]) -> str:
+    low, high = ports
+    return f"{_TRANSPORT} {low}" + (f"-{high}" if high > low else "")
+
 
 _FORWARDING = Path("/proc/sys/net/ipv4/ip_forward")
 # Marks our route as ours; the number is unassigned.
@@ -22,17 +181,17 @@ def is_loaded(config: HostConfig, resolver: Resolver) -> bool:
     if not all(map(find_program, ("nft", "iptables", "ip"))):
         return False
     return (
-        read_text(_receipt_file()) == _receipt(ruleset.script(config, resolver.loopback, read_leases()))
-        and other_firewalls.let_us_decide()
+        read_text(_receipt_file()) == _receipt(script(config, resolver.loopback, read_leases()))
+        and let_us_decide()
         and config.network in _our_routes()
         and _FORWARDING.read_text().strip() == "1"
     )
 
 
 def load_tables(config: HostConfig, resolver: Resolver) -> None:
-    script = ruleset.script(config, resolver.loopback, read_leases())
-    run("nft", "-f", "-", stdin=script)
-    write_atomically(_receipt_file(), _receipt(script))
+    text = script(config, resolver.loopback, read_leases())
+    run("nft", "-f", "-", stdin=text)
+    write_atomically(_receipt_file(), _receipt(text))
 
 
 def load(config: HostConfig, resolver: Resolver) -> None:
@@ -41,18 +200,18 @@ def load(config: HostConfig, resolver: Resolver) -> None:
     run("ip", "route", "flush", "proto", ROUTE_PROTOCOL)
     run("ip", "route", "add", "unreachable", config.network, "proto", ROUTE_PROTOCOL, "metric", "1000")
     _FORWARDING.write_text("1")
-    other_firewalls.add_passes()
+    add_passes()
 
 
 def is_present() -> bool:
-    return bool(find_program("nft")) and any(map(_listing, ruleset.TABLES))
+    return bool(find_program("nft")) and any(map(_listing, TABLES))
 
 
 def remove() -> None:
     """Forwarding stays on: the machine's Docker may have come to rely on it."""
-    other_firewalls.remove_passes()
+    remove_passes()
     run("ip", "route", "flush", "proto", ROUTE_PROTOCOL)
-    run("nft", "-f", "-", stdin=ruleset.REMOVAL)
+    run("nft", "-f", "-", stdin=REMOVAL)
 
 
 def _receipt_file() -> Path:
@@ -61,7 +220,7 @@ def _receipt_file() -> Path:
 
 def _receipt(script: str) -> str:
     """nft lists rules in a spelling of its own, so they are compared with how it listed them when they were loaded."""
-    digests = [hashlib.sha256(text.encode()).hexdigest() for text in (script, *map(_listing, ruleset.TABLES))]
+    digests = [hashlib.sha256(text.encode()).hexdigest() for text in (script, *map(_listing, TABLES))]
     return to_json({"format": 1, "digests": digests})
 
 

@@ -1,18 +1,107 @@
-"""A repo's writable paths and its members' homes: where each really is, and whether it can be opened at present."""
+"""A repo's writable paths and its members' homes: where each really is, and whether containers may have it.
+
+They can leave a set-uid program or a device node in it. Only `nosuid,nodev` on every mount that leads to its files
+makes those harmless. That is for the operator's fstab, since it has to outlast the folder's listing, and gpugate.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+import posixpath
+import shlex
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ..._common.trees import CLOSED_TREES, overlapping_tree
-from ..._declaration.findings import Findings
-from ..._declaration.shared_paths import check_writable
+from ..._base.paths import CLOSED_TREES, overlapping_tree
+from ..._declare.findings import Findings
+from ..._declare.folders import check_writable
+from ..._declare.stored import HostConfig
 from ..._gate.policy.folders import is_within
-from ..._system.host_config import HostConfig
-from ..._system.mounts import Mounts
-from .exposure import describe_unsealed, loose_parent, unsealed_ways
+from ..._system.mounts import Mounts, identity, mounts_below, point_of
+
+_SEAL = {"nosuid", "nodev"}
+# Only root can enter these.
+_ENGINE_TREES = ("/var/lib/docker", "/var/lib/containerd")
+_FOLDERS_OF_HOMES = ("home", "homes", "users")
+
+
+def unsealed_ways(folder: str, mounts: Mounts) -> list[str]:
+    """Return the paths at which a real folder's files lack `nosuid,nodev`: itself, below it, or in a bind elsewhere."""
+    ways = set()
+    for part in (folder, *mounts_below(folder, mounts)):
+        point = point_of(part, mounts)
+        if "ro" in mounts[point].options or mounts[point].filesystem == "autofs":
+            continue
+        on_disk = _moved(part, point, mounts[point].root)
+        # The exports of one NFS server may share a device number, and each calls its own top "/".
+        others = {point: mounts[point]} if mounts[point].filesystem.startswith("nfs") else mounts
+        for other_point, other in others.items():
+            if other.device == mounts[point].device and not _SEAL.issubset(other.options):
+                if is_within(other.root, on_disk):
+                    ways.add(other_point)
+                elif is_within(on_disk, other.root):
+                    way = _moved(on_disk, other.root, other_point)
+                    ways |= {way} if point_of(way, mounts) == other_point else set()
+    return sorted(way for way in ways if not any(is_within(way, tree) for tree in _ENGINE_TREES))
+
+
+def describe_unsealed(way: str, mounts: Mounts) -> str:
+    parent = posixpath.dirname(way)
+    # One mount then serves all the homes, and those to come.
+    place = parent if way not in mounts and posixpath.basename(parent) in _FOLDERS_OF_HOMES else way
+    word, field = shlex.quote(place), place.replace(" ", "\\040")
+    cure = (
+        f"Add nosuid,nodev to its options in /etc/fstab, and run `mount -o remount,bind,nosuid,nodev {word}`."
+        if place in mounts
+        else f"Add the line `{field} {field} none rbind,nosuid,nodev 0 0` to /etc/fstab, and run `mount {word}`."
+    )
+    return (
+        f"{place} is not mounted nosuid,nodev, so a container could leave a set-uid program or a device node there, "
+        f"with which a shell becomes root. {cure}"
+    )
+
+
+def loose_parent(path: str) -> str | None:
+    """Return a folder in which somebody other than root could put a link in the place of `path`."""
+    for entry in (PurePosixPath(path), *list(PurePosixPath(path).parents)[:-1]):
+        above = os.stat(entry.parent)
+        is_pinned = above.st_mode & stat.S_ISVTX and os.lstat(entry).st_uid == 0
+        if above.st_uid != 0 or (above.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not is_pinned):
+            return str(entry.parent)
+    return None
+
+
+def early_visitors(point: str) -> list[int]:
+    """Return the processes that entered a folder before it was mounted onto itself. Its options do not bind them."""
+    return sorted({pid for pid, handle in _handles() if _is_unsealed(handle, point)})
+
+
+def _handles() -> Iterator[tuple[int, Path]]:
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if process.stat().st_uid != 0:
+                yield from ((int(process.name), handle) for handle in (process / "cwd", *(process / "fd").iterdir()))
+
+
+def _is_unsealed(handle: Path, point: str) -> bool:
+    try:
+        target = os.readlink(handle)
+        return (
+            is_within(target, point)
+            # A container's folder may merely have the same name.
+            and handle.is_dir()
+            and identity(str(handle)) == identity(target)
+            and ~os.statvfs(handle).f_flag & (os.ST_NOSUID | os.ST_NODEV) != 0
+        )
+    except OSError:
+        return False
+
+
+def _moved(path: str, old: str, new: str) -> str:
+    return posixpath.normpath(posixpath.join(new, posixpath.relpath(path, old)))
 
 
 class LentFolder(NamedTuple):

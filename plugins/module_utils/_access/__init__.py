@@ -1,0 +1,1 @@
+"""Who may use each card: the ledger, the decision, and carrying it out."""

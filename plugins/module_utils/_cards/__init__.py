@@ -1,0 +1,1 @@
+"""The cards: CDI, detection, specs, load, health and NVIDIA's toolkit."""

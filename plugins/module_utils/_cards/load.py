@@ -1,0 +1,205 @@
+"""Asking the drivers once for each card's load and processes. This can hang for good with a sick driver."""
+
+from __future__ import annotations
+
+import pwd
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from .._base.commands import CommandTimeoutError, run
+from .._system import unit_names
+from .detect import Ask, find_drm_cards, find_nvidia_cards, question_driver
+from .gpu import OK, WORKING, Findings, Gpu
+from .machine import DRIVER_TIMEOUT, KFD_NODES, Machine, PciCard, attribute, table
+from .sample import Load, Process
+from .smi import card_sections
+
+_KFD_PROCESSES = "/sys/class/kfd/kfd/proc"
+
+
+def amd_load(machine: Machine, card: PciCard, nodes: Collection[str]) -> Load:
+    used = _number([card.folder / "mem_info_vram_used"], 2**20)
+    processes = _amd_processes(machine, nodes)
+    # Reading its sensors would wake it.
+    if attribute(card.folder / "power/runtime_status") == "suspended":
+        return Load(percent=0, memory_used_mib=used, processes=processes)
+    return Load(
+        percent=_number([card.folder / "gpu_busy_percent"], 1),
+        memory_used_mib=used,
+        temperature_celsius=_number(sorted(card.folder.glob("hwmon/*/temp[12]_input")), 1000),
+        power_watts=_number(
+            [*card.folder.glob("hwmon/*/power1_average"), *card.folder.glob("hwmon/*/power1_input")], 10**6
+        ),
+        processes=processes,
+    )
+
+
+def _amd_processes(machine: Machine, nodes: Collection[str]) -> tuple[Process, ...] | None:
+    """KFD lists each ROCm process with its memory on every card, or on every partition of one."""
+    ids = [
+        attribute(path.with_name("gpu_id"))
+        for path in machine.path(KFD_NODES).glob("*/properties")
+        if f"/dev/dri/renderD{table(path, ' ').get('drm_render_minor')}" in nodes
+    ]
+    if not (any(ids) and machine.path(_KFD_PROCESSES).is_dir()):
+        return None
+    held = {
+        int(folder.name): sum(_number([folder / f"vram_{each}"], 1) or 0 for each in ids)
+        for folder in machine.path(_KFD_PROCESSES).iterdir()
+        if folder.name.isdigit()
+    }
+    return tuple(Process(pid, size >> 20) for pid, size in sorted(held.items()) if size)
+
+
+def _number(choices: Iterable[Path], unit: int) -> int | None:
+    return next((round(int(text) / unit) for text in map(attribute, choices) if text.isdigit()), None)
+
+
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) (?:%|MiB|C|W)")
+_HAS_LIST = re.compile(r"<processes ?/>|<processes>\s*(None\s*)?<")
+# Drivers have moved it twice.
+_POWER = ("power_readings/power_draw", "gpu_power_readings/power_draw", "gpu_power_readings/average_power_draw")
+
+
+def nvidia_load(card: Element, text: str, is_wsl: bool = False) -> Load:
+    """`card` is its element with the processes cut off, and `text` is all that was printed for it."""
+    instances = [_amount(each, "fb_memory_usage/used") for each in card.findall("mig_devices/mig_device")]
+    used = _amount(card, "fb_memory_usage/used")
+    if used is None and instances and None not in instances:
+        used = sum(filter(None, instances))
+    load = Load(
+        percent=_amount(card, "utilization/gpu_util"),
+        memory_used_mib=used,
+        temperature_celsius=_amount(card, "temperature/gpu_temp"),
+        power_watts=next((watts for path in _POWER if (watts := _amount(card, path)) is not None), None),
+        processes=_each_once(_nvidia_processes(text)) if _HAS_LIST.search(text) else None,
+    )
+    # Some of WSL's drivers report no load and no process on a card that is busy.
+    return replace(load, percent=load.percent or None, processes=load.processes or None) if is_wsl else load
+
+
+def _nvidia_processes(text: str) -> Iterator[Process]:
+    """No XML parser can read these, since a process's name may hold any byte. The name is left unread."""
+    for entry in text.split("<process_info>")[1:]:
+        before_name = entry.partition("<process_name>")[0]
+        pid = re.search(r"<pid>([0-9]{1,9})</pid>", before_name)
+        if pid:
+            memory = re.match(r"\s*<used_memory>([0-9]{1,9}) MiB<", entry.rpartition("</process_name>")[2])
+            yield Process(int(pid[1]), int(memory[1]) if memory else None, "<type>G</type>" in before_name)
+
+
+def _each_once(processes: Iterable[Process]) -> tuple[Process, ...]:
+    """The larger claim stands, so that a name which imitates an entry hides no process."""
+    ranked = sorted(processes, key=lambda each: (each.pid, not each.is_graphics, each.memory_mib or 0))
+    return tuple({each.pid: each for each in ranked}.values())
+
+
+def _amount(element: Element, path: str) -> int | None:
+    found = _AMOUNT.fullmatch(element.findtext(path, "").strip())
+    return round(float(found[1])) if found else None
+
+
+# From the root, since any account can make a cgroup of such a name below its own.
+_IN_A_REPO = re.compile(r"0::/gpugate\.slice/(gpugate-[^/]+\.slice)(?:/gpugate-[^/]+\.slice)?(?:/(.*))?")
+_CONTAINER = re.compile(r"docker-([0-9a-f]{64})\.scope(?:/.*)?")
+_ON_THE_MACHINES_DOCKER = "0::/system.slice/"
+
+
+def locate(process: Process, proc: Path) -> Process | None:
+    """Return None for one that has ended."""
+    folder = proc / str(process.pid)
+    cgroup = next((line for line in attribute(folder / "cgroup").splitlines() if line.startswith("0::")), None)
+    if cgroup is None:
+        return None
+    in_repo = _IN_A_REPO.fullmatch(cgroup)
+    container = _CONTAINER.fullmatch((in_repo[2] or "") if in_repo else cgroup.removeprefix(_ON_THE_MACHINES_DOCKER))
+    return replace(
+        process,
+        name=attribute(folder / "comm"),
+        repo=unit_names.repo_of_slice(in_repo[1]) if in_repo else None,
+        container=container[1][:12] if container else None,
+        container_id=container[1] if container else None,
+        # In a container the uid is the image's choice, and names nobody on the host.
+        account=None if in_repo or container else _account(folder),
+    )
+
+
+def _account(folder: Path) -> str | None:
+    uid = table(folder / "status", ":").get("Uid", "").partition("\t")[0]
+    try:
+        return pwd.getpwuid(int(uid)).pw_name
+    except (KeyError, ValueError):
+        return uid or None
+
+
+_LOADED_DRIVER = "/proc/driver/nvidia/version"
+_KILLED = 137
+
+
+@dataclass(frozen=True)
+class Reading:
+    # As detection finds them, without what takes a second question, such as the compute capability.
+    gpus: tuple[Gpu, ...] = ()
+    problems: tuple[str, ...] = ()
+    # By `card_id`.
+    loads: Mapping[str, Load] = field(default_factory=dict)
+    # Each NVIDIA card's part of `nvidia-smi -q -x` up to its processes, by `card_id`.
+    reports: Mapping[str, Element] = field(default_factory=dict)
+
+
+def card_id(gpu: Gpu) -> str:
+    return gpu.pci_address or gpu.uuid or gpu.vendor
+
+
+def take_reading(machine: Machine, ask: Ask | None = None) -> Reading:
+    sections: dict[str | None, tuple[Element, str]] = {}
+
+    def ask_for_reports(*arguments: str) -> str:
+        if arguments[:2] != ("-q", "-x"):
+            return ""
+        answer = ask(*arguments) if ask else _ask_patiently(machine, *arguments)
+        for card, text in card_sections(answer, is_one_card=len(arguments) > 2):
+            sections[card.findtext("uuid")] = card, text
+        return answer
+
+    nvidia, others = _find_nvidia_cards(machine, ask_for_reports), find_drm_cards(machine)
+    reported = {
+        card_id(gpu): sections[gpu.uuid] for gpu in nvidia.gpus if gpu.state in WORKING and gpu.uuid in sections
+    }
+    loads = {key: nvidia_load(card, text, machine.is_wsl) for key, (card, text) in reported.items()}
+    on_bus = {card.address: card for card in machine.cards_of("amd")}
+    for gpu in others.gpus:
+        if gpu.state == OK and card_id(gpu) in on_bus:
+            loads[card_id(gpu)] = amd_load(machine, on_bus[card_id(gpu)], gpu.device_nodes)
+    return Reading(
+        gpus=(*nvidia.gpus, *others.gpus),
+        problems=(*nvidia.problems, *others.problems),
+        loads={key: _located(load, machine) for key, load in loads.items()},
+        reports={key: card for key, (card, _text) in reported.items()},
+    )
+
+
+def _find_nvidia_cards(machine: Machine, ask: Ask) -> Findings:
+    # Run as root, nvidia-smi would load a driver that the operator has just unloaded.
+    if not (machine.nvidia_smi and (machine.is_wsl or machine.path(_LOADED_DRIVER).exists())):
+        return find_nvidia_cards(replace(machine, nvidia_smi=None), DRIVER_TIMEOUT)
+    return question_driver(machine, ask)
+
+
+def _ask_patiently(machine: Machine, *arguments: str) -> str:
+    """Return only when the process has gone. One that is stuck in the driver outlives SIGKILL, and they add up."""
+    limit = ("timeout", "--foreground", "--signal=KILL", str(DRIVER_TIMEOUT))
+    output = run(*limit, str(machine.nvidia_smi), *arguments, timeout=None, check=False)
+    if output.code == _KILLED:
+        raise CommandTimeoutError(f"nvidia-smi gave no answer in {DRIVER_TIMEOUT} s.")
+    return output.stdout + output.stderr
+
+
+def _located(load: Load, machine: Machine) -> Load:
+    if not load.processes:
+        return load
+    alive = tuple(filter(None, (locate(process, machine.path("/proc")) for process in load.processes)))
+    return replace(load, processes=None if machine.is_wsl and not alive else alive)

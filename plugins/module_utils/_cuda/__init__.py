@@ -1,1 +1,0 @@
-"""Pure rules for which CUDA runs on which driver and card."""

@@ -1,1 +1,0 @@
-"""Variables as people type them, read into values that the rest can trust."""

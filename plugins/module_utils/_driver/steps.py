@@ -1,0 +1,151 @@
+"""The steps that change a host, from the drain to its end."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import replace
+from typing import Any
+
+from .._access.admission import read_admission
+from .._access.enforce import put_on_record, reconcile
+from .._access.holders import Holder
+from .._access.host import operators_host
+from .._access.ledger import Ledger
+from .._access.masks import align_masks
+from .._access.stops import Stop, stored_container
+from .._base import paths
+from .._base.cdi_names import as_typed, own_wish
+from .._base.changes import Changes
+from .._base.errors import GpugateError
+from .._base.times import duration_text, utc_now
+from .._cards.gpu import WORKING
+from .._declare.hardware import DriverRequest
+from .._declare.stored import read_host_config
+from .._repos.shutdown import LONGEST_SHUTDOWN_SECONDS, grace_seconds
+from .._system import systemd
+from .._system.engine.api import ask
+from .._system.machine import boot_id
+from .packages import companions
+from .plan import (
+    Upgrade,
+    driver_packages,
+    find_containers,
+    find_jobs,
+    hold_driver,
+    must_install,
+    nvidia_cards,
+    read_upgrade,
+    wanted_packages,
+    write_upgrade,
+)
+from .verify import FABRIC_MANAGER
+
+# One call waits no longer, so that a connection need not last for days.
+WAIT_SLICE_SECONDS = 60
+# A start that the gate cleared just before the drain shows by then.
+_SETTLE_SECONDS = 2
+
+
+def drain(request: DriverRequest, changes: Changes) -> dict[str, Any]:
+    if read_upgrade() is None:
+        with driver_packages(changes.check_mode) as packages:
+            present = [name for name in packages.installed() if companions([name], request.version)]
+        working = [gpu for gpu in nvidia_cards() if gpu["state"] in WORKING]
+        cards = {gpu["uuid"]: [each["kind"] for each in gpu["faults"] if each["is_disabling"]] for gpu in working}
+        with _locked(changes):
+            write_upgrade(Upgrade(cards, present, bool(systemd.running_units(FABRIC_MANAGER))), changes)
+            align_masks(changes)
+        time.sleep(_SETTLE_SECONDS)
+    return {"deadline": time.time() + request.wait, "retries": request.wait // WAIT_SLICE_SECONDS + 2}
+
+
+def wait(request: DriverRequest, deadline: float, changes: Changes) -> dict[str, Any]:
+    config, slice_end = read_host_config(), min(deadline, time.time() + WAIT_SLICE_SECONDS)
+    while find_containers(config) and time.time() < slice_end:
+        time.sleep(1)
+    jobs = find_jobs(config)
+    if jobs.names and time.time() < deadline:
+        time.sleep(max(0, slice_end - time.time()))
+        return {"jobs": jobs.names, "is_waiting": True}
+    if jobs.names and request.on_timeout == "fail":
+        changes.failure = (
+            f"After {duration_text(request.wait)}, these still run: {', '.join(jobs.names)}. Nothing was stopped. "
+            "Let them end, give a longer gpugate_driver_wait, or pass -e gpugate_driver_on_timeout=stop."
+        )
+    elif jobs.names:
+        _stop(jobs.containers, changes)
+        changes.warnings += [f"The reboot will end {outsider}." for outsider in jobs.outsiders]
+    return {"jobs": jobs.names, "is_waiting": False}
+
+
+def install(request: DriverRequest, changes: Changes) -> dict[str, Any]:
+    upgrade = _under_way()
+    with driver_packages(changes.check_mode) as packages:
+        wanted = wanted_packages(request, upgrade, packages, refresh=False)
+        if must_install(wanted, packages.installed(), upgrade):
+            upgrade = replace(upgrade, install_boot=boot_id())
+            write_upgrade(replace(upgrade, is_installing=True), changes)
+            changes.do(f"install {', '.join(wanted)}", packages.install, wanted, request.version)
+            if upgrade.had_fabric_manager:
+                # A package of another name may have taken the unit over, and NVIDIA's do not enable it.
+                changes.do(f"enable {FABRIC_MANAGER}", systemd.systemctl, "enable", "--no-reload", FABRIC_MANAGER)
+            write_upgrade(replace(upgrade, is_installing=False), changes)
+        hold_driver(request.version, packages, changes)
+    return {}
+
+
+def lift(request: DriverRequest, changes: Changes) -> dict[str, Any]:
+    upgrade = read_upgrade()
+    if upgrade is None:
+        return {}
+    if not changes.check_mode:
+        # The warden would, a moment later.
+        reconcile(operators_host())
+    with _locked(changes):
+        changes.remove(paths.DRIVER_UPGRADE)
+        align_masks(changes)
+    for repo, container_id in upgrade.services:
+        service = stored_container(repo, container_id)
+        with changes.warning_of(
+            f"Container {service.name} of repo {repo} was stopped for the upgrade, and stays down."
+        ):
+            changes.do(f"start container {service.name} of repo {repo}", _start, repo, container_id)
+    return {}
+
+
+def _stop(containers: list[Holder], changes: Changes) -> None:
+    stored = {each: stored_container(each.repo, each.id) for each in containers}
+    reason = "playbooks/driver.yml was told to stop what still ran, for a new driver"
+    stops = [Stop(each, reason, grace_seconds(stored[each].stop_seconds, LONGEST_SHUTDOWN_SECONDS)) for each in stored]
+    changes.actions += [f"stop container {each.container} of repo {each.repo}" for each in containers]
+    if changes.check_mode:
+        return
+    host, upgrade = operators_host(), _under_way()
+    # A stop by hand ends a restart policy, even across a reboot.
+    services = [[each.repo, each.id] for each in containers if stored[each].has_restart_policy]
+    with host.lock():
+        write_upgrade(replace(upgrade, services=[*upgrade.services, *services]), changes)
+        stops = put_on_record(host, stops)
+    ended = host.stop(stops)
+    changes.warnings += [f"The reboot will end {each}, which did not stop." for each in containers if each not in ended]
+
+
+def _start(repo: str, container_id: str) -> None:
+    admission, names = read_admission(paths.GRANTS, repo, utc_now()), stored_container(repo, container_id).cdi_names
+    for refusal in filter(None, map(admission.refusal, map(as_typed, names))):
+        raise GpugateError(refusal)
+    # One of the pool's needs a new claim, which the gate asks for.
+    socket = paths.gate_socket(repo) if own_wish(names) else paths.engine_socket(repo)
+    ask(socket, "POST", f"/containers/{container_id}/start", timeout=300)
+
+
+def _under_way() -> Upgrade:
+    upgrade = read_upgrade()
+    if upgrade is None:
+        raise GpugateError("This host is not drained for an upgrade: another run has cancelled or finished it.")
+    return upgrade
+
+
+def _locked(changes: Changes) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if changes.check_mode else Ledger(paths.GRANTS).lock()

@@ -1,1 +1,0 @@
-"""Making the kernel and the containers follow the grants."""

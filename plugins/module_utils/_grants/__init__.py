@@ -1,1 +1,0 @@
-"""Grants: their rules and their records. Nothing here touches systemd or a container."""

@@ -1,1 +1,0 @@
-"""Finding the cards, from the kernel and from their drivers."""

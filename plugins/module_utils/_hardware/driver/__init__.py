@@ -1,1 +1,0 @@
-"""The packages of NVIDIA's driver: choosing, installing and holding them."""

@@ -1,1 +1,0 @@
-"""Keeping /etc/cdi true to the cards."""

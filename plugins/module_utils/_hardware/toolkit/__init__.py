@@ -1,1 +1,0 @@
-"""Installing NVIDIA's Container Toolkit."""

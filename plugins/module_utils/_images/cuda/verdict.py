@@ -1,0 +1,171 @@
+"""Whether an image works on a set of cards. Each copy of CUDA in use is weighed alone, and the worst one decides."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..._base.text import excerpt
+from ..._base.versions import dotted
+from . import image_fit
+from .cards import Card
+from .contents import CUDA, CUDNN, PROGRAM, Contents, Copy
+from .copy_verdict import can_use_compat, driver_order, judge_copy, minor_version_driver, native_driver
+from .hardware_fit import judge_fit
+from .judgement import Judgement, Verdict, severity
+from .kernels import judge_kernels
+from .requirement import Outcome, evaluate_all
+from .tables import CONSUMER_BRANDS, CUDNN_FLOOR_CAPABILITY, CUDNN_FLOOR_RELEASE
+
+_VARIANT = re.compile(r"(?:cuda|cu|sm|compute)[_-]?v?[0-9][0-9.]*[af]?(?![a-z])")
+_MAX_EXTENSIONS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The answer for one card. The first of `judgements` decides; `caveats` are risks that do not."""
+
+    card: Card
+    requirement: Outcome
+    verdict: Verdict
+    by_copy: tuple[tuple[Copy, Verdict], ...]
+    judgements: tuple[Judgement, ...]
+    caveats: tuple[str, ...]
+    reasons: tuple[str, ...]
+    lowest_native_driver: str | None
+    lowest_driver: str | None
+
+
+def cards_that_count(contents: Contents, cards: Sequence[Card]) -> list[Card]:
+    """Of a host with cards of both makers, take those that the image is built for."""
+    for_amd = bool(contents.rocm) and not contents.in_use()
+    return [card for card in cards if bool(card.target) == for_amd] or list(cards)
+
+
+def assess(contents: Contents, card: Card) -> Assessment:
+    judged = [] if card.target else [(copy, judge_copy(copy, contents, card)) for copy in contents.live(CUDA)]
+    judgements = sorted(_judgements(judged, contents, card), key=severity, reverse=True)
+    # What was not seen may replace anything that was, so it outranks even `incompatible`.
+    overruling = image_fit.judge_architecture(contents, card) or image_fit.judge_unseen(contents)
+    if overruling:
+        seen = judgements if contents.in_use() or contents.idle or contents.rocm else []
+        judgements = [overruling, *(replace(each, reason=f"Apart from that: {each.reason}") for each in seen)]
+    unchecked = contents.requirements_disabled or card.target
+    requirement = Outcome(True) if unchecked else evaluate_all(contents.requirements, card)
+    caveats = tuple(_caveats(contents, card, judgements[0].verdict))
+    reasons = [
+        *(f"{each.reason} {each.cure}".rstrip() for each in judgements),
+        *caveats,
+        *(() if card.target else _requirement_reasons(contents, card, requirement)),
+        *_remarks(contents, card, judgements[0].verdict, judged),
+    ]
+    native, at_all = (None, None) if overruling or card.target else _lowest_drivers(contents, card)
+    return Assessment(
+        card=card,
+        requirement=requirement,
+        verdict=judgements[0].verdict,
+        by_copy=tuple((copy, judgement.verdict) for copy, judgement in judged),
+        judgements=tuple(judgements),
+        caveats=caveats,
+        reasons=tuple(dict.fromkeys(reasons)),
+        lowest_native_driver=native,
+        lowest_driver=at_all,
+    )
+
+
+def _judgements(judged: Sequence[tuple[Copy, Judgement]], contents: Contents, card: Card) -> list[Judgement]:
+    if card.target:
+        return image_fit.judge_amd(contents, card)
+    return [
+        *(judgement for copy, judgement in judged if not copy.unused and copy.source != PROGRAM),
+        *_best_of_variants((copy.file, each) for copy, each in judged if not copy.unused and copy.source == PROGRAM),
+        *image_fit.judge_idle(contents),
+        *image_fit.judge_own_driver(contents, card),
+    ] or [image_fit.judge_nothing_found(contents)]
+
+
+def _best_of_variants(judged: Iterable[tuple[str, Judgement]]) -> list[Judgement]:
+    """Files whose paths differ only in a CUDA or a target, as in `cuda_v11` or `sm80`, are builds to choose from."""
+    variants: dict[str, list[Judgement]] = {}
+    for file, judgement in judged:
+        variants.setdefault(_VARIANT.sub("", file), []).append(judgement)
+    return [min(judgements, key=severity) for judgements in variants.values()]
+
+
+def worst(assessments: Sequence[Assessment]) -> Assessment:
+    return max(assessments, key=lambda each: (each.verdict.severity, each.requirement.satisfied is False))
+
+
+def refusal_by_nvidia(requirement: Outcome) -> str:
+    condition = (requirement.error or "").partition(", please update")[0]
+    return f"NVIDIA's own check would refuse the image ({excerpt(condition)})"
+
+
+def _requirement_reasons(contents: Contents, card: Card, requirement: Outcome) -> Iterator[str]:
+    if contents.requirements_disabled:
+        yield "The image sets NVIDIA_DISABLE_REQUIRE, which turns NVIDIA's own check off."
+    elif requirement.satisfied is False:
+        yield f"{refusal_by_nvidia(requirement)}. That check does not run for CDI devices."
+    elif requirement.satisfied is None:
+        yield "NVIDIA's own check turns on the driver's version or its ceiling, and one of them is not known."
+    elif not card.brand and not evaluate_all(contents.requirements, replace(card, brand="GeForce")).satisfied:
+        yield "NVIDIA's own check passes only for some brands, not for GeForce, and the card's brand is not known."
+
+
+def _caveats(contents: Contents, card: Card, verdict: Verdict) -> Iterator[str]:
+    if card.brand in CONSUMER_BRANDS and not card.wsl and card.ceiling and contents.compat > card.ceiling:
+        yield (
+            f"The image's cuda-compat {dotted(contents.compat)} does not work on {card.brand} cards, yet the CDI hook "
+            "may load it. If CUDA fails with error 804, remove /usr/local/cuda/compat from the image."
+        )
+    for copy in contents.live(CUDNN):
+        if copy.version >= CUDNN_FLOOR_RELEASE and () < card.capability < CUDNN_FLOOR_CAPABILITY:
+            yield (
+                f"Cards of compute capability {dotted(card.capability)} cannot use {copy.title}. "
+                f"Use a cuDNN older than {dotted(CUDNN_FLOOR_RELEASE)}."
+            )
+    if card.capability and verdict.severity < Verdict.GPU_UNUSED.severity:
+        judged = ((each.file, judge_kernels(each, card.capability, card.ceiling, "")) for each in contents.extensions)
+        failing = [each for each in _best_of_variants(judged) if each.verdict is Verdict.INCOMPATIBLE]
+        yield from (f"{each.reason} Whatever calls it fails." for each in failing[:_MAX_EXTENSIONS_NAMED])
+
+
+def _remarks(
+    contents: Contents, card: Card, verdict: Verdict, judged: Sequence[tuple[Copy, Judgement]]
+) -> Iterator[str]:
+    branch = card.driver_number[0] if card.driver else None
+    if (
+        verdict is Verdict.MINOR_VERSION
+        and card.brand
+        and branch in contents.compat_branches
+        and all(can_use_compat(copy.version, contents, card) for copy in contents.in_use())
+        and contents.compat > card.ceiling
+    ):
+        yield f"Where the CDI hook loads the image's cuda-compat, the ceiling rises to CUDA {dotted(contents.compat)}."
+    for copy, judgement in judged:
+        if copy.unused and judgement.verdict.severity > verdict.severity:
+            yield f"Left out, since {copy.unused}: {judgement.reason}"
+    if contents.in_use():
+        yield from (idle.reason for idle in contents.idle if not idle.meant_for_gpu)
+    if not card.capability and judged:
+        yield "The card's compute capability is not known, so only the driver was weighed."
+
+
+def _lowest_drivers(contents: Contents, card: Card) -> tuple[str | None, str | None]:
+    copies = contents.in_use()
+    if not copies or not all(copy.version for copy in copies):
+        return None, None
+    obstacles = filter(None, (judge_fit(copy.title, copy, contents, card) for copy in copies))
+    if any(obstacle.verdict is Verdict.INCOMPATIBLE for obstacle in obstacles):
+        return None, None
+    native = highest_driver([native_driver(copy.version, card) for copy in copies])
+    at_all = highest_driver([minor_version_driver(copy.version, card) for copy in copies])
+    forward = card.brand not in ("", "Unknown") and all(can_use_compat(copy.version, contents, card) for copy in copies)
+    if at_all and forward and contents.compat_branches and contents.compat_branches[0] < driver_order(at_all)[0]:
+        at_all = str(contents.compat_branches[0])
+    return native, at_all
+
+
+def highest_driver(drivers: Sequence[str | None]) -> str | None:
+    return None if None in drivers else max(filter(None, drivers), key=driver_order)

@@ -1,1 +1,0 @@
-"""The entry points of what runs on a host between Ansible runs."""

@@ -1,1 +1,0 @@
-"""The `gpugate` command. It has a file for each verb."""

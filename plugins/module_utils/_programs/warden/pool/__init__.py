@@ -1,1 +1,0 @@
-"""Keeping the pool: its claims, its queue and its time limits."""

@@ -1,0 +1,1 @@
+"""What people and programs are told: status, usage, history, metrics and the command line."""

@@ -1,0 +1,102 @@
+"""`gpugate usage`."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import io
+import logging
+import re
+from datetime import datetime, timedelta, timezone
+from operator import attrgetter
+
+from ..._base.files import to_json
+from ..._base.text import table as text_table
+from ..._base.times import format_time, utc_now
+from .. import wording
+from ..cards import Record
+from ..usage import DAYS_KEPT, Use, add_up, in_hours, read_use
+from .common import show
+
+log = logging.getLogger(__name__)
+
+HELP = "add up the card-hours that were held, and those that were busy"
+
+_FORMAT = 1
+_SPAN = re.compile(r"([0-9]{1,5}) *(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?|y(?:ears?)?)(?: +ago)?")
+_HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=timezone.utc) for year in (1970, 9000))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"Use is recorded by the hour, and kept for at least {DAYS_KEPT} days. Times are in UTC."
+    when = "a span like 24h, 7d, 4w or 1y, or a time like 2027-01-04 or 2027-01-04T09:00"
+    parser.add_argument("--since", metavar="WHEN", type=_moment, default="30d", help=f"{when}; by default 30d")
+    parser.add_argument("--until", metavar="WHEN", type=_moment, help="the same; by default now")
+    parser.add_argument("--by", type=str.lower, choices=("repo", "account", "card"), default="repo")
+    parser.add_argument("-o", "--output", type=str.lower, choices=("table", "csv", "json"), default="table")
+
+
+def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
+    since, until = options.since, options.until or utc_now()
+    if since > until:
+        parser.error(f"--since {format_time(since)} is after {format_time(until)}. Give an earlier time.")
+    since = since.replace(minute=0, second=0, microsecond=0)
+    problems: list[str] = []
+    sums = add_up(read_use(since.timestamp(), until.timestamp(), problems), attrgetter(options.by))
+    ranked = sorted(sums.items(), key=lambda row: (0 if options.by == "card" else -row[1].held, row[0] or ""))
+    document = {
+        "format": _FORMAT,
+        "since": format_time(since),
+        "until": format_time(until),
+        "by": options.by,
+        "rows": [{options.by: name, **in_hours(use)} for name, use in ranked],
+        "total": in_hours(Use(*map(sum, zip(*sums.values())))),
+        "problems": problems,
+    }
+    show({"table": _as_table, "csv": _as_csv, "json": to_json}[options.output](document))
+    for problem in problems:
+        log.warning("A day is left out. %s", problem)
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if span := _SPAN.fullmatch(text.strip().lower()):
+            return max(_EARLIEST, utc_now() - timedelta(hours=int(span[1]) * _HOURS[span[2][0]]))
+        moment = datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00"))
+        moment = moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+        return min(_LATEST, max(_EARLIEST, moment))
+    except (OverflowError, ValueError):
+        raise argparse.ArgumentTypeError(f"{text!r} is no time. Write it like 24h, 7d, 4w or 2027-01-04.") from None
+
+
+def _name(row: Record, by: str) -> str:
+    return wording.printable(row[by] or (f"({wording.OUTSIDE})" if by == "repo" else f"({wording.UNKNOWN})"))
+
+
+def _as_table(document: Record) -> str:
+    by, total = document["by"], document["total"]
+    heading = f"Card-hours from {document['since']} to {document['until']}"
+    if not document["rows"]:
+        return f"{heading}: none.\n"
+    rows = [["HELD", "BUSY", "LOAD", "LOAD UNKNOWN"], *map(_figures, [*document["rows"], total])]
+    widths = [max(map(len, column)) for column in zip(*rows)][: 4 if total["unknown_hours"] else 3]
+    names = [by.upper(), *(_name(row, by) for row in document["rows"]), "Total"]
+    table = [[name, *map(str.rjust, row, widths)] for name, row in zip(names, rows)]
+    return wording.paragraphs([heading], list(text_table(table)))
+
+
+def _figures(row: Record) -> list[str]:
+    held, busy, unknown = row["held_hours"], row["busy_hours"], row["unknown_hours"]
+    if unknown and held <= unknown and not busy:
+        return [f"{held:.2f}", wording.UNKNOWN, wording.UNKNOWN, f"{unknown:.2f}"]
+    load = f"{min(1, busy / (held - unknown)):.0%}" if held > unknown else wording.NOTHING
+    return [f"{held:.2f}", f"{busy:.2f}", load, f"{unknown:.2f}"]
+
+
+def _as_csv(document: Record) -> str:
+    by, amounts, stream = document["by"], list(document["total"]), io.StringIO()
+    # A spreadsheet would run a name that starts like a formula.
+    rows = [[re.sub(r"^(?=[=+@-])", "'", _name(row, by)), *map(row.get, amounts)] for row in document["rows"]]
+    csv.writer(stream, lineterminator="\n").writerows([[by, *amounts], *rows])
+    return stream.getvalue()

@@ -1,0 +1,76 @@
+"""The pool's part of a host's state, and what `gpugate queue` prints of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from .._access.grants import POOL, Grant
+from .._access.pool.claims import claims_path, read_book
+from .._access.pool.overview import overview
+from .._access.pool.terms import Pool, Terms, require_terms, terms_path
+from .._base import paths
+from .._base.text import counted
+from . import wording
+from .cards import Record
+from .wording import NOTHING
+
+
+def read_pool(grants: Sequence[Grant], now: datetime) -> Record | None:
+    """Return None for a host with no pool, and no claim left of one."""
+    book = read_book(claims_path(paths.GRANTS))
+    if not (book.claims or any(grant.repo == POOL for grant in grants)):
+        return None
+    return overview(book, Pool.of(require_terms(terms_path(paths.GRANTS)), grants, now), now)
+
+
+def terms_line(pool: Record) -> str:
+    return Terms(pool["shares"], pool["max_seconds"], pool["idle_seconds"]).describe() or "no repo has a share"
+
+
+def cards_table(pool: Record) -> list[str]:
+    claims = {claim["id"]: claim for claim in pool["claims"]}
+    rows = [_card_row(each["device"], claims.get(each["held_by"]), each["unusable"]) for each in pool["devices"]]
+    shown = {each["held_by"] for each in pool["devices"]}
+    left = [claim for claim in pool["claims"] if claim["id"] not in shown]
+    rows += [_card_row(", ".join(claim["devices"]), claim, "has left the pool.") for claim in left]
+    return wording.aligned([["POOL CARD", "REPO", "CONTAINER", "ACCOUNT", "SINCE", "UNTIL", "STATE"], *rows])
+
+
+def queue_table(pool: Record) -> list[str]:
+    if not pool["waiting"]:
+        return ["Nobody waits."]
+    rows = [
+        [str(each[key] or NOTHING) for key in ("repo", "place", "container", "account", "asked", "asked_at", "reason")]
+        for each in sorted(pool["waiting"], key=lambda each: (each["repo"], each["place"]))
+    ]
+    return wording.aligned([["REPO", "PLACE", "WAITING", "ACCOUNT", "FOR", "SINCE", "BECAUSE"], *rows])
+
+
+def summary(pool: Record) -> str:
+    held = sum(each["held_by"] is not None for each in pool["devices"])
+    waiting = counted(len(pool["waiting"]), "container")
+    return f"{held} of {counted(len(pool['devices']), 'card')} claimed, {waiting} waiting"
+
+
+def claim_text(claim: Record) -> str:
+    end = f" until {claim['until']}" if claim["until"] else ""
+    return f"{claim['repo']}/{claim['container']} has {', '.join(claim['devices'])}{end}"
+
+
+def _card_row(device: str, claim: Record | None, unusable: str | None) -> list[str]:
+    trouble = [unusable.removeprefix("is ").rstrip(".")] if unusable else []
+    if claim is None:
+        return [device, *[NOTHING] * 5, "; ".join(trouble) or "free"]
+    state = claim["state"] + (f": {claim['reason']}" if claim["reason"] else "")
+    if claim["idle_until"] and not claim["reason"]:
+        state = f"idle, so from {claim['idle_until']} it gives way to a job that waits"
+    times = [claim["since"] or NOTHING, claim["until"] or "it ends"]
+    return [
+        device,
+        claim["repo"],
+        claim["container"],
+        claim["account"] or NOTHING,
+        *times,
+        "; ".join([state, *trouble]),
+    ]

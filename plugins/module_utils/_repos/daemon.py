@@ -1,0 +1,191 @@
+"""What a repo's daemon and gate are configured with, and what is added each time that the daemon starts.
+
+A dockerd that finds firewalld on the bus hands it every iptables command, and firewalld runs them in the host's network
+namespace: the repo gets no NAT, and the machine's own Docker loses its rules. runc needs the bus to make a scope.
+
+These depend on the host's state or are mere defaults. In the file, a change of one would restart every daemon.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shlex
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Any
+
+from .._access.names import CLAIM_SPECS
+from .._base import paths
+from .._base.changes import Changes
+from .._base.commands import run
+from .._base.files import make_directory, read_text, to_json, write_atomically
+from .._base.ports import merged
+from .._declare.repos import Repo
+from .._declare.settings import Settings
+from .._declare.stored import HostConfig
+from .._gate.policy.folders import RESERVED_PREFIX, owner_of
+from .._gate.policy.settings import Settings as GateSettings
+from .._system import unit_names
+from .._system.engine.files import CONTAINERD, store_in_use
+from .network.link import declared_pools, host_networks, pools_that_avoid
+
+# In the view's own /run.
+_CA_FOLDER = "/run/gpugate-ca"
+_PROGRAM_FOLDER = "/run/gpugate-build"
+# Go's own list, which the variable replaces.
+_SYSTEM_CA_FOLDERS = "/etc/ssl/certs:/etc/pki/tls/certs"
+
+
+def write_extras(repo: str, settings: Settings, changes: Changes) -> None:
+    proxy = to_json({"format": 1, **settings.build_proxy}) if settings.build_proxy else ""
+    for file, text in ((paths.registry_ca(repo), "".join(settings.registry_ca)), (paths.build_proxy(repo), proxy)):
+        if text:
+            # A proxy's URL may hold a password.
+            changes.write(file, text, 0o600)
+        else:
+            changes.remove(file)
+
+
+def extras_labels(settings: Settings) -> list[str]:
+    """A daemon restarts when its config changes, and so takes these up."""
+    digest = hashlib.sha256("".join(settings.registry_ca).encode()).hexdigest()[:12]
+    labels = {f"gpugate.registry-ca={digest}": settings.registry_ca, "gpugate.build-proxy=true": settings.build_proxy}
+    return [label for label, value in labels.items() if value]
+
+
+def with_extras(repo: str, view_pid: int, environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment to start the daemon with. The machine's own Docker and trust store stay as they are."""
+    environment, view = dict(environment), f"/proc/{view_pid}/root"
+    if certificates := read_text(paths.registry_ca(repo)):
+        write_atomically(Path(f"{view}{_CA_FOLDER}/ca.pem"), certificates)
+        environment["SSL_CERT_DIR"] = f"{_CA_FOLDER}:{_SYSTEM_CA_FOLDERS}"
+    if paths.build_proxy(repo).exists():
+        # BuildKit looks for runc on the daemon's path. Containers are started by containerd, which has its own.
+        step = shlex.join([sys.executable, "-I", str(paths.AGENT_PROGRAM), "build-step", repo])
+        script = f'#!/bin/sh\ncase " $* " in *" run --bundle "*) {step} "$@" ;; esac\n'
+        script += f'PATH={shlex.quote(environment["PATH"])}\nexec runc "$@"\n'
+        write_atomically(Path(f"{view}{_PROGRAM_FOLDER}/runc"), script, 0o755)
+        environment["PATH"] = f"{_PROGRAM_FOLDER}:{environment['PATH']}"
+    return environment
+
+
+# In the view's own /run.
+_FOLDER = "/run/gpugate-path"
+_BUS = "DBUS_SYSTEM_BUS_ADDRESS"
+
+
+def daemon_environment(view_pid: int, inherited: Mapping[str, str]) -> dict[str, str]:
+    """dockerd looks for containerd on its path, and finds first a script that gives the bus back."""
+    path = inherited["PATH"]
+    script = f'#!/bin/sh\nunset {_BUS}\nPATH={shlex.quote(path)}\nexec containerd "$@"\n'
+    write_atomically(Path(f"/proc/{view_pid}/root{_FOLDER}/containerd"), script, 0o755)
+    return {**inherited, "PATH": f"{_FOLDER}:{path}", _BUS: "unix:path=/nonexistent"}
+
+
+STORE_FEATURE = "containerd-snapshotter"
+_PROXY_KEYS = {"http": "http-proxy", "https": "https-proxy", "no_proxy": "no-proxy"}
+
+
+def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str, Any]:
+    """No runtime is listed, so the daemon has runc alone. Its /run is private, so the defaults there can stay."""
+    store = {} if settings.image_store == "auto" else {STORE_FEATURE: settings.image_store == CONTAINERD}
+    # To the daemon, the host's network is the repo's.
+    host_network = settings.stock_flags == "translate"
+    ulimits = settings.default_ulimits.items()
+    optional = {
+        "default-shm-size": settings.default_shm_size and str(settings.default_shm_size),
+        "default-ulimits": {name: {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in ulimits},
+        "labels": extras_labels(settings),
+    }
+    return {
+        "builder": {"entitlements": {"network-host": host_network, "security-insecure": False, "device": False}},
+        "cdi-spec-dirs": [str(paths.CDI_DIR)],
+        "cgroup-parent": unit_names.slice_of(repo),
+        "data-root": str(config.engine_data(repo)),
+        "default-runtime": "runc",
+        "exec-opts": ["native.cgroupdriver=systemd"],
+        "features": {"cdi": True, **store},
+        "insecure-registries": list(settings.insecure_registries),
+        "live-restore": True,
+        "proxies": {_PROXY_KEYS[key]: value for key, value in settings.proxy.items()},
+        "registry-mirrors": list(settings.registry_mirrors),
+        **({"default-address-pools": declared_pools(settings.address_pools)} if settings.address_pools else {}),
+        **(_mtu(settings.mtu) if settings.mtu else {}),
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def restart_basis(daemon_file: str) -> str:
+    """Return what a running daemon must restart for. The choice of store is only for one that has never run."""
+    daemon = json.loads(daemon_file)
+    daemon["features"].pop(STORE_FEATURE, None)
+    return to_json(daemon)
+
+
+def _mtu(size: int) -> dict[str, Any]:
+    # The first is for the default network alone.
+    return {"mtu": size, "default-network-opts": {"bridge": {"com.docker.network.driver.mtu": str(size)}}}
+
+
+def gate_config(
+    declared: Repo, config: HostConfig, settings: Settings, uids: Iterable[int], former_workspaces: Iterable[str]
+) -> dict[str, Any]:
+    repo = declared.name
+    volumes = config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*")
+    return GateSettings(
+        repo=repo,
+        engine_socket=str(paths.engine_socket(repo)),
+        workspace=str(config.workspace(repo)),
+        read_only_paths=config.repos[repo].read_only_paths,
+        ports=config.repos[repo].ports,
+        loopback_address=config.link(repo).loopback_address,
+        uids=frozenset(uids),
+        cuda_check=settings.cuda_check,
+        grants_path=paths.GRANTS,
+        inventory_path=Path(config.inventory_path),
+        counters_path=paths.gate_counters(repo),
+        former_workspaces=tuple(former_workspaces),
+        translates=settings.stock_flags == "translate",
+        docker_socket=config.repos[repo].docker_socket,
+        shared_ports=config.shared_ports,
+        others_ports=merged(each for name, other in config.repos.items() if name != repo for each in other.ports),
+        writable_paths=declared.writable_paths,
+        homes=declared.homes,
+        guards_homes=bool(declared.homes) or any(owner_of(volume.name) is not None for volume in volumes),
+        users=declared.users,
+        groups=declared.groups,
+    ).to_document()
+
+
+# As the daemon sees it. Its /run is private.
+_COMPLETE_FILE = "/run/daemon.json"
+_LOG_ROTATION = {"max-size": "100m", "max-file": "5"}
+_ETHERNET_MTU = 1500
+
+
+def completed(declared: Mapping[str, Any], store: str | None, taken: Sequence[IPv4Network]) -> dict[str, Any]:
+    pools = pools_that_avoid(taken)
+    return {
+        "log-opts": _LOG_ROTATION,
+        **({"default-address-pools": pools} if pools else {}),
+        **declared,
+        "cdi-spec-dirs": [str(paths.CDI_DIR), CLAIM_SPECS],
+        "features": {**declared["features"], **({STORE_FEATURE: store == CONTAINERD} if store else {})},
+    }
+
+
+def prepare_daemon(repo: str, config: HostConfig, view_pid: int) -> str:
+    """Return the file to start the daemon with."""
+    declared = json.loads((paths.repo_config_dir(repo) / "daemon.json").read_text())
+    taken = [IPv4Network(config.network), *host_networks()]
+    complete = completed(declared, store_in_use(config.engine_data(repo)), taken)
+    write_atomically(Path(f"/proc/{view_pid}/root{_COMPLETE_FILE}"), to_json(complete), 0o600)
+    make_directory(Path(f"/proc/{view_pid}/root{CLAIM_SPECS}"))
+    # The daemon's own pulls go over the link, and through none of its bridges.
+    mtu = ("mtu", str(declared.get("mtu", _ETHERNET_MTU)))
+    run("ip", "link", "set", config.link(repo).interface, *mtu)
+    run("nsenter", f"--target={view_pid}", "--net", "ip", "link", "set", "eth0", *mtu)
+    return _COMPLETE_FILE

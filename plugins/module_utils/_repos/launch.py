@@ -1,0 +1,88 @@
+"""What a repo's units run: the start of its daemon, each step of a build, and the end of its view.
+
+BuildKit takes a proxy only from its client, over a channel that the gate cannot read.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from pathlib import Path
+from typing import NoReturn
+
+from .._access.enforce import reconcile
+from .._access.host import WARDEN_ACCOUNT, Host
+from .._access.ledger import Ledger
+from .._access.masks import align_masks
+from .._access.outages import read_outages
+from .._access.revival import await_fresh_spec
+from .._base import paths
+from .._base.changes import Changes
+from .._base.commands import find_program, within
+from .._base.errors import GpugateError
+from .._declare.stored import read_host_config
+from .._gate.build_proxy import proxy_variables
+from .._system import unit_names
+from .._system.mounts import Namespace
+from .._system.view import shared_directories, show_folders, view_pid
+from .daemon import daemon_environment, prepare_daemon, with_extras
+from .limits import prepare_limits
+from .network.align import align_network
+from .relays import reopen_relays
+from .shutdown import LONGEST_SHUTDOWN_SECONDS, end_containers, kill_the_rest, plan_stops, record_end_of_containers
+from .storage.mounts import FOLDER_SECONDS, align_mounts
+
+log = logging.getLogger(__name__)
+
+
+def start(repo: str) -> NoReturn:
+    """Set the fence, the firewall and the view, then become the repo's dockerd."""
+    config, pid = read_host_config(), view_pid(repo)
+    dockerd, nsenter = find_program("dockerd"), find_program("nsenter")
+    if not (repo in config.repos and pid and dockerd and nsenter):
+        raise GpugateError(f"Repo {repo} is not set up, or dockerd or nsenter is missing. Run site.yml.")
+    try:
+        await_fresh_spec(repo)
+        reconcile(Host(WARDEN_ACCOUNT))
+    except (GpugateError, OSError) as error:
+        # Work that needs no GPU goes on.
+        log.error("%s", error)
+    changes = Changes(check_mode=False)
+    align_network(changes)
+    show_folders(Namespace(unit_names.view(repo), pid), shared_directories(), changes)
+    with changes.warning_of("The daemon starts without some of its folders."):
+        within(FOLDER_SECONDS, "One of its folders", lambda: align_mounts(repo, config, changes))
+    with changes.warning_of("A restart policy may start a job on a card that is out of service."):
+        if read_outages(paths.STATE_DIR):
+            with Ledger(paths.GRANTS).lock():
+                align_masks(changes, [repo])
+    with changes.warning_of("Containers that bind the Docker socket may not start."):
+        reopen_relays(repo, config)
+    for warning in changes.warnings:
+        log.error("%s", warning)
+    prepare_limits(repo, config)
+    namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
+    daemon_file = prepare_daemon(repo, config, pid)
+    command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
+    os.execve(nsenter, command, with_extras(repo, pid, daemon_environment(pid, os.environ)))
+
+
+def add_proxy(repo: str, *runc_arguments: str) -> None:
+    file = Path(runc_arguments[runc_arguments.index("--bundle") + 1], "config.json")
+    spec = json.loads(file.read_bytes())
+    environment = spec["process"].setdefault("env", [])
+    added = proxy_variables(repo, (entry.partition("=")[0] for entry in environment))
+    environment += [f"{name}={value}" for name, value in added.items()]
+    file.write_text(json.dumps(spec))
+
+
+def release(repo: str) -> None:
+    """End the repo's containers, then their shims. They would otherwise run on while Docker reports them as exited."""
+    stops = plan_stops(repo, f"{unit_names.view(repo)} was stopped", LONGEST_SHUTDOWN_SECONDS)
+    try:
+        stops = record_end_of_containers(stops, Host(WARDEN_ACCOUNT), lock_seconds=5)
+    except (GpugateError, OSError) as error:
+        log.error("Stopping the containers of repo %s, which the audit log will not show. %s", repo, error)
+    end_containers(repo, stops)
+    kill_the_rest(repo)

@@ -1,1 +1,0 @@
-"""Taking cards out of service while their jobs run on."""

@@ -1,0 +1,56 @@
+"""Bringing the network in line with the host's config. Ansible, the warden and each daemon call this."""
+
+from __future__ import annotations
+
+from ..._base import paths
+from ..._base.changes import Changes
+from ..._base.files import locked, locked_unless, make_directory, read_text
+from ..._declare.stored import HostConfig, read_host_config
+from ..._system.view import view_pid
+from . import firewall, link
+from .link import host_resolver
+from .ports import Leases, write_leases
+
+
+def align_network(changes: Changes, config: HostConfig | None = None) -> None:
+    """Only a run that passes a config with no repos removes the firewall. Missing settings take no protection away."""
+    with locked_unless(changes.check_mode, paths.PLUMBING_LOCK):
+        if config and not config.repos and firewall.is_present():
+            changes.do("remove the firewall rules", firewall.remove)
+        # Read under the lock, so that a slow caller cannot bring back rules that a run has just replaced.
+        config = config or read_host_config()
+        if not config.repos:
+            return
+        resolver = host_resolver(config.dns)
+        if not firewall.is_loaded(config, resolver):
+            changes.do("load the firewall rules", firewall.load, config, resolver)
+        for repo in config.repos:
+            text = resolver.resolv_conf(config.link(repo).host_address)
+            if read_text(paths.resolv_conf(repo)) != text:
+                changes.do(f"write {paths.resolv_conf(repo)}", _write_in_place, repo, text)
+            if pid := view_pid(repo):
+                _align_view(repo, config, pid, changes)
+
+
+def publish_leases(leases: Leases) -> None:
+    with locked(paths.PLUMBING_LOCK):
+        write_leases(leases)
+        if (config := read_host_config()).repos:
+            firewall.load_tables(config, host_resolver(config.dns))
+
+
+def _align_view(repo: str, config: HostConfig, pid: int, changes: Changes) -> None:
+    if not link.is_connected(config.link(repo), pid):
+        with changes.warning_of(f"Repo {repo} has no network."):
+            changes.do(f"connect {repo} to the host", link.connect, config.link(repo), pid)
+    table = link.table(repo, config)
+    with changes.warning_of(f"In repo {repo}, host-gateway does not reach gpugate_host_ports."):
+        if not link.is_loaded(table, pid):
+            changes.do(f"lead {repo}'s host-gateway to the host", link.load, table, pid)
+
+
+def _write_in_place(repo: str, text: str) -> None:
+    """The view has the file itself mounted."""
+    make_directory(paths.repo_config_dir(repo))
+    paths.resolv_conf(repo).write_text(text)
+    paths.resolv_conf(repo).chmod(0o644)

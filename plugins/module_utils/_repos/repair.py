@@ -1,0 +1,126 @@
+"""Mending the modes of gpugate's folders and the repos' sockets, and naming what else is broken."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from .._access.ledger import LOANS_FILE
+from .._access.pool.claims import claims_path
+from .._access.pool.terms import terms_path
+from .._base import paths
+from .._base.changes import Changes
+from .._declare.stored import HostConfig
+from .._system import systemd, unit_names
+from .members import find_group
+from .rollout import BOOT_LINK
+from .storage.mounts import lacks_seal
+
+_MOST, _ALL_ENTER = 0o755, 0o555
+
+
+def align_folder_modes(config: HostConfig, changes: Changes) -> None:
+    """Whoever can write one of these can grant cards. An operator may close any but the sockets' to readers."""
+    stores = (paths.GRANTS.name, LOANS_FILE, claims_path(paths.GRANTS).name, terms_path(paths.GRANTS).name)
+    own_files = {
+        paths.STATE_DIR: stores,
+        paths.CONFIG_DIR: (paths.HOST_CONFIG.name,),
+        paths.repo_config_dir(""): (),
+        **{paths.repo_config_dir(repo): paths.REPO_CONFIG_FILES for repo in config.repos},
+    }
+    _align(paths.RUN_DIR, _ALL_ENTER, changes)
+    for folder, names in own_files.items():
+        # The folder first, so that nobody can put a link in a file's place meanwhile.
+        _align(folder, 0, changes)
+        for name in names:
+            if not (folder / name).is_symlink():
+                _align(folder / name, 0, changes)
+
+
+def closed_ways(config: HostConfig) -> Iterator[str]:
+    """The data root and the folders above it may be the operator's, so they are only named."""
+    data_root = Path(config.data_root)
+    for folder in (*reversed(data_root.parents), data_root) if config.repos else ():
+        with contextlib.suppress(OSError):
+            if _is_for_root_alone(folder):
+                yield f"Only root can enter {folder}, so no member reaches a workspace. Run `chmod o+x {folder}`."
+
+
+def _is_for_root_alone(folder: Path) -> bool:
+    status = folder.stat()
+    if status.st_uid or status.st_mode & stat.S_IXOTH:
+        return False
+    return not (status.st_mode & stat.S_IXGRP and (status.st_gid or "system.posix_acl_access" in os.listxattr(folder)))
+
+
+def _align(path: Path, least: int, changes: Changes) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        status = path.stat()
+        wanted = status.st_mode & _MOST | least
+        if (status.st_uid, status.st_mode & 0o777) != (os.geteuid(), wanted):
+            changes.do(f"give {path} to root, with mode {wanted:o}", _restore, path, wanted)
+
+
+def _restore(path: Path, mode: int) -> None:
+    os.chown(path, os.geteuid(), -1)
+    path.chmod(mode)
+
+
+_GATE_MODE = 0o660
+
+
+def align_sockets(repos: Iterable[str], changes: Changes) -> None:
+    for repo in repos:
+        files = dict(zip(unit_names.sockets(repo), (paths.gate_socket(repo), paths.engine_socket(repo))))
+        gone = [unit for unit, file in files.items() if not file.is_socket()]
+        with changes.warning_of(f"Repo {repo} cannot be reached."):
+            # A socket that is stopped has no file either, and may have been stopped on purpose.
+            if gone and (listening := sorted(systemd.running_units(*gone))):
+                changes.do(f"restart {' '.join(listening)}", systemd.act, "restart", listening)
+            elif not gone and (group := find_group(repo)):
+                status = paths.gate_socket(repo).stat()
+                if (status.st_gid, stat.S_IMODE(status.st_mode)) != (group.gr_gid, _GATE_MODE):
+                    changes.do(f"give its socket to {group.gr_name}", _give, paths.gate_socket(repo), group.gr_gid)
+
+
+def _give(socket: Path, gid: int) -> None:
+    os.chown(socket, 0, gid)
+    socket.chmod(_GATE_MODE)
+
+
+def find_damage(config: HostConfig) -> list[str]:
+    """Any account can look for this."""
+    files = [paths.GATE_PROGRAM, paths.AGENT_PROGRAM, paths.STATE_DIR, BOOT_LINK] if config.repos else []
+    for repo in config.repos:
+        files += [config.home(repo), *(paths.repo_config_dir(repo) / name for name in ("gate.json", "daemon.json"))]
+    damage = [f"{file} is missing." for file in files if _is_missing(file)]
+    damage += [f"The group {unit_names.group(repo)} is missing." for repo in config.repos if not find_group(repo)]
+    if config.repos and lacks_seal(config.data_root):
+        damage.append(f"{config.data_root} is not mounted nosuid,nodev, so a member with a shell could become root.")
+    return [*(f"{each} Run site.yml." for each in damage), *closed_ways(config), *failing_services()]
+
+
+def _is_missing(file: Path) -> bool:
+    try:
+        file.stat()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
+
+
+def failing_services() -> list[str]:
+    patterns = [f"gpugate-{kind}@*.service" for kind in ("gate", "engine", "view")]
+    return list(
+        describe_failing(systemd.show([*patterns, "gpugate-warden.service"], "SubState", "Result", "NRestarts"))
+    )
+
+
+def describe_failing(units: Mapping[str, systemd.Properties]) -> Iterator[str]:
+    """systemd restarts these for ever, so one that never comes up is `activating` and not `failed`."""
+    for unit, properties in sorted(units.items()):
+        state, restarts = properties["SubState"][0], int(properties["NRestarts"][0] or 0)
+        if state.startswith(("failed", "auto-restart")) or (state.startswith("start") and restarts):
+            yield f"{unit} fails to start. `journalctl -u {unit}` says why."

@@ -1,0 +1,149 @@
+"""Bringing the mounts in line with the host's config, and keeping the data root `nosuid,nodev`.
+
+Root in a container can leave a setuid program or a device node in the workspace, for a member's shell to use.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._base import paths
+from ..._base.changes import Changes
+from ..._base.commands import run
+from ..._base.files import locked_unless, read_text, to_json, write_atomically
+from ..._declare.stored import HostConfig
+from ..._gate.policy.folders import RootFacts, facts_document, parse_facts
+from ..._system import unit_names
+from ..._system.cgroups import gate_processes
+from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mounts
+from ..._system.view import show_folders, show_mounts_below, view_of
+from ..members import recorded_homes
+from .lent_folders import LentFolder, lent_folders
+
+# Tells our mount from one of the operator's. Like the mount, it ends with the boot and outlasts a deleted RUN_DIR.
+_MARKER = paths.RUN_DIR.with_name("gpugate.sealed")
+_MARKER_OF_1_0 = paths.RUN_DIR / "sealed"
+_SEAL = os.ST_NOSUID | os.ST_NODEV
+
+
+def lacks_seal(folder: str) -> bool:
+    return os.path.isdir(folder) and os.statvfs(folder).f_flag & _SEAL != _SEAL
+
+
+def seal(data_root: str) -> None:
+    run("mount", "--rbind", "--options", "nosuid,nodev", "--", data_root, data_root)
+    write_atomically(_MARKER, data_root)
+
+
+def sealed_by_us() -> str | None:
+    return read_text(_MARKER) or read_text(_MARKER_OF_1_0)
+
+
+def unseal(data_root: str) -> None:
+    if not lacks_seal(data_root):
+        # Private first, or the unmount would spread to the operator's own mounts below it.
+        run("mount", "--make-rprivate", "--", data_root)
+        run("umount", "--lazy", "--", data_root)
+    for marker in (_MARKER, _MARKER_OF_1_0):
+        marker.unlink(missing_ok=True)
+
+
+# After this, a caller goes on without the repo's folders.
+FOLDER_SECONDS = 10
+
+
+def holding_mounts(repo: str, changes: Changes) -> contextlib.AbstractContextManager[None]:
+    """Each repo has a lock of its own, since a dead file server blocks whoever looks at it."""
+    return locked_unless(changes.check_mode, paths.mounts_lock(repo), FOLDER_SECONDS)
+
+
+def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
+    """Follow the folders that were mounted, remounted or replaced. One that cannot be shown is a warning."""
+    workspace, folders = str(config.workspace(repo)), config.repos[repo].read_only_paths
+    with holding_mounts(repo, changes):
+        gates = [Namespace(unit_names.gate(repo), pid) for pid in gate_processes(repo)[:1]]
+        for gate in gates:
+            _align_gate(gate, repo, config, changes)
+        on_host, view = read_mounts(), view_of(repo)
+        has_lent = config.repos[repo].writable_paths or config.repos[repo].homes
+        lent = lent_folders(repo, config, recorded_homes(), on_host) if has_lent else []
+        changes.warnings += dict.fromkeys(
+            f"Repo {repo} is kept out: {each.obstacle}" for each in lent if each.is_unsafe
+        )
+        shown = [each for each in lent if not each.obstacle]
+        withdrawn = _shown_before(repo) - {(each.real, each.is_writable) for each in shown}
+        for namespace in filter(None, (view, *gates)):
+            for root, _is_writable in sorted(withdrawn):
+                changes.do(f"hide {root} from {namespace.unit}", namespace.hide, root)
+        if view:
+            show_folders(view, [str(paths.repo_config_dir(repo)), *folders], changes)
+            for folder in folders:
+                show_mounts_below(view, folder, on_host, changes, spare=[each.real for each in shown])
+            # NetworkManager and others replace the host's file, which takes our mount off it.
+            if view.lacks(str(paths.resolv_conf(repo)), "/etc/resolv.conf"):
+                changes.do(f"give {repo} its resolv.conf", view.show, str(paths.resolv_conf(repo)), "/etc/resolv.conf")
+        # A member's own FUSE mounts are closed to root.
+        reachable = {point: mount for point, mount in on_host.items() if mount.filesystem.partition(".")[0] != "fuse"}
+        for namespace in filter(None, (view, *gates)):
+            for each in shown:
+                show_folders(namespace, [each.real], changes, each.is_writable)
+                show_mounts_below(namespace, each.real, reachable, changes, each.is_writable)
+        if not changes.check_mode:
+            roots = {root: _facts(root, on_host) for root in (workspace, *folders)}
+            roots |= {each.real: _lent_facts(each, reachable) for each in sorted(lent, key=lambda f: not f.obstacle)}
+            _tell_gates(repo, workspace, roots, gates)
+
+
+def align_data_root(config: HostConfig, changes: Changes) -> None:
+    with locked_unless(changes.check_mode, paths.PLUMBING_LOCK):
+        if config.repos and lacks_seal(config.data_root):
+            changes.do(f"mount {config.data_root} nosuid,nodev", seal, config.data_root)
+
+
+def _align_gate(gate: Namespace, repo: str, config: HostConfig, changes: Changes) -> None:
+    """A gate's sandbox holds the folders themselves, and so would miss one that was restored from a copy."""
+    writable = {str(config.workspace(repo)), str(paths.gate_counters(repo).parent)}
+    readable = {str(paths.STATE_DIR), str(paths.repo_config_dir(repo)), str(paths.engine_socket(repo))}
+    for path in sorted(writable | readable):
+        with changes.warning_of(f"{gate.unit} cannot see {path}."):
+            if gate.lacks(path) and os.path.exists(f"/proc/{gate.pid}/root/"):
+                changes.do(f"show {path} to {gate.unit}", gate.show, path, None, path in writable)
+
+
+def _shown_before(repo: str) -> set[tuple[str, bool]]:
+    """Return the writable paths and homes that were open at the last turn, and whether each was for writing."""
+    try:
+        roots = parse_facts(json.loads(read_text(paths.bind_roots(repo)) or ""))
+    except ValueError:
+        return set()
+    return {(root, each.is_writable) for root, each in roots.items() if each.listed_as and not each.obstacle}
+
+
+def _tell_gates(repo: str, workspace: str, roots: dict[str, RootFacts], gates: Sequence[Namespace]) -> None:
+    with contextlib.suppress(OSError):
+        roots[workspace] = roots[workspace]._replace(group=os.stat(workspace).st_gid)
+    facts = to_json(facts_document(roots))
+    if read_text(paths.bind_roots(repo)) != facts:
+        write_atomically(paths.bind_roots(repo), facts)
+    for gate in gates:
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{gate.pid}/root{paths.GATE_HAS_FOLDERS}").touch()
+
+
+def _lent_facts(folder: LentFolder, on_host: Mounts) -> RootFacts:
+    return _facts(folder.real, on_host)._replace(
+        listed_as=folder.listed_as, is_writable=folder.is_writable, owner=folder.owner, obstacle=folder.obstacle
+    )
+
+
+def _facts(root: str, on_host: Mounts) -> RootFacts:
+    below = mounts_below(root, on_host)
+    return RootFacts(
+        edition=hashlib.sha256(repr((identity(root), below)).encode()).hexdigest()[:8],
+        mounts=tuple(os.path.relpath(point, root) for point in below if below[point].filesystem != "autofs"),
+    )

@@ -1,0 +1,205 @@
+"""A repo's folder under the data root: making it, moving it, and what it leaves behind once it is retired.
+
+A container's bind of the workspace is a volume that names the workspace's path, in a file of the engine's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import json
+import os
+import re
+import stat
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..._base import paths
+from ..._base.changes import Changes
+from ..._base.codec import read_document
+from ..._base.commands import run
+from ..._base.errors import GpugateError
+from ..._base.files import make_directory, read_text, to_json, write_atomically
+from ..._declare.repos import Repo
+from ..._declare.stored import HostConfig
+from ..._gate.policy.folders import RESERVED_PREFIX, is_for_writing, root_of
+from ..._system import unit_names
+from ..._system.mounts import mounts_below, read_mounts
+from ..._system.view import view_pid
+from ..members import find_group, remove_group
+from .trees import copy_tree, share_workspace
+
+# Marks a folder as ours to delete.
+MARKER = "gpugate.json"
+_MARKER_TEXT = re.compile(r'\s*\{\s*"format": *\d+\s*\}\s*$')
+FORK_IN_PROGRESS = ".workspace.new"
+OUR_ENTRIES = {MARKER, f".{MARKER}.new", FORK_IN_PROGRESS, "workspace", "docker", "lost+found"}
+
+
+def is_ours(home: Path) -> bool:
+    """Another file may have the marker's name, so its content counts too."""
+    marker = home / MARKER
+    return not home.is_symlink() and marker.is_file() and _MARKER_TEXT.match(read_text(marker) or "") is not None
+
+
+def is_foreign(home: Path) -> bool:
+    """A folder that holds only what a repo would hold is adopted, so that data can be restored or moved in."""
+    if home.is_symlink() or (home / "workspace").is_symlink() or home.is_file():
+        return True
+    return home.is_dir() and not is_ours(home) and not set(os.listdir(home)) <= OUR_ENTRIES
+
+
+def kept_repos(config: HostConfig) -> list[str]:
+    return sorted(home.name for home in Path(config.data_root).glob("*") if is_ours(home))
+
+
+def claim_home(repo: str, config: HostConfig, changes: Changes) -> None:
+    """This comes before the group, so that a group with no marked folder is known to be someone else's."""
+    if not is_ours(config.home(repo)):
+        changes.do(f"create {config.home(repo)}", _mark, config.home(repo))
+
+
+def ensure_workspaces(repos: Sequence[Repo], config: HostConfig, changes: Changes) -> None:
+    by_name = {repo.name: repo for repo in repos}
+
+    def ancestors(repo: Repo) -> int:
+        return 1 + ancestors(by_name[repo.fork_of]) if repo.fork_of in by_name else 0
+
+    for repo in sorted(repos, key=ancestors):
+        workspace = config.workspace(repo.name)
+        # The home keeps others out. Inside it, containers that run as any user can read the workspace.
+        _ensure_folder(config.home(repo.name), 0o750, repo.name, changes)
+        if repo.fork_of and not workspace.exists():
+            source = config.workspace(repo.fork_of)
+            changes.do(f"copy {source} to {workspace}", _fork, source, workspace, repo.name)
+        _ensure_folder(workspace, 0o2775, repo.name, changes)
+        share_workspace(workspace, changes)
+
+
+def purge(repo: str, config: HostConfig, changes: Changes) -> None:
+    home = config.home(repo)
+    if is_ours(home):
+        # `rm` cannot tell a bind mount from a folder, and would empty the dataset behind it.
+        if mounted := list(mounts_below(os.path.realpath(home), read_mounts())):
+            raise GpugateError(f"{home} was not purged: {mounted[0]} is a mount. Unmount it, and run again.")
+        remove_group(repo, changes)
+        changes.do(f"delete {home} and all its data", _delete_home, home)
+        for file in paths.history_files(repo):
+            changes.remove(file)
+        if others := sorted(set(os.listdir(home) if home.exists() else ()) - OUR_ENTRIES):
+            changes.warnings.append(f"{home} stays, since gpugate did not put {', '.join(others)} in it.")
+    elif home.exists():
+        changes.warnings.append(f"{home} was not purged: gpugate did not create it. Delete it by hand if you mean to.")
+
+
+def _mark(home: Path) -> None:
+    make_directory(home, 0o750)
+    write_atomically(home / MARKER, to_json({"format": 1}))
+
+
+def _ensure_folder(folder: Path, mode: int, repo: str, changes: Changes) -> None:
+    group = find_group(repo)
+    status = folder.stat() if folder.exists() else None
+    if not (
+        group and status and (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (0, group.gr_gid, mode)
+    ):
+        changes.do(f"give {folder} to {unit_names.group(repo)}", _own, folder, mode, repo)
+
+
+def _gid(repo: str) -> int:
+    return grp.getgrnam(unit_names.group(repo)).gr_gid
+
+
+def _own(folder: Path, mode: int, repo: str) -> None:
+    make_directory(folder, 0o700)
+    os.chown(folder, 0, _gid(repo))
+    folder.chmod(mode)
+
+
+def _fork(source: Path, workspace: Path, repo: str) -> None:
+    aside = workspace.with_name(FORK_IN_PROGRESS)
+    _delete(aside)
+    try:
+        copy_tree(source, aside, regroup={source.stat().st_gid: _gid(repo)})
+    except OSError as error:
+        _delete(aside)
+        raise GpugateError(
+            f"Cannot fork {source}: {error}. Free space, or pause its writers, and run again."
+        ) from error
+    aside.rename(workspace)
+
+
+def _delete_home(home: Path) -> None:
+    # The marker goes last, so that an interrupted purge can be finished.
+    _delete(*(home / name for name in sorted(OUR_ENTRIES - {MARKER, "lost+found"})))
+    _delete(home / MARKER)
+    with contextlib.suppress(OSError):
+        home.rmdir()
+
+
+def _delete(*trees: Path) -> None:
+    run("rm", "-rf", "--one-file-system", "--", *map(str, trees), timeout=None)
+
+
+def follow_workspace(repo: str, config: HostConfig, changes: Changes) -> list[str]:
+    """Point those volumes at today's workspace, and return the former paths that they are named after."""
+    workspace, former = str(config.workspace(repo)), set()
+    for file in sorted(config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*/opts.json")):
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            options, root = json.loads(file.read_bytes()), root_of(file.parent.name)
+            is_workspace = "ro" not in options["MountOpts"].split(",") and not is_for_writing(file.parent.name)
+            if root == workspace == options["MountDevice"] or not is_workspace:
+                continue
+            if options["MountDevice"] != workspace:
+                if view_pid(repo):
+                    # A running daemon has read the file already.
+                    continue
+                moved = to_json({**options, "MountDevice": workspace})
+                changes.do(f"point the binds of {root} at {workspace}", write_atomically, file, moved, 0o600)
+            former.add(root)
+    return sorted(former - {workspace})
+
+
+Sizes = Mapping[str, "int | None"]
+
+
+def list_retired(config: HostConfig) -> list[dict[str, Any]]:
+    """Any account can ask. Only root can look into a home, so others learn from the warden which homes are ours."""
+    record = read_document(_record(), 1, "Remove it, and restart gpugate-warden.") or {}
+    sizes = record.get("bytes", {})
+    homes = (home for home in sorted(Path(config.data_root).glob("*")) if home.name not in config.repos)
+    return [
+        {"name": home.name, "path": str(home), "bytes": sizes.get(home.name)}
+        for home in homes
+        if home.name in sizes or _is_visibly_ours(home)
+    ]
+
+
+def retired_names(config: HostConfig) -> list[str]:
+    homes = sorted(Path(config.data_root).glob("*"))
+    return [home.name for home in homes if home.name not in config.repos and is_ours(home)]
+
+
+def measure(home: Path) -> int | None:
+    # Files that vanish meanwhile make `du` fail, and it still prints the sum of the others.
+    command = ("ionice", "--class=idle", "--ignore", "nice", "du", "--summarize", "--one-file-system", "--block-size=1")
+    total = run(*command, "--", str(home), timeout=None, check=False).stdout.partition("\t")[0]
+    return int(total) if total.isdigit() else None
+
+
+def record_sizes(sizes: Sizes) -> None:
+    if sizes:
+        write_atomically(_record(), to_json({"format": 1, "bytes": sizes}))
+    else:
+        _record().unlink(missing_ok=True)
+
+
+def _record() -> Path:
+    return paths.RUN_DIR / "retired.json"
+
+
+def _is_visibly_ours(home: Path) -> bool:
+    with contextlib.suppress(PermissionError):
+        return is_ours(home)
+    return False

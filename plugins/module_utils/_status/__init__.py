@@ -1,1 +1,0 @@
-"""Reading a host's state, for people and for Prometheus."""

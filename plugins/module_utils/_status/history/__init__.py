@@ -1,1 +1,0 @@
-"""What happened to each container and volume, and who did it."""

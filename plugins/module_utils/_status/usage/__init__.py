@@ -1,1 +1,0 @@
-"""Who uses the cards: now, and over time."""

@@ -1,1 +1,0 @@
-"""Asking a Docker engine, its program and its files."""

@@ -1,0 +1,1 @@
+"""The engine adapter: all that leans on dockerd's internals."""

@@ -1,0 +1,109 @@
+"""The table of the warden's duties. Each lives with its subject, and `_base/duty.py` says what one is."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from .._access.host import WARDEN_ACCOUNT, Host
+from .._access.pool.engines import Engines
+from .._access.pool.keeper import PoolDuty
+from .._base import paths
+from .._base.changes import Changes
+from .._base.duty import Again, Duty
+from .._declare.stored import read_host_config
+from .._repos.network.leases import PortKeeper
+from .._repos.relays import open_relay
+from .duty import attempt
+from .grants import keep_grants
+from .health import HealthKeeper
+from .history import keep_histories
+from .host_shells import keep_shells_off_cards
+from .members import keep_members
+from .mounts import keep_folders_shared, keep_mounts
+from .network import keep_network, keep_sockets
+from .outages import keep_masks
+from .requests import Handler, answer_gates
+from .retired import measure_retired_repos
+from .revocations import act_on_revocations
+from .runner import Runner
+from .sampler import sample_the_cards
+from .upgrades import follow_upgrades
+from .wake import revive_jobs, wake_repos
+
+log = logging.getLogger(__name__)
+
+_DUTIES: dict[str, Duty] = {}
+# Each repo has its own of these, so that none waits for another's daemon or file server. A row makes one repo's.
+_REPO_DUTIES: dict[str, Callable[[str], Duty]] = {}
+_LOOPS = (
+    keep_network,
+    keep_sockets,
+    keep_mounts,
+    keep_members,
+    keep_folders_shared,
+    keep_masks,
+    revive_jobs,
+    follow_upgrades,
+    measure_retired_repos,
+    keep_shells_off_cards,
+    keep_histories,
+)
+
+
+def watch() -> NoReturn:
+    attempt(wake_repos)
+    host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
+    ports, health = PortKeeper(), HealthKeeper()
+    pool = PoolDuty(host, Engines(ports))
+    # What a gate may ask for, by verb.
+    handlers: dict[str, Handler] = {
+        "choose_ports": ports.choose,
+        "claim_ports": ports.claim,
+        "end_start": ports.end_start,
+        "open_relay": open_relay,
+        "start": pool.start,
+        "leave": pool.leave,
+    }
+    runner = Runner()
+    runner.keep({**_DUTIES, "repos": _EachRepo(runner).take_turn})
+    for duty in (
+        *_LOOPS,
+        ports.keep,
+        health.keep,
+        lambda: sample_the_cards([lambda reading: health.hear(reading.gpus)]),
+        pool.keep,
+        lambda: act_on_revocations(host, grants_changed),
+        lambda: answer_gates(handlers),
+    ):
+        threading.Thread(target=_or_die, args=(duty,), daemon=True).start()
+    threading.Thread(target=_or_die, args=(lambda: keep_grants(host, grants_changed),), daemon=True).start()
+    while True:
+        runner.run_once()
+
+
+class _EachRepo:
+    """The duty that gives each repo its duties."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._repos: set[str] = set()
+
+    def take_turn(self, _changes: Changes) -> Again:
+        repos = set(read_host_config().repos)
+        self._runner.dismiss([f"{name} of {repo}" for repo in self._repos - repos for name in _REPO_DUTIES])
+        for repo in repos - self._repos:
+            self._runner.keep({f"{name} of {repo}": make(repo) for name, make in _REPO_DUTIES.items()})
+        self._repos = repos
+        return Again(60, files=[paths.HOST_CONFIG])
+
+
+def _or_die(duty: Callable[[], None]) -> None:
+    try:
+        duty()
+    except Exception:
+        log.exception("The warden failed, and systemd starts it again.")
+        os._exit(1)
