@@ -13,7 +13,7 @@ from .._base import paths
 from .._base.codec import DamagedError, read_document
 from .._base.files import to_json, write_atomically
 from .catalog import overlap
-from .gpu import Fault
+from .gpu import OK, Fault
 
 SAMPLE_FORMAT = 1
 # Longer than any pause of a sampler that runs.
@@ -79,6 +79,18 @@ class CardSample:
     load: Load = field(default_factory=Load)
     jobs: tuple[Job, ...] | None = ()
     faults: tuple[Fault, ...] = ()
+
+    def why_not_free(self) -> str | None:
+        """Complete "The card ..." where something other than the repos' own jobs keeps it from being handed out."""
+        if self.state != OK:
+            return f"does not work ({self.state.replace('_', ' ')}). `gpugate list --detect` says more."
+        owners = sorted({process.account or "a container of the machine's Docker" for process in self.load.outsiders})
+        return f"is in use outside the gate, by {', '.join(owners)}. `gpugate top` shows it." if owners else None
+
+    @property
+    def is_idle(self) -> bool:
+        """An unknown load is not idle."""
+        return self.load.percent == 0
 
 
 @dataclass(frozen=True)
