@@ -6,6 +6,7 @@ With no answer it does not know the daemon's system, and refuses `--device /dev/
 from __future__ import annotations
 
 import os
+import re
 import select
 import socket
 from functools import partial
@@ -35,12 +36,13 @@ from .policy.devices import require_grants
 from .policy.host_binds import require_own_socket
 from .policy.mounts import require_current_roots, require_own_volume
 from .policy.pool import concerns_the_pool, with_own_name, without_own_name
+from .policy.refusal import Refusal
 from .policy.routes import Step
 from .policy.schema import encode
-from .policy.settings import Settings
+from .policy.settings import Settings, require_member
 from .policy.views import container_as_requested, engine_as_granted, with_warnings, without_reserved_volumes
 from .pool import QUEUE_PATHS, PoolCalls, current_book
-from .relay.engine import Engine, Reply, own_reply
+from .relay.engine import Engine, Reply, error_reply, own_reply
 from .workspace import provide_source, read_link, read_root_facts
 
 # The CLI waits 2 s, of which the gate's own start may have taken one.
@@ -82,13 +84,15 @@ class Checks:
         self._journal = journal
         self._uid = uid
         self._known_account = ""
-        self._pool = PoolCalls(engine, client, self._account)
+        self._pool = PoolCalls(engine, client, uid, self._account)
 
     def clear(self, call: Call, body: bytes, settings: Settings) -> Clearance | Reply:
         """Raise a Refusal, or return a clearance, or an answer that needs no more of the engine."""
         step = call.route.step
         if step is Step.CREATE_CONTAINER:
             return self._clear_creation(call, body, settings)
+        if step is Step.MAY_START:
+            return self._may_start(call, settings)
         document = judge_body(call.route, body) if body else {}
         if settings.guards_homes:
             cleared = HomeGuard(self._engine, settings, self._uid).clear_entry(call)
@@ -102,6 +106,9 @@ class Checks:
             call = minded
         if step in (Step.START_CONTAINER, Step.COPY_FILES):
             return self._clear_stored_container(call, settings)
+        if step is Step.RENAME_CONTAINER:
+            renamed = self._pool.rename(call, settings)
+            return renamed if isinstance(renamed, Reply) else Clearance(renamed)
         if step is Step.PING:
             return early_answer(call, self._engine, settings.engine_socket) or Clearance(call)
         if step is Step.INSPECT_CONTAINER:
@@ -168,13 +175,33 @@ class Checks:
         # By ID, because the name could pass to another container before the engine reads it.
         return Clearance(call._replace(name=container["Id"]), afterwards=end_start)
 
+    def _may_start(self, call: Call, settings: Settings) -> Reply:
+        """Judge a start as that of the member named. A no is an answer, so it is neither counted nor logged."""
+        if self._uid != 0:
+            raise Refusal("this route is the warden's. To start a container, use `docker start`.")
+        number = dict(call.query).get("uid", "")
+        if not re.fullmatch("[0-9]{1,10}", number):
+            raise Refusal("the query parameter uid is not a number. Send the uid of whoever asked for the start.", 400)
+        reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
+        if container is None:
+            return reply
+        if container["Id"] != call.name:
+            # Another container has taken the ID for its name.
+            return error_reply(HTTPStatus.NOT_FOUND, f"No such container: {call.name}")
+        uid = int(number)
+        try:
+            require_member(uid, settings)
+            if settings.guards_homes:
+                HomeGuard(self._engine, settings, uid).require_entry(container)
+            _prepare_start(container, uid, settings)
+        except Refusal as refusal:
+            return error_reply(HTTPStatus(refusal.status), str(refusal))
+        return own_reply(HTTPStatus.NO_CONTENT)
+
     def _admit(self, call: Call, container: dict[str, Any], settings: Settings) -> Callable[[], None] | None:
         """Refuse a start, or return what to call once the engine has answered it."""
-        require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
-        require_own_socket(container, self._uid, settings)
-        if devices := stored_devices(container):
-            require_grants(map(as_typed, devices), _admission(settings))
-        open_relays(container.get("Mounts"), settings)
+        _prepare_start(container, self._uid, settings)
+        devices = stored_devices(container)
         # A container of the pool gets its ports with its cards.
         end_start = None if own_wish(devices) else claim_ports(container, settings)
         for device in map(as_typed, devices):
@@ -193,6 +220,14 @@ class Checks:
         if actions:
             who = {"uid": self._uid, "account": self._account(settings)}
             self._journal.record([{**action, **who} for action in actions], settings.counters_path)
+
+
+def _prepare_start(container: dict[str, Any], uid: int, settings: Settings) -> None:
+    require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
+    require_own_socket(container, uid, settings)
+    if devices := stored_devices(container):
+        require_grants(map(as_typed, devices), _admission(settings))
+    open_relays(container.get("Mounts"), settings)
 
 
 def _admission(settings: Settings) -> Admission:

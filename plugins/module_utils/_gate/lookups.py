@@ -97,8 +97,11 @@ class HomeGuard:
         reply, container = self._look_up(name)
         if container is None:
             return reply
-        require_entry(container, self.uid, self._describe)
+        self.require_entry(container)
         return call if is_exec else call._replace(name=container["Id"])
+
+    def require_entry(self, container: dict[str, Any]) -> None:
+        require_entry(container, self.uid, self._describe)
 
     def clear_creation(self, creation: Creation) -> Creation:
         host_config = creation.document["HostConfig"]

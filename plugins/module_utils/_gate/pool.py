@@ -12,13 +12,13 @@ from http import HTTPStatus
 from typing import Any
 
 from .._access.pool.claims import STARTING, WAITING, Book, claims_path, read_book
-from .._base.cdi_names import QUEUE_LABEL, Wish
+from .._base.cdi_names import QUEUE_LABEL, Wish, own_wish
 from .._base.errors import GpugateError
 from .policy.calls import Call
+from .policy.containers import stored_devices
 from .policy.refusal import Refusal
-from .policy.schema import encode
 from .policy.settings import Settings
-from .relay.engine import Engine, Reply, message_head, own_reply
+from .relay.engine import Engine, Reply, error_reply, own_reply
 from .warden import ask_warden
 
 _ATTACH = "/containers/{name}/attach"
@@ -37,8 +37,8 @@ _attached: weakref.WeakValueDictionary[str, socket.socket] = weakref.WeakValueDi
 class PoolCalls:
     """Serves one client."""
 
-    def __init__(self, engine: Engine, client: socket.socket, account: Callable[[Settings], str]) -> None:
-        self._engine, self._client, self._account = engine, client, account
+    def __init__(self, engine: Engine, client: socket.socket, uid: int, account: Callable[[Settings], str]) -> None:
+        self._engine, self._client, self._uid, self._account = engine, client, uid, account
 
     def start(
         self, call: Call, container: dict[str, Any], wish: Wish, settings: Settings, judge: Callable[[], object]
@@ -48,18 +48,19 @@ class PoolCalls:
         if is_running and not is_restart:
             return own_reply(HTTPStatus.NOT_MODIFIED)
         restart = dict(call.query) if is_restart else None
+        caller = {"uid": self._uid, "account": self._account(settings)}
         try:
             judge()
-            answer = ask_warden(settings, "start", _START_SECONDS, container=container["Id"], restart=restart)
+            answer = ask_warden(settings, "start", _START_SECONDS, container=container["Id"], restart=restart, **caller)
         except Refusal:
             # As the engine does when a start fails. The CLI waits for it.
             is_queued = self._is_queued(container["Id"], settings, (WAITING,))
             if (wish.removes or container["HostConfig"].get("AutoRemove")) and not (is_running or is_queued):
-                removal = b"DELETE /containers/%b?v=1&force=1 HTTP/1.1" % container["Id"].encode()
-                self._engine.fetch(settings.engine_socket, message_head(removal, [(b"host", b"docker")]))
+                target = b"/containers/%b?v=1&force=1" % container["Id"].encode()
+                self._engine.ask(settings.engine_socket, "DELETE", target)
             raise
         if answer["state"] == "failed":
-            return own_reply(HTTPStatus.INTERNAL_SERVER_ERROR, encode({"message": answer["error"]}))
+            return error_reply(HTTPStatus.INTERNAL_SERVER_ERROR, answer["error"])
         watcher = _attached.get(call.name)
         is_watched = watcher is not None and watcher.fileno() >= 0
         # An attached client would never learn that the container has left the queue, unless its start fails.
@@ -68,6 +69,17 @@ class PoolCalls:
             if reason := current_book(settings).left.get(container["Id"]):
                 raise Refusal(f"this container has left the queue: {reason}.", HTTPStatus.CONFLICT.value)
         return own_reply(HTTPStatus.NO_CONTENT)
+
+    def rename(self, call: Call, settings: Settings) -> Call | Reply:
+        """The book shows names, so the warden is told."""
+        container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]
+        if container is None or not own_wish(stored_devices(container)):
+            return call
+        reply = self._engine.ask(settings.engine_socket, "POST", call._replace(name=container["Id"]).target)
+        if reply.head.status_code == HTTPStatus.NO_CONTENT:
+            with contextlib.suppress(Refusal):
+                ask_warden(settings, "renamed", container=container["Id"])
+        return reply
 
     def mind_the_queue(self, call: Call, settings: Settings) -> Call | Reply:
         """For a call to one of QUEUE_PATHS. Return the call to go on with, or the answer."""

@@ -1,6 +1,8 @@
 """What the gate does for a container that asks for any free card."""
 
 import json
+import os
+import pwd
 import re
 import threading
 from urllib.parse import unquote
@@ -12,6 +14,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import Book, Claim, write_book
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, write_terms
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._gate.relay import client
 from support.gate import http_response, read_to_end, read_until
 
 ANY, OWN = "nvidia.com/gpu=any", f"nvidia.com/gpu=any:1:{'a' * 16}:queue"
@@ -39,7 +42,7 @@ def create(rig, host_config, labels=None):
 
 def store(rig, name=OWN, is_running=False, **host_config):
     container = {"Id": "c1", "Name": "/job", "State": {"Running": is_running}}
-    rig.engine.scripts["/job/json"] = http_response(
+    rig.engine.scripts["/job/json"] = rig.engine.scripts["/c1/json"] = http_response(
         {**container, "HostConfig": {**devices(name), **host_config}, "NetworkSettings": {}}
     )
 
@@ -132,7 +135,8 @@ def test_only_the_warden_starts_it(rig):
         assert rig.call("POST", "/containers/job/start") == (500, {"message": "no such file"})
     store(rig, is_running=True)
     assert rig.call("POST", "/containers/job/start")[0] == 304
-    assert asked[:2] == [{"container": "c1", "restart": {"t": "3"}}, {"container": "c1", "restart": None}]
+    caller = {"container": "c1", "uid": os.getuid(), "account": pwd.getpwuid(os.getuid()).pw_name}
+    assert asked[:2] == [{**caller, "restart": {"t": "3"}}, {**caller, "restart": None}]
     assert changes(rig) == []
 
 
@@ -196,3 +200,34 @@ def test_a_prune_spares_the_queue(rig):
         "POST /containers/prune",
         'POST /containers/prune?filters={"until": ["1h"], "label!": ["gpugate.queue"]}',
     ]
+
+
+def test_the_warden_is_told_whether_a_member_may_start_a_container_and_nothing_is_started(rig, monkeypatch):
+    monkeypatch.setattr(client, "peer_uid", lambda _connection: 0)
+    rig.configure(uids=[1001])
+    give_pool(rig)
+    store(rig, PortBindings={"80/tcp": [{"HostIp": "", "HostPort": "8000"}]})
+    assert rig.call("POST", "/gpugate/may-start/c1?uid=1001") == (204, None)
+    status, answer = rig.call("POST", "/gpugate/may-start/c1?uid=1002")
+    assert (status, answer["message"][:24]) == (403, "uid 1002 is not a member")
+    assert rig.call("POST", "/gpugate/may-start/job?uid=1001")[0] == 404
+    mount = {"Name": "gpugate-bind.data.closed_v-w", "RW": True, "Destination": "/out"}
+    rig.engine.scripts["/c1/json"] = http_response({"Id": "c1", "HostConfig": devices(OWN), "Mounts": [mount]})
+    assert "may no longer bind" in rig.call("POST", "/gpugate/may-start/c1?uid=1001")[1]["message"]
+    rig.engine.scripts["/c1/json"] = http_response({"message": "No such container"}, 404)
+    assert rig.call("POST", "/gpugate/may-start/c1?uid=1001")[0] == 404
+    assert (changes(rig), rig.journal(), list(rig.folder.glob("[cr]*.json"))) == ([], [], [])
+    assert rig.call("POST", "/gpugate/may-start/c1")[0] == 400
+    monkeypatch.setattr(client, "peer_uid", lambda _connection: 1001)
+    assert "the warden's" in rig.call("POST", "/gpugate/may-start/c1?uid=1001")[1]["message"]
+
+
+def test_the_warden_hears_of_a_rename_that_succeeds_and_need_not_answer(rig):
+    enqueue(rig)
+    assert rig.call("POST", "/containers/job/rename?name=a")[0] == 204
+    told = []
+    with rig.warden(renamed=lambda _repo, container: told.append(container)):
+        assert rig.call("POST", "/containers/job/rename?name=b")[0] == 204
+        rig.engine.scripts["/rename"] = http_response({"message": "in use"}, 409)
+        assert rig.call("POST", "/containers/job/rename?name=c") == (409, {"message": "in use"})
+    assert told == ["c1"]

@@ -303,7 +303,9 @@ class PoolDuty:
                 self._log_at = None
                 self._add_to_audit_log()
 
-    def start(self, repo: str, container: str, restart: dict[str, str] | None = None) -> dict[str, Any]:
+    def start(
+        self, repo: str, container: str, restart: dict[str, str] | None = None, uid: int = 0, account: str = ""
+    ) -> dict[str, Any]:
         """Start a container of the pool's, or queue it. All but `repo` is the gate's word, and is looked up."""
         asked = self._claim_for(repo, container)
         is_restart = restart is not None and read_book(self._host.claims_file).find(repo, container) is not None

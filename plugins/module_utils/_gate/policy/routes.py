@@ -40,7 +40,9 @@ class Step(enum.Enum):
     PING = enum.auto()
     CREATE_CONTAINER = enum.auto()
     START_CONTAINER = enum.auto()
+    MAY_START = enum.auto()
     END_CONTAINER = enum.auto()
+    RENAME_CONTAINER = enum.auto()
     PRUNE = enum.auto()
     COPY_FILES = enum.auto()
     ENTER_CONTAINER = enum.auto()
@@ -94,6 +96,8 @@ ROUTES = (
     Route("POST", "/auth", body=LOGIN),
     Route("GET", "/plugins", _FILTERS),
     Route("GET", "/plugins/{reference}/json"),
+    # The warden's question, before it gives a card to a container in the queue
+    Route("POST", "/gpugate/may-start/{name}", harmless("uid"), step=Step.MAY_START),
     # Containers
     Route("GET", "/containers/json", harmless("all limit size filters since before trunc_cmd")),
     Route("POST", "/containers/create", harmless("name platform"), CONTAINER_CREATE, step=Step.CREATE_CONTAINER),
@@ -120,7 +124,7 @@ ROUTES = (
     Route("POST", "/containers/{name}/kill", harmless("signal"), step=Step.END_CONTAINER),
     Route("POST", "/containers/{name}/pause"),
     Route("POST", "/containers/{name}/unpause"),
-    Route("POST", "/containers/{name}/rename", harmless("name")),
+    Route("POST", "/containers/{name}/rename", harmless("name"), step=Step.RENAME_CONTAINER),
     Route("POST", "/containers/{name}/resize", harmless("h w")),
     Route("POST", "/containers/{name}/update", body=CONTAINER_UPDATE),
     Route("POST", "/containers/{name}/wait", harmless("condition"), flow=Flow.STREAM),

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from ..._base.errors import GpugateError
 from ..policy.calls import Header
+from ..policy.schema import encode
 from .streams import READ_SIZE, shut_down
 
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
@@ -45,6 +46,10 @@ def own_reply(status: HTTPStatus, document: bytes = b"", headers: Iterable[Heade
     """Answer in the engine's place."""
     headers = [*headers, *([(b"Content-Type", b"application/json")] if document else [])]
     return Reply(h11.Response(status_code=status.value, reason=status.phrase, headers=headers), document)
+
+
+def error_reply(status: HTTPStatus, message: str) -> Reply:
+    return own_reply(status, encode({"message": message}))
 
 
 class ResponseTracker:
@@ -132,10 +137,14 @@ class Engine:
             self.close()
         return Reply(tracker.head, bytes(body))
 
+    def ask(self, address: str, method: str, target: bytes) -> Reply:
+        """Send a request with no body."""
+        return self.fetch(address, message_head(b"%b %b HTTP/1.1" % (method.encode(), target), _HOST))
+
     def look_up(self, address: str, path: str) -> tuple[Reply, Any]:
         """Ask the engine a question of the gate's own. The document is None unless the answer is a 200."""
         target = quote(path, safe="/:@", errors="replace")
-        reply = self.fetch(address, message_head(b"GET %b HTTP/1.1" % target.encode(), _HOST))
+        reply = self.ask(address, "GET", target.encode())
         return reply, json.loads(reply.body) if reply.head.status_code == 200 else None
 
     def abandon(self) -> None:
