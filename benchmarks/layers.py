@@ -28,7 +28,7 @@ SCAN = f"""
 import os, sys
 sys.path.insert(0, {str(PROJECT / "plugins")!r})
 from module_utils._images.layers.scan import scan_layer
-from module_utils._images.layers.stream import chunks_of
+from module_utils._images.layers.tar import chunks_of
 from module_utils._images.layers.tree import Tree
 with open(sys.argv[1], "rb") as file:
     Tree([scan_layer(chunks_of(file.read), os.path.getsize(sys.argv[1]), lambda size: None)])

@@ -50,8 +50,8 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 
 from ..module_utils._base.errors import GpugateError
-from ..module_utils._images.cuda.what_if import Supposition, read_brand, read_capability, read_cuda, read_driver
-from ..module_utils._images.fleet import build_fleet
+from ..module_utils._images.cuda.cards import Supposition, read_brand, read_capability, read_cuda, read_driver
+from ..module_utils._images.report import build_fleet
 
 
 def gpu_fleet(

@@ -179,8 +179,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.paths import DEFAULT_INVENTORY
-from ..module_utils._images.compat_info import cards_in_question, describe_compatibility, installed_toolkit
-from ..module_utils._images.cuda.what_if import (
+from ..module_utils._images.answers import cards_in_question, describe_compatibility, installed_toolkit
+from ..module_utils._images.cuda.cards import (
     Supposition,
     read_brand,
     read_capability,
@@ -188,8 +188,8 @@ from ..module_utils._images.cuda.what_if import (
     read_driver,
     read_machine,
 )
+from ..module_utils._images.examine import SOURCE_ARGUMENTS, SOURCE_REQUIRED_TOGETHER, examine_named_image
 from ..module_utils._images.history.evidence import described_contents
-from ..module_utils._images.sources.options import SOURCE_ARGUMENTS, SOURCE_REQUIRED_TOGETHER, examine_named_image
 from ..module_utils._module import failing_clearly
 
 # Versions are raw so that an unquoted 12.10, which arrives as 12.1, can be told from text.

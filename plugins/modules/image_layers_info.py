@@ -255,9 +255,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._images.fleet import cards_of
-from ..module_utils._images.layers_info import describe_layers
-from ..module_utils._images.sources.options import SOURCE_ARGUMENTS, SOURCE_REQUIRED_TOGETHER, examine_named_image
+from ..module_utils._images.answers import describe_layers
+from ..module_utils._images.cuda.cards import cards_of
+from ..module_utils._images.examine import SOURCE_ARGUMENTS, SOURCE_REQUIRED_TOGETHER, examine_named_image
 from ..module_utils._module import failing_clearly
 
 ARGUMENT_SPEC: dict[str, dict[str, Any]] = {

@@ -9,9 +9,9 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ..module_utils._base.errors import GpugateError
 from ..module_utils._declare.findings import Findings
-from ..module_utils._images.cuda.what_if import read_brand, read_capability, read_cuda, read_driver
+from ..module_utils._images.cuda.cards import read_brand, read_capability, read_cuda, read_driver
+from ..module_utils._images.examine import check_name
 from ..module_utils._images.image import parse_platform
-from ..module_utils._images.sources.names import check_name
 
 _SUPPOSITIONS: Mapping[str, Callable[[str, object], object]] = {
     "images_driver": read_driver,

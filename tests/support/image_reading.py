@@ -2,17 +2,19 @@
 
 import json
 
-from ansible_collections.gpugate.host.plugins.module_utils._images.compat_info import describe_compatibility
+from ansible_collections.gpugate.host.plugins.module_utils._images.answers import (
+    contents_from_result,
+    describe_compatibility,
+    describe_layers,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
-from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
-from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers.reader import Cache, Reader
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
-from ansible_collections.gpugate.host.plugins.module_utils._images.results import contents_from_result
-from ansible_collections.gpugate.host.plugins.module_utils._images.sources.options import (
+from ansible_collections.gpugate.host.plugins.module_utils._images.examine import (
     SOURCE_ARGUMENTS,
+    examine,
     examine_named_image,
 )
+from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
+from ansible_collections.gpugate.host.plugins.module_utils._images.layers.scan import Cache, Reader
 from support.image_layers import blobs
 
 

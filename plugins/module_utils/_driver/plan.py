@@ -30,7 +30,7 @@ from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._cards.toolkit import package_manager
 from .._declare.hardware import DriverRequest
 from .._declare.stored import HostConfig, read_host_config
-from .._images.container_check import Finding, check_container
+from .._images.container_check import ImageFinding, check_container
 from .._images.cuda.cards import driver_ceiling
 from .._system import systemd, unit_names
 from .._system.engine.api import ask
@@ -89,10 +89,10 @@ def check_images(config: HostConfig, gpus: Cards, driver: str, check_mode: bool)
             yield Casualty(f"The images of repo {repo} were not checked, since its daemon is not running.", False)
 
 
-def worsening(image: Mapping[str, Any], history: Cards, gpus: Cards, driver: str) -> Finding | None:
+def worsening(image: Mapping[str, Any], history: Cards, gpus: Cards, driver: str) -> ImageFinding | None:
     """`image` and `history` are as the engine gives them. What is as bad already is no reason to keep a driver."""
 
-    def judge(cards: Cards) -> Finding | None:
+    def judge(cards: Cards) -> ImageFinding | None:
         config, steps = image.get("Config") or {}, history[::-1]
         return check_container(
             image_env=config.get("Env") or [],

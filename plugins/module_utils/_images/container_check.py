@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .cuda.cards import recorded_cards
-from .cuda.judgement import Verdict
+from .cuda.fit import Verdict
 from .cuda.requirement import is_disabled, requirements_in
 from .cuda.verdict import Assessment, assess, refusal_by_nvidia
 from .history.evidence import read_contents
@@ -21,7 +21,7 @@ _MAX_COPIES = 64
 
 
 @dataclass(frozen=True)
-class Finding:
+class ImageFinding:
     incompatible: bool
     message: str
 
@@ -36,7 +36,7 @@ def check_container(
     machine: str = "",
     architecture: str = "amd64",
     sizes: Sequence[int] | None = None,
-) -> Finding | None:
+) -> ImageFinding | None:
     """Return the gravest finding among the cards, or None where there is nothing to act on.
 
     An image that works, be it by minor-version compatibility, is passed in silence unless NVIDIA's own check would
@@ -65,14 +65,14 @@ def _bounded(env: Sequence[str]) -> list[str]:
     return [entry[:_MAX_VARIABLE_LENGTH] for entry in env[-_MAX_VARIABLES:]]
 
 
-def _finding(assessment: Assessment) -> Finding | None:
+def _finding(assessment: Assessment) -> ImageFinding | None:
     if assessment.verdict is Verdict.UNKNOWN:
         return None
     deciding = assessment.judgements[0]
     if deciding.cure:
-        return Finding(deciding.verdict is Verdict.INCOMPATIBLE, f"{deciding.reason} {deciding.cure}")
+        return ImageFinding(deciding.verdict is Verdict.INCOMPATIBLE, f"{deciding.reason} {deciding.cure}")
     if assessment.caveats:
-        return Finding(False, assessment.caveats[0])
+        return ImageFinding(False, assessment.caveats[0])
     if assessment.requirement.satisfied is False:
         card = assessment.card
         outlook = "CUDA may fail"
@@ -80,7 +80,7 @@ def _finding(assessment: Assessment) -> Finding | None:
             outlook = "CUDA runs only by minor-version compatibility, without newer PTX or driver features"
         native = assessment.lowest_native_driver if assessment.verdict is not Verdict.NATIVE else None
         cure = f"install driver {native} or newer" if native else "correct its NVIDIA_REQUIRE_* variables"
-        return Finding(
+        return ImageFinding(
             False,
             f"{refusal_by_nvidia(assessment.requirement)} on driver {card.driver}, and {outlook}. "
             f"Use an image made for this driver and card, {cure}, or set NVIDIA_DISABLE_REQUIRE=1.",

@@ -1,7 +1,9 @@
-"""The report of `images.yml`: a table of verdicts, then a section for each image."""
+"""The report of `images.yml`: the hosts that it asks about, a table of verdicts, then a section for each image."""
 
 from __future__ import annotations
 
+import base64
+import json
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +11,59 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.text import counted, excerpt, human_size, size_bar, table
-from .compat_info import describe_compatibility
+from .._base.versions import dotted
+from .._cards.record import INVENTORY_FORMAT
+from .answers import contents_from_result, describe_compatibility, suitable_result
+from .cuda.cards import HostCard, Supposition, cards_of, recorded_cards
 from .cuda.contents import PROGRAM, PYTORCH
-from .fleet import cards_of
-from .results import contents_from_result, suitable_result
+
+
+def build_fleet(slurped: Mapping[str, Mapping[str, Any]], supposition: Supposition) -> dict[str, dict[str, Any]]:
+    """Turn each host's result of `slurp` into `gpus`, `platform` and `machine`, as in an inventory, and a `problem`."""
+    fleet = {}
+    for host, result in slurped.items():
+        cards, problem = _read_host(result)
+        fleet[host] = _entry(Supposition(supposition.driver, supposition.ceiling).applied_to(cards), problem)
+    has_nvidia = any(not card.target for card in cards_of(fleet.values()))
+    if supposition.names_driver and (supposition.names_card or not has_nvidia):
+        fleet[f"driver {supposition.driver}"] = _entry(supposition.applied_to([HostCard()]), None)
+    return fleet
+
+
+def _read_host(result: Mapping[str, Any]) -> tuple[list[HostCard], str | None]:
+    if result.get("unreachable"):
+        return [], f"It is unreachable: {excerpt(str(result.get('msg', '')), 200)}"
+    if "content" not in result:
+        return [], f"Its inventory was not read ({excerpt(str(result.get('msg', '')), 200)}). Run site.yml first."
+    try:
+        inventory = json.loads(base64.b64decode(result["content"]))
+        if inventory["format"] > INVENTORY_FORMAT:
+            return [], f"Its inventory has the newer format {inventory['format']}. Upgrade the gpugate.host collection."
+        return recorded_cards(inventory["gpus"], inventory["platform"], inventory.get("machine") or ""), None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return [], "Its inventory is damaged. Run site.yml to record it again."
+
+
+def _entry(cards: list[HostCard], problem: str | None) -> dict[str, Any]:
+    gpus = [
+        {
+            "vendor": "amd" if card.target else "nvidia",
+            "target": card.target,
+            "name": card.name,
+            "driver_version": card.driver,
+            "cuda_version": dotted(card.ceiling),
+            "brand": card.brand,
+            "compute_capability": dotted(card.capability),
+        }
+        for card in cards
+    ]
+    return {
+        "gpus": gpus,
+        "platform": "wsl" if any(card.wsl for card in cards) else "native",
+        "machine": next((card.architecture for card in cards), ""),
+        "problem": problem,
+    }
+
 
 _WIDTH = 110
 _CHARTED_LAYERS = 6
@@ -131,7 +182,7 @@ def _image_section(row: _Row, suitable: Result) -> Iterator[str]:
         yield row.name
         yield from _wrapped(_problem(row))
         return
-    unpacked = f", {human_size(result['unpacked_size'])} of files" if result.get("layers_read") else ""
+    unpacked = f", {human_size(result['unpacked_size'])} of files" if result["layers_read"] else ""
     stored = f"{human_size(result['size'])} as stored{unpacked}"
     yield f"{row.name}: {stored}, {counted(len(result['layers']), 'layer')}, {result['platform']}"
     yield from _verdicts(row)
@@ -139,7 +190,7 @@ def _image_section(row: _Row, suitable: Result) -> Iterator[str]:
         yield from _suitable(suitable, result["cuda_copies"])
     yield from _chart(result["layers"])
     yield from _copies(result["cuda_copies"])
-    yield from _advice(result["advice"], bool(result.get("layers_read")))
+    yield from _advice(result["advice"], bool(result["layers_read"]))
     for note in result["notes"]:
         yield from _wrapped(f"Note: {note}")
 
@@ -173,7 +224,7 @@ def _lowest_drivers(answer: Result) -> Iterator[str]:
 
 
 def _chart(layers: Sequence[Result]) -> Iterator[str]:
-    layers = [{**layer, "size": layer.get("unpacked_size") or layer["size"]} for layer in layers]
+    layers = [{**layer, "size": layer["unpacked_size"] or layer["size"]} for layer in layers]
     largest = sorted(layers, key=lambda layer: -layer["size"])[:_CHARTED_LAYERS]
     if largest:
         yield "  Largest layers"
@@ -195,7 +246,7 @@ def _copies(copies: Sequence[Result]) -> Iterator[str]:
         [
             f"{copy['library']} {copy['version'] or '?'}",
             f"{copy['framework']} ({copy['source']})" if copy["framework"] else copy["source"],
-            copy["certainty"] + (", later removed" if copy["removed"] else ", unused" if copy.get("unused") else ""),
+            copy["certainty"] + (", later removed" if copy["removed"] else ", unused" if copy["unused"] else ""),
             copy["evidence"],
         ]
         for copy in copies[-_LISTED_COPIES:]
@@ -208,7 +259,7 @@ def _advice(advice: Sequence[Result], exact: bool) -> Iterator[str]:
         yield f"  Ways to slim it ({'sizes of the files, which add up' if exact else 'upper bounds, which overlap'})"
     for rank, each in enumerate(advice, 1):
         saving = "Size not known" if each["saves_at_most"] is None else f"Up to {human_size(each['saves_at_most'])}"
-        saving = human_size(each["saves"]) if each.get("saves") else saving
+        saving = human_size(each["saves"]) if each["saves"] else saving
         steps = f" (step {', '.join(map(str, each['steps'][:8]))})" if each["steps"] else ""
         yield from _wrapped(f"{rank}. {saving}{steps}. {each['text']}", indent=4, hang=3)
-        yield from (f"         {path}" for path in each.get("paths", ()))
+        yield from (f"         {path}" for path in each["paths"])

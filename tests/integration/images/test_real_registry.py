@@ -4,9 +4,11 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.client import Access
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.credentials import Credentials
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.fetch import fetch_image
+from ansible_collections.gpugate.host.plugins.module_utils._images.sources.registry import (
+    Access,
+    Credentials,
+    fetch_image,
+)
 from support.corpus import corpus
 from support.image_layers import blobs, torch
 from support.image_reading import examine_named, verdict_on

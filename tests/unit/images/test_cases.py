@@ -7,9 +7,9 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.versions import leading_version
 from ansible_collections.gpugate.host.plugins.module_utils._images.container_check import check_container
-from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
+from ansible_collections.gpugate.host.plugins.module_utils._images.examine import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers.reader import Cache, Reader
+from ansible_collections.gpugate.host.plugins.module_utils._images.layers.scan import Cache, Reader
 from support import image_samples
 from support.corpus import corpus
 from support.image_layers import elf, fatbin, tar

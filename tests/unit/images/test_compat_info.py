@@ -3,14 +3,13 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images.compat_info import (
+from ansible_collections.gpugate.host.plugins.module_utils._images.answers import (
     cards_in_question,
     describe_compatibility,
     installed_toolkit,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._images.cuda import what_if
-from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
-from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.what_if import Supposition
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda import cards as what_if
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import Supposition, recorded_cards
 from ansible_collections.gpugate.host.plugins.module_utils._images.history.evidence import (
     described_contents,
     read_contents,

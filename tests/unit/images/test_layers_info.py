@@ -3,10 +3,10 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.text import mask
+from ansible_collections.gpugate.host.plugins.module_utils._images.answers import describe_layers
 from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
-from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
+from ansible_collections.gpugate.host.plugins.module_utils._images.examine import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
 from support.corpus import corpus
 from support.image_samples import GB, RTX_5090, T4, THREE_COPIES, V100, base_env, documents, run
 

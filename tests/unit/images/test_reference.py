@@ -3,8 +3,11 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images.image import choose_manifest, parse_platform
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.reference import parse_reference
+from ansible_collections.gpugate.host.plugins.module_utils._images.image import (
+    choose_manifest,
+    parse_platform,
+    parse_reference,
+)
 from support.corpus import corpus
 
 DIGEST = "sha256:" + "a" * 64

@@ -6,13 +6,13 @@ from urllib.parse import parse_qs
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry import transport
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.client import Access
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.credentials import (
+from ansible_collections.gpugate.host.plugins.module_utils._images.sources import transport
+from ansible_collections.gpugate.host.plugins.module_utils._images.sources.registry import (
+    Access,
     Credentials,
+    fetch_image,
     stored_credentials,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._images.registry.fetch import fetch_image
 from support.image_samples import THREE_COPIES, digest, documents, index
 from support.image_server import scripted_server
 

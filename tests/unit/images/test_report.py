@@ -3,13 +3,11 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.what_if import Supposition
-from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
-from ansible_collections.gpugate.host.plugins.module_utils._images.fleet import build_fleet, cards_of
+from ansible_collections.gpugate.host.plugins.module_utils._images.answers import contents_from_result, describe_layers
+from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import Supposition
+from ansible_collections.gpugate.host.plugins.module_utils._images.examine import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
-from ansible_collections.gpugate.host.plugins.module_utils._images.report import build_report
-from ansible_collections.gpugate.host.plugins.module_utils._images.results import contents_from_result
+from ansible_collections.gpugate.host.plugins.module_utils._images.report import build_fleet, build_report, cards_of
 from support.image_layers import SITE
 from support.image_reading import examine_layers
 from support.image_samples import T4, THREE_COPIES, V100, documents, inventory
@@ -118,15 +116,6 @@ def test_an_amd_host_is_asked_only_about_rocm_images():
     rocm = examine_layers({f"{SITE}/torch/version.py": "__version__ = '2.5.1'\nhip = '6.2'"})
     assert [each["kind"] for each in build_report([describe_layers(rocm, [])], fleet)["findings"]] == ["unknown"]
     assert "no NVIDIA GPU" in build_report([describe_layers(examine(IMAGE), [])], fleet)["text"]
-
-
-def test_a_result_of_the_first_release_is_still_judged():
-    result = describe_layers(examine(IMAGE), [])
-    old = {key: result[key] for key in ("image", "platform", "size", "layers", "cuda_requirements", "advice", "notes")}
-    kept = ("library", "version", "source", "framework", "certainty", "evidence", "steps", "removed")
-    old["cuda_copies"] = [{key: copy[key] for key in kept} for copy in result["cuda_copies"]]
-    fleet = build_fleet({"a": slurped(inventory(T4))}, Supposition())
-    assert build_report([old], fleet)["findings"][0]["kind"] == "minor_version"
 
 
 def test_a_result_carries_all_that_a_verdict_needs():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.versions import leading_version
 from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import (
-    Card,
+    HostCard,
     driver_ceiling,
     requirement_brand,
 )
@@ -18,14 +18,14 @@ from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.requirem
 )
 from support.corpus import corpus
 
-T4 = Card(driver="535.154.05", ceiling=(12, 2), brand="Nvidia", capability=(7, 5))
+T4 = HostCard(driver="535.154.05", ceiling=(12, 2), brand="Nvidia", capability=(7, 5))
 
 
 def test_every_answer_of_nvidias_own_evaluator_is_matched():
     cases = json.loads(corpus("cuda/verdicts.json").read_text())
     assert cases
     for case in cases:
-        card = Card(
+        card = HostCard(
             driver=case["driver"],
             ceiling=leading_version(case["cuda"]),
             brand=case["brand"] or "",
@@ -58,7 +58,7 @@ def test_malformed_terms(expression):
 
 
 def test_a_missing_fact_leaves_the_answer_open_unless_another_term_settles_it():
-    card = Card(ceiling=(12, 2))
+    card = HostCard(ceiling=(12, 2))
     assert evaluate("driver>=450", card).satisfied is None
     assert evaluate("driver>=450 cuda>=12", card).satisfied is True
     assert evaluate_all(["driver>=450", "cuda>=12"], card).satisfied is None

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers import compression, reader, scan, tree
+from ansible_collections.gpugate.host.plugins.module_utils._images.layers import scan, tree
+from ansible_collections.gpugate.host.plugins.module_utils._images.layers import tar as tar_reader
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers.file_facts import read_facts
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers.reader import Cache, Reader
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers.stream import Stream
+from ansible_collections.gpugate.host.plugins.module_utils._images.layers.scan import Cache, Reader
+from ansible_collections.gpugate.host.plugins.module_utils._images.layers.tar import Stream
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers.tree import Tree
 from support.image_fuzzing import check_binary, check_layer, mutated_binary, mutated_layer
 from support.image_layers import FATBIN_MAGIC, Link, elf, fatbin, gzipped, symlink, tar, zstd
@@ -99,7 +100,7 @@ def test_a_layer_must_be_what_its_manifest_says(tmp_path, size, claimed, cause):
     [
         (scan, "MAX_ENTRIES", "more than 3 entries"),
         (scan, "_MAX_NOTED", "names that fill"),
-        (reader, "_MAX_IMAGE_ENTRIES", "more than 3 files."),
+        (scan, "_MAX_IMAGE_ENTRIES", "more than 3 files."),
         (tree, "_MAX_NODES", "files and folders"),
     ],
 )
@@ -110,7 +111,7 @@ def test_entries_are_limited(monkeypatch, module, limit, cause):
 
 
 def test_without_the_zstd_program_the_cure_is_named(monkeypatch):
-    monkeypatch.setattr(compression, "find_program", lambda _name: None)
+    monkeypatch.setattr(tar_reader, "find_program", lambda _name: None)
     with pytest.raises(GpugateError, match="Install the package zstd"):
         scanned(zstd(LAYER))
 

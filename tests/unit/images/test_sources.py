@@ -12,9 +12,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._agent import main
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
+from ansible_collections.gpugate.host.plugins.module_utils._images.answers import describe_layers
 from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers import reader
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
+from ansible_collections.gpugate.host.plugins.module_utils._images.layers import scan
 from support import status
 from support.image_layers import SITE, blob_name, blobs, gzipped, layout, saved, symlink, tar, torch, write_files, zstd
 from support.image_reading import examine_named, verdict_on
@@ -128,7 +128,7 @@ def test_each_layer_is_fetched_once_and_then_comes_from_the_cache(registry, tmp_
     assert (layers_fetched(registry, cache_dir=str(cache), check_mode=True), cache.exists()) == (3, False)
     assert [layers_fetched(registry, cache_dir=str(cache)) for _ in range(2)] == [3, 0]
     assert {path.stat().st_mode & 0o077 for path in (cache, *cache.iterdir())} == {0}
-    for damage, path in zip(("{", '{"format": 1}', '{"format": 2}'), cache.glob("layer-*")):
+    for damage, path in zip(("{", '{"format": 1}', '{"format": 2}'), cache.glob("scan-*")):
         path.write_text(damage)
     assert [layers_fetched(registry, cache_dir=str(cache)) for _ in range(2)] == [3, 0]
 
@@ -143,7 +143,7 @@ def test_a_cache_that_cannot_be_written_is_only_a_note(registry, tmp_path):
 def test_a_long_read_reports_its_progress(registry, tmp_path, monkeypatch):
     layers_fetched(registry, progress_file=str(tmp_path / "progress"))
     assert not (tmp_path / "progress").exists()
-    monkeypatch.setattr(reader, "_REPORT_EVERY", 0)
+    monkeypatch.setattr(scan, "_REPORT_EVERY", 0)
     layers_fetched(registry, progress_file=str(tmp_path / "progress"))
     assert (tmp_path / "progress").read_text().endswith(f"Reading {registry.host}/app:latest: 2 kB of 2 kB\n")
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._images.examined import examine
+from ansible_collections.gpugate.host.plugins.module_utils._images.examine import examine
 from ansible_collections.gpugate.host.plugins.module_utils._images.image import build_image
 from support.image_reading import verdict_on
 from support.image_samples import GB, T4, base_env, documents, run

@@ -1,9 +1,9 @@
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._images.advice import waste
+from ansible_collections.gpugate.host.plugins.module_utils._images.answers import describe_layers
 from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers import scan
-from ansible_collections.gpugate.host.plugins.module_utils._images.layers_info import describe_layers
 from support.image_layers import SITE, Link, elf, fatbin, torch
 from support.image_reading import examine_layers
 from support.image_samples import T4, run

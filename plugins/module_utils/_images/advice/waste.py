@@ -8,12 +8,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..._base.text import excerpt
-from ..cuda.cards import Card
+from ..cuda.cards import HostCard
 from ..cuda.contents import Contents
-from ..history.steps import Step
+from ..history.steps import BuildStep
 from ..layers.tree import Blob, Tree
-from . import habits
-from .slimming import Advice, advice_on_cuda
+from .slimming import (
+    CONTEXT_CURE,
+    COPIES_CONTEXT,
+    DELETE_CURE,
+    REWRITE_CURE,
+    REWRITES,
+    WEIGHTS_CURE,
+    Advice,
+    advice_on_cuda,
+)
 
 # (what it is, where it lies, the cure). A file that is also linked from elsewhere costs nothing more.
 _CACHES = (
@@ -84,7 +92,11 @@ def _wholly_in(pattern: re.Pattern[str]) -> _Test:
 
 
 def find_waste(
-    tree: Tree, layer_steps: Sequence[int | None], steps: Sequence[Step], contents: Contents, cards: Sequence[Card]
+    tree: Tree,
+    layer_steps: Sequence[int | None],
+    steps: Sequence[BuildStep],
+    contents: Contents,
+    cards: Sequence[HostCard],
 ) -> list[Advice]:
     """Return the advice, largest saving first."""
     ledger, by_index = _Ledger(tree, layer_steps), {step.index: step for step in steps}
@@ -105,7 +117,7 @@ def find_waste(
     static = "Static libraries serve only a linker. Delete *.a in the step that installs them, or build in a stage."
     found += ledger.claim(Advice("static_libraries", static), _wholly_in(re.compile(r"\.a$")))
     is_weights = _wholly_in(_WEIGHTS)
-    weights = Advice("model_weights", f"The image holds model weights. {habits.WEIGHTS_CURE}")
+    weights = Advice("model_weights", f"The image holds model weights. {WEIGHTS_CURE}")
     found += ledger.claim(weights, lambda blob: blob.entry.size >= _LEAST_WEIGHTS and is_weights(blob))
     found += _duplicates(ledger)
     found += _build_contexts(ledger, by_index)
@@ -117,7 +129,7 @@ def _is_devel(blob: Blob) -> bool:
     return bool(_SYSTEM_CUDA.match(blob.paths[0]))
 
 
-def _dead_files(ledger: _Ledger, steps: Mapping[int, Step]) -> Iterator[Advice]:
+def _dead_files(ledger: _Ledger, steps: Mapping[int, BuildStep]) -> Iterator[Advice]:
     groups: dict[tuple[int, bool], list[Blob]] = {}
     for blob in ledger.left:
         if not blob.paths and blob.lost_in is not None:
@@ -126,9 +138,9 @@ def _dead_files(ledger: _Ledger, steps: Mapping[int, Step]) -> Iterator[Advice]:
         index = ledger.layer_steps[layer]
         culprit = f"Layer {layer + 1}" if index is None else f"Step {index}"
         if not replaced:
-            advice = Advice("deleted", f"{culprit} deletes files, which stay in their layer. {habits.DELETE_CURE}")
-        elif index is not None and index in steps and habits.REWRITES.search(steps[index].text):
-            text = f"{culprit} changes the files' owner or mode, which stores them again. {habits.REWRITE_CURE}"
+            advice = Advice("deleted", f"{culprit} deletes files, which stay in their layer. {DELETE_CURE}")
+        elif index is not None and index in steps and REWRITES.search(steps[index].text):
+            text = f"{culprit} changes the files' owner or mode, which stores them again. {REWRITE_CURE}"
             advice = Advice("overwritten", text)
         else:
             text = f"{culprit} replaces files, which stay in their layer. Install or copy each of them only once."
@@ -151,16 +163,16 @@ def _duplicates(ledger: _Ledger) -> Iterator[Advice]:
         yield from ledger.claim(Advice("duplicate", text), originals.__contains__)
 
 
-def _build_contexts(ledger: _Ledger, steps: Mapping[int, Step]) -> Iterator[Advice]:
+def _build_contexts(ledger: _Ledger, steps: Mapping[int, BuildStep]) -> Iterator[Advice]:
     """Only its author knows what a program needs of its folder, so this promises no saving."""
     for layer, index in enumerate(ledger.layer_steps):
         step = steps.get(-1 if index is None else index)
-        if step and step.instruction in ("COPY", "ADD") and habits.COPIES_CONTEXT.fullmatch(step.text):
+        if step and step.instruction in ("COPY", "ADD") and COPIES_CONTEXT.fullmatch(step.text):
             blobs = [blob for blob in ledger.left if blob.layer == layer and blob.paths]
             folders: Counter[str] = Counter()
             for blob in blobs:
                 folders["/".join(blob.paths[0].split("/")[:2])] += blob.entry.size
             if _size(blobs) >= _WORTH_A_REBUILD:
-                advice = Advice("build_context", f"This step copies the whole build context. {habits.CONTEXT_CURE}")
+                advice = Advice("build_context", f"This step copies the whole build context. {CONTEXT_CURE}")
                 paths = tuple(excerpt(f"/{folder}", 300) for folder, _bytes in folders.most_common(_NAMED_PATHS))
                 yield replace(ledger.priced(advice, blobs), saves=None, paths=paths)

@@ -51,7 +51,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Idle:
+class IdleProgram:
     """A framework that stays on the CPU. Beside one that uses the card, it counts only if it is `meant_for_gpu`."""
 
     reason: str
@@ -96,7 +96,7 @@ class Contents:
     other_architectures: tuple[str, ...] = ()
     files_read: bool = False
     unseen: tuple[str, ...] = ()
-    idle: tuple[Idle, ...] = ()
+    idle: tuple[IdleProgram, ...] = ()
     rocm: tuple[RocmBuild, ...] = ()
     extensions: tuple[Kernels, ...] = ()
     own_driver: OwnDriver | None = None

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 
 from ..._base.versions import Version, dotted, leading_version
-from .cards import Card
+from .cards import HostCard
 
 _TERM = re.compile(r"([^<>=!]*)([<>=!]+)(.*)", re.DOTALL)
 _NUMBER = re.compile(r"[0-9]{1,19}(?:\.+[0-9]{1,19})*\.*")
@@ -62,13 +62,13 @@ def requirements_in(env: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def evaluate_all(expressions: Iterable[str], card: Card) -> Outcome:
+def evaluate_all(expressions: Iterable[str], card: HostCard) -> Outcome:
     outcomes = [evaluate(expression, card) for expression in expressions]
     failures = [outcome for outcome in outcomes if outcome.satisfied is False]
     return failures[0] if failures else Outcome(None if Outcome(None) in outcomes else True)
 
 
-def evaluate(expression: str, card: Card) -> Outcome:
+def evaluate(expression: str, card: HostCard) -> Outcome:
     # An alternative of nothing but commas ends NVIDIA's evaluation.
     alternatives = list(takewhile(lambda text: text.strip(","), filter(None, expression.split(" "))))
     undecided = False
@@ -88,7 +88,7 @@ def evaluate(expression: str, card: Card) -> Outcome:
     return Outcome(False, f"unsatisfied condition: {first}{_UPDATE_ADVICE if first.startswith('cuda>=') else ''}")
 
 
-def _holds(term: str, card: Card) -> bool:
+def _holds(term: str, card: HostCard) -> bool:
     match = _TERM.fullmatch(term)
     if not match or match[2] not in _OPERATORS or not match[3]:
         raise _MalformedError

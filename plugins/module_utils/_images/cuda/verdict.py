@@ -1,4 +1,4 @@
-"""Whether an image works on a set of cards. Each copy of CUDA in use is weighed alone, and the worst one decides."""
+"""Whether an image works on a set of cards. Each program in use is weighed alone, and the worst one decides."""
 
 from __future__ import annotations
 
@@ -8,15 +8,101 @@ from dataclasses import dataclass, replace
 
 from ..._base.text import excerpt
 from ..._base.versions import dotted
-from . import image_fit
-from .cards import Card
-from .contents import CUDA, CUDNN, PROGRAM, Contents, Copy
-from .copy_verdict import can_use_compat, driver_order, judge_copy, minor_version_driver, native_driver
-from .hardware_fit import judge_fit
-from .judgement import Judgement, Verdict, severity
-from .kernels import judge_kernels
+from .cards import HostCard
+from .contents import CUDA, CUDNN, PROGRAM, Contents, Copy, RocmBuild
+from .fit import (
+    HOW_TO_BE_EXACT,
+    Judgement,
+    Verdict,
+    can_use_compat,
+    driver_order,
+    judge_copy,
+    judge_fit,
+    judge_kernels,
+    minor_version_driver,
+    native_driver,
+    severity,
+)
 from .requirement import Outcome, evaluate_all
 from .tables import CONSUMER_BRANDS, CUDNN_FLOOR_CAPABILITY, CUDNN_FLOOR_RELEASE
+
+
+def judge_architecture(contents: Contents, card: HostCard) -> Judgement | None:
+    if not card.architecture or contents.architecture in ("", "unknown", card.architecture):
+        return None
+    reason = f"The image is built for {contents.architecture} processors, and the host's is {card.architecture}."
+    if card.architecture in contents.other_architectures:
+        return Judgement(
+            Verdict.UNKNOWN, f"{reason} The host would pull another: ask again with platform linux/{card.architecture}."
+        )
+    return Judgement(Verdict.INCOMPATIBLE, reason, f"Build it with --platform linux/{card.architecture}.")
+
+
+def judge_unseen(contents: Contents) -> Judgement | None:
+    if not contents.unseen:
+        return None
+    more = f"; and {len(contents.unseen) - 3} more" if contents.unseen[3:] else ""
+    reason = f"The history does not show all that the image runs: {'; '.join(contents.unseen[:3])}{more}."
+    return Judgement(Verdict.UNKNOWN, f"{reason} {HOW_TO_BE_EXACT}")
+
+
+def judge_idle(contents: Contents) -> Iterator[Judgement]:
+    """A CPU build beside a framework that uses the card is ordinary, and gets no say."""
+    alone = not contents.in_use()
+    for idle in contents.idle:
+        if alone or idle.meant_for_gpu:
+            yield Judgement(Verdict.GPU_UNUSED, idle.reason, idle.cure, idle.file)
+    for build in contents.rocm if alone else ():
+        reason = f"{build.framework} is built for ROCm, and cannot use an NVIDIA card."
+        yield Judgement(Verdict.GPU_UNUSED, reason, "Install its CUDA build.", build.file)
+
+
+def judge_own_driver(contents: Contents, card: HostCard) -> Iterator[Judgement]:
+    own = contents.own_driver
+    if own is None or not contents.in_use():
+        return
+    if not own.release:
+        library = "CUDA's stub of libcuda before the host's driver (error 34)"
+    elif card.ceiling > own.release:
+        library = f"the libcuda of cuda-compat {dotted(own.release)} before the host's newer driver (error 803)"
+    elif () < card.ceiling < own.release and card.brand in CONSUMER_BRANDS:
+        library = (
+            f"the libcuda of cuda-compat {dotted(own.release)}, which fails on {card.brand} cards (error 804), first"
+        )
+    else:
+        return
+    if contents.files_read:
+        file = own.named_by if own.named_by.startswith("/") else ""
+        yield Judgement(Verdict.INCOMPATIBLE, f"{own.named_by} puts {library}.", "Take that folder out of it.", file)
+    else:
+        yield Judgement(Verdict.UNKNOWN, f"It seems that {own.named_by} puts {library}. {HOW_TO_BE_EXACT}")
+
+
+def judge_nothing_found(contents: Contents) -> Judgement:
+    if contents.files_read:
+        reason = "The image holds no CUDA, and no framework or program with GPU code."
+        return Judgement(Verdict.GPU_UNUSED, reason, "Install a CUDA build of your framework.")
+    return Judgement(Verdict.UNKNOWN, f"The image's history shows no CUDA. {HOW_TO_BE_EXACT}")
+
+
+def judge_amd(contents: Contents, card: HostCard) -> list[Judgement]:
+    if contents.rocm:
+        return [_judge_rocm(build, contents, card.target) for build in contents.rocm]
+    if contents.in_use() or contents.idle:
+        reason = "The image is built for CUDA or for the CPU, and cannot use an AMD card."
+        return [Judgement(Verdict.GPU_UNUSED, reason, "Install a ROCm build of your framework.")]
+    return [Judgement(Verdict.UNKNOWN, "Only PyTorch is judged for AMD cards, and the image shows none.")]
+
+
+def _judge_rocm(build: RocmBuild, contents: Contents, target: str) -> Judgement:
+    if not build.targets:
+        reason = f"The image does not show which AMD cards {build.framework}'s ROCm build is for."
+        return Judgement(Verdict.UNKNOWN, reason if contents.files_read else f"{reason} {HOW_TO_BE_EXACT}")
+    if target in build.targets:
+        return Judgement(Verdict.NATIVE, f"{build.file} has machine code for {target}.", file=build.file)
+    reason = f"{build.file} has no kernels for {target}, only for {', '.join(build.targets[:20])}."
+    return Judgement(Verdict.INCOMPATIBLE, reason, f"Use a build that was compiled for {target}.", build.file)
+
 
 _VARIANT = re.compile(r"(?:cuda|cu|sm|compute)[_-]?v?[0-9][0-9.]*[af]?(?![a-z])")
 _MAX_EXTENSIONS_NAMED = 5
@@ -26,7 +112,7 @@ _MAX_EXTENSIONS_NAMED = 5
 class Assessment:
     """The answer for one card. The first of `judgements` decides; `caveats` are risks that do not."""
 
-    card: Card
+    card: HostCard
     requirement: Outcome
     verdict: Verdict
     by_copy: tuple[tuple[Copy, Verdict], ...]
@@ -37,17 +123,17 @@ class Assessment:
     lowest_driver: str | None
 
 
-def cards_that_count(contents: Contents, cards: Sequence[Card]) -> list[Card]:
+def cards_that_count(contents: Contents, cards: Sequence[HostCard]) -> list[HostCard]:
     """Of a host with cards of both makers, take those that the image is built for."""
     for_amd = bool(contents.rocm) and not contents.in_use()
     return [card for card in cards if bool(card.target) == for_amd] or list(cards)
 
 
-def assess(contents: Contents, card: Card) -> Assessment:
+def assess(contents: Contents, card: HostCard) -> Assessment:
     judged = [] if card.target else [(copy, judge_copy(copy, contents, card)) for copy in contents.live(CUDA)]
     judgements = sorted(_judgements(judged, contents, card), key=severity, reverse=True)
     # What was not seen may replace anything that was, so it outranks even `incompatible`.
-    overruling = image_fit.judge_architecture(contents, card) or image_fit.judge_unseen(contents)
+    overruling = judge_architecture(contents, card) or judge_unseen(contents)
     if overruling:
         seen = judgements if contents.in_use() or contents.idle or contents.rocm else []
         judgements = [overruling, *(replace(each, reason=f"Apart from that: {each.reason}") for each in seen)]
@@ -74,15 +160,15 @@ def assess(contents: Contents, card: Card) -> Assessment:
     )
 
 
-def _judgements(judged: Sequence[tuple[Copy, Judgement]], contents: Contents, card: Card) -> list[Judgement]:
+def _judgements(judged: Sequence[tuple[Copy, Judgement]], contents: Contents, card: HostCard) -> list[Judgement]:
     if card.target:
-        return image_fit.judge_amd(contents, card)
+        return judge_amd(contents, card)
     return [
         *(judgement for copy, judgement in judged if not copy.unused and copy.source != PROGRAM),
         *_best_of_variants((copy.file, each) for copy, each in judged if not copy.unused and copy.source == PROGRAM),
-        *image_fit.judge_idle(contents),
-        *image_fit.judge_own_driver(contents, card),
-    ] or [image_fit.judge_nothing_found(contents)]
+        *judge_idle(contents),
+        *judge_own_driver(contents, card),
+    ] or [judge_nothing_found(contents)]
 
 
 def _best_of_variants(judged: Iterable[tuple[str, Judgement]]) -> list[Judgement]:
@@ -102,7 +188,7 @@ def refusal_by_nvidia(requirement: Outcome) -> str:
     return f"NVIDIA's own check would refuse the image ({excerpt(condition)})"
 
 
-def _requirement_reasons(contents: Contents, card: Card, requirement: Outcome) -> Iterator[str]:
+def _requirement_reasons(contents: Contents, card: HostCard, requirement: Outcome) -> Iterator[str]:
     if contents.requirements_disabled:
         yield "The image sets NVIDIA_DISABLE_REQUIRE, which turns NVIDIA's own check off."
     elif requirement.satisfied is False:
@@ -113,7 +199,7 @@ def _requirement_reasons(contents: Contents, card: Card, requirement: Outcome) -
         yield "NVIDIA's own check passes only for some brands, not for GeForce, and the card's brand is not known."
 
 
-def _caveats(contents: Contents, card: Card, verdict: Verdict) -> Iterator[str]:
+def _caveats(contents: Contents, card: HostCard, verdict: Verdict) -> Iterator[str]:
     if card.brand in CONSUMER_BRANDS and not card.wsl and card.ceiling and contents.compat > card.ceiling:
         yield (
             f"The image's cuda-compat {dotted(contents.compat)} does not work on {card.brand} cards, yet the CDI hook "
@@ -132,7 +218,7 @@ def _caveats(contents: Contents, card: Card, verdict: Verdict) -> Iterator[str]:
 
 
 def _remarks(
-    contents: Contents, card: Card, verdict: Verdict, judged: Sequence[tuple[Copy, Judgement]]
+    contents: Contents, card: HostCard, verdict: Verdict, judged: Sequence[tuple[Copy, Judgement]]
 ) -> Iterator[str]:
     branch = card.driver_number[0] if card.driver else None
     if (
@@ -152,7 +238,7 @@ def _remarks(
         yield "The card's compute capability is not known, so only the driver was weighed."
 
 
-def _lowest_drivers(contents: Contents, card: Card) -> tuple[str | None, str | None]:
+def _lowest_drivers(contents: Contents, card: HostCard) -> tuple[str | None, str | None]:
     copies = contents.in_use()
     if not copies or not all(copy.version for copy in copies):
         return None, None

@@ -1,4 +1,4 @@
-"""An image's build history, read as the commands that ran, with their variables filled in.
+"""An image's build history, read as the commands that ran, and what they asked of package managers.
 
 This is a reader of evidence, not a shell. Its work is bounded, because anybody may write a history.
 """
@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from ..._base.versions import Version, leading_version
 
 _MAX_STEPS = 2_000
 _MAX_STEP_LENGTH = 16_384
@@ -28,7 +30,7 @@ Command = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class BuildStep:
     """One history entry. `index` counts from 0, oldest first, and `settings` holds what it declared."""
 
     index: int
@@ -50,7 +52,7 @@ def environment(entries: Iterable[str]) -> dict[str, str]:
     return env
 
 
-def read_steps(history: Sequence[str], env: Mapping[str, str]) -> list[Step]:
+def read_steps(history: Sequence[str], env: Mapping[str, str]) -> list[BuildStep]:
     """Read a history. Of an overlong one the newest steps are read, since they have the last word."""
     shell = _Shell(env)
     steps = []
@@ -58,7 +60,7 @@ def read_steps(history: Sequence[str], env: Mapping[str, str]) -> list[Step]:
         instruction, text, settings = split_entry(history[index])
         shell.variables.update(settings)
         commands = shell.run(text) if instruction == "RUN" else ()
-        steps.append(Step(index, instruction, text, settings, commands))
+        steps.append(BuildStep(index, instruction, text, settings, commands))
     return steps
 
 
@@ -148,3 +150,203 @@ def _split_commands(script: str) -> Iterator[tuple[str, list[str]]]:
         if tokens:
             yield separator, tokens
         separator, tokens = token, []
+
+
+_NOT_PYTHON = re.compile(r"^/(?:usr|s?bin)(?:/|$)|^[^/]|^$|/\.(?:local|cargo)$|/(?:cuda|go|node|poetry)[^/]*$")
+_IN_BIN = re.compile(r"(.*)/bin/(?:activate|(?:pip|python)[0-9.]*)")
+_NAMING = frozenset({"-n", "--name"})
+_PLACING = frozenset({"-p", "--prefix", "--python", "-t", "--target"})
+
+
+def _named(place: str) -> str:
+    place = place.rstrip("/")
+    if "/envs/" in place:
+        return f"envs/{place.rpartition('/envs/')[2]}"
+    return "" if re.fullmatch(r"/usr(?:/local)?", place) else place
+
+
+def starting_environment(path: str) -> str:
+    """Return the environment that this PATH leads to."""
+    for folder in path.split(":")[:50]:
+        prefix = folder.rstrip("/").removesuffix("/bin")
+        if prefix != folder.rstrip("/") and not _NOT_PYTHON.search(prefix):
+            return _named(prefix)
+    return ""
+
+
+def follow_environment(command: Command, active: str) -> str:
+    """Return the environment that is active after this command."""
+    if command[-2:-1] == ("activate",) and command[-1] != "base":
+        return _named(command[-1] if "/" in command[-1] else f"/envs/{command[-1]}")
+    script = _IN_BIN.fullmatch(command[-1]) if command[0] in (".", "source") else None
+    return _named(script[1]) if script else active
+
+
+def environment_of(command: Command, active: str) -> str:
+    words = [part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    for option, value in zip(words, words[1:]):
+        if option in _NAMING and value != "base":
+            return f"envs/{value}"
+        if option in _PLACING and "/" in value:
+            return _named(_IN_BIN.sub(r"\1", value))
+    program = next(filter(None, map(_IN_BIN.fullmatch, command[:4])), None)
+    return _named(program[1]) if program else active
+
+
+_MANAGERS = {
+    "apt": "apt",
+    "apt-get": "apt",
+    "conda": "conda",
+    "dnf": "dnf",
+    "mamba": "conda",
+    "microdnf": "dnf",
+    "micromamba": "conda",
+    "pdm": "pip",
+    "pip": "pip",
+    "pipenv": "pip",
+    "pixi": "conda",
+    "poetry": "pip",
+    "uv": "pip",
+    "yum": "dnf",
+}
+_INSTALLING = frozenset({"install", "create", "add", "sync"})
+_REMOVING = frozenset({"uninstall", "remove", "purge"})
+_FILE_OPTIONS = frozenset({"-r", "--requirement", "--file"})
+_INDEX_OPTIONS = {
+    "-i": "index",
+    "--index-url": "index",
+    "--index": "index",
+    "--default-index": "index",
+    "--torch-backend": "index",
+    "--extra-index-url": "extra",
+    "-f": "extra",
+    "--find-links": "extra",
+    "-c": "extra",
+    "--channel": "extra",
+}
+_OTHER_VALUED_OPTIONS = frozenset(
+    {"-n", "--name", "-p", "--prefix", "-t", "--target", "--python", "-o", "--trusted-host", "--timeout", "--retries"}
+)
+_INDEX_SETTINGS = {
+    "global.index-url": "index",
+    "global.extra-index-url": "extra",
+    "PIP_FIND_LINKS": "extra",
+    "UV_TORCH_BACKEND": "index",
+    "PIP_INDEX_URL": "index",
+    "UV_INDEX_URL": "index",
+    "UV_DEFAULT_INDEX": "index",
+    "UV_INDEX": "index",
+    "PIP_EXTRA_INDEX_URL": "extra",
+    "UV_EXTRA_INDEX_URL": "extra",
+}
+_SPECIFIER = re.compile(r"(?:[\w./-]+::)?([a-z0-9][\w.-]*)(?:\[([^\]]*)\])? ?(.*)", re.DOTALL)
+_REDIRECTION = re.compile(r"[0-9]?>")
+_WHEEL = re.compile(r"([a-z]\w*)-([0-9][^-]*)-.*\.whl")
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    extras: tuple[str, ...] = ()
+    constraint: str = ""
+
+    def pinned(self, parts: int = 2) -> Version:
+        """Return the version that the constraint fixes, or () where it allows a range."""
+        if self.constraint.startswith("~=") and self.constraint.count(".") >= 2:
+            return leading_version(self.constraint[2:].lstrip(), 2)
+        return leading_version(self.constraint.lstrip("= "), parts) if self.constraint.startswith("=") else ()
+
+
+@dataclass(frozen=True)
+class Install:
+    """One call of a package manager. `from_file` means that it also installs a list which history does not show.
+
+    `environment` is the Python environment that it acts on. `program` is the installer's own name.
+    """
+
+    step: int
+    manager: str
+    removes: bool
+    packages: tuple[Package, ...]
+    options: frozenset[str]
+    index: str
+    extra_indexes: str
+    from_file: bool
+    environment: str = ""
+    program: str = ""
+
+
+def find_installs(steps: Sequence[BuildStep], env: Mapping[str, str]) -> Iterator[Install]:
+    lasting: dict[str, str] = {}
+    path = "" if any("PATH" in step.settings for step in steps) else env.get("PATH", "")
+    for step in steps:
+        lasting.update(_indexes_in(step.settings))
+        in_this_step: dict[str, str] = {}
+        path = step.settings.get("PATH", path)
+        active = starting_environment(path)
+        for command in step.commands:
+            if command[-4:-2] == ("config", "set"):
+                lasting.update(_indexes_in({command[-2]: command[-1]}))
+            in_this_step.update(_indexes_in(environment(command)))
+            active = follow_environment(command, active)
+            install = read_install(step.index, command, {**lasting, **in_this_step})
+            if install:
+                yield replace(install, environment=environment_of(command, active))
+
+
+def _indexes_in(settings: Mapping[str, str]) -> dict[str, str]:
+    return {kind: settings[name] for name, kind in _INDEX_SETTINGS.items() if name in settings}
+
+
+def read_install(step: int, command: Command, default_indexes: Mapping[str, str]) -> Install | None:
+    verb = next((place for place, word in enumerate(command) if word in _INSTALLING or word in _REMOVING), None)
+    if verb is None or command[0] in ("echo", "printf"):
+        return None
+    programs = (word.rpartition("/")[2].rstrip("0123456789.") for word in reversed(command[:verb]))
+    known = [program for program in programs if program in _MANAGERS]
+    if not known:
+        return None
+    manager = _MANAGERS[known[0]]
+
+    packages = []
+    options = {word for word in command[:verb] if word.startswith("-")}
+    indexes = {"index": "", "extra": "", **(default_indexes if manager == "pip" else {})}
+    words = iter(command[verb + 1 :])
+    for word in words:
+        option, _separator, value = word.partition("=")
+        if _REDIRECTION.match(word):
+            break
+        if not word.startswith("-"):
+            packages.append(_read_package(word.lower()))
+            continue
+        options.add("--file" if (manager, option) == ("conda", "-f") else option)
+        if manager in ("pip", "conda") and option in (*_INDEX_OPTIONS, *_FILE_OPTIONS, *_OTHER_VALUED_OPTIONS):
+            value = value or next(words, "")
+            if _INDEX_OPTIONS.get(option) == "index":
+                indexes["index"] = value
+            elif option in _INDEX_OPTIONS:
+                indexes["extra"] = f"{value} {indexes['extra']}"[:1024]
+    return Install(
+        step=step,
+        manager=manager,
+        removes=command[verb] in _REMOVING,
+        packages=tuple({package.name: package for package in packages if package}.values()),
+        options=frozenset(options),
+        index=indexes["index"][:1024],
+        extra_indexes=indexes["extra"][:1024],
+        from_file=bool(options & _FILE_OPTIONS)
+        or (manager in ("pip", "conda") and not all(packages or [None]))
+        or command[verb] == "sync",
+        program="uv" if "uv" in known else known[0],
+    )
+
+
+def _read_package(word: str) -> Package | None:
+    wheel = _WHEEL.fullmatch(word.rpartition("/")[2][:256].replace("%2b", "+"))
+    if wheel:
+        return Package(wheel[1].replace("_", "-"), constraint=f"=={wheel[2]}")
+    match = _SPECIFIER.fullmatch(word[:256])
+    if not match or match[3].startswith(("/", ":", "+")):
+        return None
+    extras = tuple(extra.strip().replace("_", "-") for extra in (match[2] or "").split(",") if extra)
+    return Package(match[1].replace("_", "-"), extras, match[3])

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from ..._base.text import excerpt
 from ..._base.versions import Version, dotted, leading_version
-from ..cuda.contents import CUDA, CUDNN, PROGRAM, PYTORCH, Contents, Copy, Idle, RocmBuild
+from ..cuda.contents import CUDA, CUDNN, PROGRAM, PYTORCH, Contents, Copy, IdleProgram, RocmBuild
 from ..cuda.tables import FORWARD_COMPAT_BRANCHES
 from ..history.evidence import NOT_LOADED
 from ..history.steps import environment
 from ..image import Image
-from .binaries import other_binaries
-from .frameworks import Found, find_frameworks
 from .libraries import NOT_INSTALLED, compat_in_files, environment_of, own_driver, runtime_copies, steps_of
+from .programs import Found, find_frameworks, other_binaries
 from .tree import Tree
 
 
@@ -115,14 +114,14 @@ def _first_on_path(frameworks: Sequence[Found], search_path: Sequence[str]) -> l
     return [found for found in frameworks if rank(found) == best[found.name]]
 
 
-def _idle(found: Found, missing: Sequence[str]) -> Idle:
+def _idle(found: Found, missing: Sequence[str]) -> IdleProgram:
     name, file = found.name or "The program", f"/{found.file}"
     if not missing:
-        return Idle(f"{name} is built for the CPU alone ({file}).", "Install its CUDA build.", file)
+        return IdleProgram(f"{name} is built for the CPU alone ({file}).", "Install its CUDA build.", file)
     reason = f"{name} cannot use the card without {' and '.join(missing[:6])}, which the image lacks ({file})."
     cudnn = " with cuDNN" if any("cudnn" in name for name in missing) else ""
     cure = f"Start from an image of CUDA {dotted(found.cuda[:1])}{cudnn}, or install NVIDIA's wheels for it."
-    return Idle(reason, cure, file, meant_for_gpu=not found.by_default)
+    return IdleProgram(reason, cure, file, meant_for_gpu=not found.by_default)
 
 
 def _copy(found: Found, loaded: Version) -> Copy:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..._base.versions import Version, leading_version
 from ..cuda.contents import CUDA, CUDNN, Copy, OwnDriver
-from ..history.system_copies import COMPAT_FOLDER
+from ..history.evidence import COMPAT_FOLDER
 from .file_facts import LOADER_CONFIG
 from .tree import Tree
 

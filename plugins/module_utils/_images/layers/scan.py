@@ -1,19 +1,23 @@
-"""One pass over one layer: its entries, the facts in its files, and its digest."""
+"""One pass over each layer: its entries, the facts in its files and its digest, with a cache by that digest."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from ..._base.text import human_size
-from .compression import unpack
+from ..._base.codec import Codec
+from ..._base.errors import GpugateError
+from ..._base.files import locked, make_directory
+from ..._base.text import excerpt, human_size
+from ..image import DIGEST
 from .file_facts import Facts, is_worth_reading, read_facts
-from .stream import LayerError, Stream
-from .tar import FILE, Member, members
+from .tar import FILE, LayerError, Member, Stream, members, unpack
 
 # The largest real images have about half a million files, and unpack to three or four times their size.
 MAX_ENTRIES = 1_000_000
@@ -26,7 +30,7 @@ _COMPARED_FROM = 1_000_000
 _ASK_WITHOUT = "Ask without reading layers, or split the step that made it"
 
 
-class Entry(NamedTuple):
+class LayerEntry(NamedTuple):
     """`stored` is about what the file takes of the layer as it is stored. `crc` is of a large file's content."""
 
     path: str
@@ -42,7 +46,7 @@ class Entry(NamedTuple):
 class Scan:
     digest: str
     size: int
-    entries: list[Entry]
+    entries: list[LayerEntry]
 
 
 class _Meter:
@@ -89,7 +93,7 @@ def scan_layer(chunks: Iterable[bytes], size: int, on_read: Callable[[int], None
     return Scan(f"{algorithm}:{hasher.hexdigest()}", size, entries)
 
 
-def _entries(stream: Stream, meter: _Meter, limit: int) -> Iterator[Entry]:
+def _entries(stream: Stream, meter: _Meter, limit: int) -> Iterator[LayerEntry]:
     noted = 0
     for count, member in enumerate(members(stream)):
         if stream.position + member.size > limit:
@@ -101,14 +105,14 @@ def _entries(stream: Stream, meter: _Meter, limit: int) -> Iterator[Entry]:
         if member.kind == FILE and member.size:
             entry = _read_file(member, stream, meter)
         else:
-            entry = Entry(member.path, member.kind, target=member.target)
+            entry = LayerEntry(member.path, member.kind, target=member.target)
         noted += len(entry.path) + len(entry.target) + (10 * len(str(entry.facts)) if entry.facts else 0)
         if count == MAX_ENTRIES or noted > _MAX_NOTED:
             raise LayerError(f"has more than {MAX_ENTRIES} entries, or names that fill as much memory. {_ASK_WITHOUT}")
         yield entry
 
 
-def _read_file(member: Member, stream: Stream, meter: _Meter) -> Entry:
+def _read_file(member: Member, stream: Stream, meter: _Meter) -> LayerEntry:
     start = stream.position
     stored_before = meter.stored_before(start)
     crc = 0 if member.size >= _COMPARED_FROM else None
@@ -128,4 +132,91 @@ def _read_file(member: Member, stream: Stream, meter: _Meter) -> Entry:
             pass
     stream.skip_to(start + member.size - 1)
     stored = max(meter.stored_before(start + member.size) - stored_before, 0)
-    return Entry(member.path, FILE, member.size, stored, "", crc, facts or None)
+    return LayerEntry(member.path, FILE, member.size, stored, "", crc, facts or None)
+
+
+T = TypeVar("T")
+DEFAULT_CACHE = "~/.cache/gpugate/layers"
+
+# Raise it when a scan notes more, or otherwise. It is in the files' names, since projects share a controller's folder.
+_CACHE_FORMAT = 2
+_REPORT_EVERY = 5
+_MAX_IMAGE_ENTRIES = 2 * MAX_ENTRIES
+
+
+class Cache:
+    """It only saves time, so what cannot be read from it is scanned again, and what cannot be written is a note."""
+
+    def __init__(self, folder: Path | None, read_only: bool = False) -> None:
+        self._folder = folder
+        self._read_only = read_only
+        self.problem = ""
+
+    def _path(self, kind: type, digest: str) -> Path | None:
+        if self._folder is None or not DIGEST.fullmatch(digest):
+            return None
+        return self._folder / f"{kind.__name__.strip('_').lower()}-{digest.replace(':', '-')}.v{_CACHE_FORMAT}.json"
+
+    def get(self, kind: type[T], digest: str) -> T | None:
+        path = self._path(kind, digest)
+        with contextlib.suppress(GpugateError):
+            return Codec(kind, _CACHE_FORMAT, "").read(path) if path else None
+        return None
+
+    def put(self, digest: str, record: object) -> None:
+        path = self._path(type(record), digest)
+        if path is None or self._read_only:
+            return
+        try:
+            # An image's file names and history are as private as the image.
+            make_directory(path.parent, 0o700)
+            with locked(path.with_name("lock"), timeout=20):
+                Codec(type(record), _CACHE_FORMAT, "", 0o600, compact=True).write(path, record)
+        except (GpugateError, OSError) as error:
+            self.problem = f"The layers will be read again next time, since their cache was not written: {error}"
+
+
+class Reader:
+    """`report` gets a line every few seconds of a long read."""
+
+    def __init__(self, cache: Cache, report: Callable[[str], None] = lambda _line: None) -> None:
+        self.cache = cache
+        self._report = report
+        self._name = ""
+        self._expected = self._done = self._entries = 0
+        self._reported_at = time.monotonic()
+
+    def expect(self, name: str, size: int) -> None:
+        self._name, self._expected, self._done = name, size, 0
+
+    def cached(self, digest: str) -> Scan | None:
+        scan = self.cache.get(Scan, digest)
+        if scan is None:
+            return None
+        self._done += scan.size
+        return self._counted(scan)
+
+    def scan(self, chunks: Iterable[bytes], size: int, digest: str = "") -> Scan:
+        """A scan is kept under the digest that its bytes were found to have, never under one that was claimed."""
+        try:
+            scan = scan_layer(chunks, size, self._advance, digest.partition(":")[0] or "sha256")
+            if digest and scan.digest != digest:
+                raise LayerError("does not match its digest. Save or push the image again")
+        except LayerError as error:
+            layer = f"The layer {digest[:19]}" if digest else "A layer"
+            raise GpugateError(f"{layer} of {self._name} {excerpt(str(error), 500)}.") from error
+        self.cache.put(scan.digest, scan)
+        return self._counted(scan)
+
+    def _counted(self, scan: Scan) -> Scan:
+        self._entries += len(scan.entries)
+        if self._entries > _MAX_IMAGE_ENTRIES:
+            raise GpugateError(f"{self._name} has more than {_MAX_IMAGE_ENTRIES} files. Ask without reading layers.")
+        return scan
+
+    def _advance(self, size: int) -> None:
+        self._done += size
+        if time.monotonic() - self._reported_at >= _REPORT_EVERY:
+            self._reported_at = time.monotonic()
+            of = f" of {human_size(self._expected)}" if self._done <= self._expected else ""
+            self._report(f"Reading {self._name}: {human_size(self._done)}{of}")

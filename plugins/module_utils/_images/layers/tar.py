@@ -1,4 +1,4 @@
-"""The entries of a tar stream.
+"""The entries of a tar stream, plain or compressed. Its bytes pass once, in pieces, so memory does not grow with them.
 
 Not `tarfile`, which keeps every entry, reads an extended header of any claimed size into memory, and on the Pythons of
 older hosts can be made to spin on one (CVE-2024-6232, CVE-2025-8194).
@@ -6,11 +6,150 @@ older hosts can be made to spin on one (CVE-2024-6232, CVE-2025-8194).
 
 from __future__ import annotations
 
+import contextlib
+import subprocess
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, NamedTuple, cast
 
-from .stream import LayerError, Stream
+from ..._base.commands import find_program
+from ..._base.errors import GpugateError
+
+CHUNK = 1 << 18
+
+
+class LayerError(GpugateError):
+    """Its text goes on from the name of what was read: `is cut short`."""
+
+
+def chunks_of(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    return iter(lambda: read(CHUNK), b"")
+
+
+class Stream:
+    """`advance` moves the source on without reading it, where the source can."""
+
+    def __init__(self, chunks: Iterable[bytes], advance: Callable[[int], object] | None = None) -> None:
+        self._chunks = filter(None, chunks)
+        self._advance = advance
+        self._buffer = b""
+        self._offset = 0
+        self._buffer_start = 0
+
+    @property
+    def position(self) -> int:
+        return self._buffer_start + self._offset
+
+    def _extend(self) -> bool:
+        chunk = next(self._chunks, b"")
+        self._buffer_start += self._offset
+        self._buffer, self._offset = self._buffer[self._offset :] + chunk, 0
+        return bool(chunk)
+
+    def peek(self, size: int) -> bytes:
+        """Return the next `size` bytes, or fewer at the end."""
+        while len(self._buffer) - self._offset < size and self._extend():
+            pass
+        return self._buffer[self._offset : self._offset + size]
+
+    def read(self, size: int) -> bytes:
+        data = self.peek(size)
+        self._offset += len(data)
+        return data
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """Yield the next `size` bytes, or fewer at the end."""
+        while size > 0 and (self._offset < len(self._buffer) or self._extend()):
+            piece = self._buffer[self._offset : self._offset + size]
+            self._offset += len(piece)
+            size -= len(piece)
+            yield piece
+
+    def rest(self) -> Iterator[bytes]:
+        return self.pieces(2**63)
+
+    def skip_to(self, position: int) -> None:
+        """Go forward to `position`, or to the end."""
+        while (beyond := position - self._buffer_start - len(self._buffer)) > 0:
+            self._offset = len(self._buffer)
+            if self._advance:
+                self._advance(beyond)
+                self._buffer_start += beyond
+            elif not self._extend():
+                return
+        self._offset = max(self._offset, position - self._buffer_start)
+
+    def find(self, marker: bytes) -> bool:
+        """Go forward to the next `marker`, and say whether there is one."""
+        while (found := self._buffer.find(marker, self._offset)) < 0:
+            self._offset = max(self._offset, len(self._buffer) - len(marker) + 1)
+            if not self._extend():
+                return False
+        self._offset = found
+        return True
+
+
+_GZIP = b"\x1f\x8b"
+_ZSTD = b"\x28\xb5\x2f\xfd"
+# Small, so that the bytes used up say which file they were spent on, and little is copied between calls.
+_GZIP_INPUT = 1 << 16
+
+
+def is_compressed(stored: Stream) -> bool:
+    return stored.peek(4).startswith((_GZIP, _ZSTD))
+
+
+def unpack(stored: Stream) -> Generator[bytes, None, None]:
+    """Close the result before you use `stored` again."""
+    if stored.peek(2) == _GZIP:
+        yield from _gunzip(stored)
+    elif stored.peek(4) == _ZSTD:
+        yield from _unzstd(stored)
+    else:
+        yield from stored.rest()
+
+
+def _gunzip(stored: Stream) -> Iterator[bytes]:
+    # Lazily pulled layers are many gzip members in a row.
+    while stored.peek(2) == _GZIP:
+        member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        while not member.eof:
+            data = stored.peek(_GZIP_INPUT)
+            try:
+                unpacked = member.decompress(data, CHUNK)
+            except zlib.error as error:
+                raise LayerError(f"is not valid gzip ({error}). Build it again") from error
+            if not data and not unpacked:
+                return
+            stored.skip_to(stored.position + len(data) - len(member.unused_data or member.unconsumed_tail))
+            yield unpacked
+
+
+def _unzstd(stored: Stream) -> Iterator[bytes]:
+    """Python has no zstd before 3.14."""
+    program = find_program("zstd")
+    if program is None:
+        raise LayerError("is compressed with zstd, and this machine lacks that program. Install the package zstd")
+    pipe = subprocess.PIPE
+    process = subprocess.Popen([program, "-dcq"], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+    source, sink = cast("IO[bytes]", process.stdout), cast("IO[bytes]", process.stdin)
+    with process, ThreadPoolExecutor(1) as pool:
+        feeding = pool.submit(_feed, stored, sink)
+        try:
+            yield from chunks_of(source.read)
+            failed = process.wait()
+        finally:
+            process.kill()
+            feeding.result()
+    if failed:
+        raise LayerError("is not valid zstd, or needs a window of over 128 MiB. Build it again")
+
+
+def _feed(stored: Stream, pipe: IO[bytes]) -> None:
+    with contextlib.suppress(BrokenPipeError), pipe:
+        pipe.writelines(stored.rest())
+
 
 FILE, FOLDER, HARD_LINK, SYMLINK, OTHER = "f", "d", "h", "l", "o"
 

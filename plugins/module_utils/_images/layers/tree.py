@@ -8,7 +8,7 @@ from typing import Union
 
 from ..._base.errors import GpugateError
 from .file_facts import Facts
-from .scan import MAX_ENTRIES, Entry, Scan
+from .scan import MAX_ENTRIES, LayerEntry, Scan
 from .tar import FOLDER, HARD_LINK, SYMLINK, clean_path
 
 _WHITEOUT = ".wh."
@@ -21,7 +21,7 @@ _MAX_NODES = 4 * MAX_ENTRIES
 class Blob:
     """The bytes that one layer stores for a file. Hard links share one. With no `paths` left, it is dead weight."""
 
-    entry: Entry
+    entry: LayerEntry
     layer: int
     paths: list[str] = field(default_factory=list)
     lost_in: int | None = None
@@ -66,7 +66,7 @@ class Tree:
                 _lose(folder.get(name), layer, replaced=True)
                 folder[name] = node
 
-    def _node(self, entry: Entry, layer: int) -> _Node:
+    def _node(self, entry: LayerEntry, layer: int) -> _Node:
         self._count()
         if entry.kind == FOLDER:
             return {}

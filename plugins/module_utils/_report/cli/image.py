@@ -25,16 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
     # Not at the top, where every other command would load them. All at once, before the long read,
     # since site.yml may replace the archive that they come from.
-    from ..._images.examined import examine
-    from ..._images.fleet import cards_of
-    from ..._images.layers.reader import DEFAULT_CACHE, Cache, Reader
-    from ..._images.layers_info import describe_layers
+    from ..._images.answers import describe_layers
+    from ..._images.cuda.cards import cards_of
+    from ..._images.examine import examine
+    from ..._images.layers.scan import DEFAULT_CACHE, Cache, Reader
     from ..._images.report import build_report
-    from ..._images.sources.daemon import read_from_daemon
+    from ..._images.sources.local import read_from_daemon
 
     config = read_host_config(paths.HOST_CONFIG)
     gate = paths.gate_socket(own_repo(options.repo, config))
-    inventory = {"machine": os.uname().machine, **read_record(Path(config.inventory_path)), "problem": None}
+    inventory = {**read_record(Path(config.inventory_path)), "problem": None}
     reader = Reader(Cache(Path(os.path.expanduser(DEFAULT_CACHE))), lambda line: print(line, file=sys.stderr))
     try:
         examined = examine(*read_from_daemon(options.name, gate, reader), reader)

@@ -1,4 +1,4 @@
-"""The options that both modules take to find an image. The `registry` doc fragment describes them."""
+"""From an image's name to all that is learned of it. The `registry` doc fragment describes the options."""
 
 from __future__ import annotations
 
@@ -6,25 +6,75 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._base.errors import GpugateError
-from ..._base.paths import gate_socket
-from ..._base.text import excerpt
-from ..cuda.cards import Card
-from ..examined import Examined, examine
-from ..image import Image, parse_platform
-from ..layers.reader import DEFAULT_CACHE, Cache, Reader
-from ..layers.scan import Scan
-from ..layers.stream import Stream, chunks_of
-from ..registry.client import Access
-from ..registry.credentials import Credentials
-from ..registry.fetch import open_image
-from .archive import read_archive
-from .daemon import read_from_daemon
-from .folder import blob_chunks, read_folder
-from .names import ARCHIVE, FOLDER, check_name, path_and_tag
+from .._base.errors import GpugateError
+from .._base.paths import gate_socket
+from .._base.text import excerpt
+from .cuda.cards import HostCard
+from .cuda.contents import Contents
+from .image import Image, parse_platform, parse_reference
+from .layers.evidence import read_files
+from .layers.scan import DEFAULT_CACHE, Cache, Reader, Scan
+from .layers.tar import Stream, chunks_of
+from .layers.tree import Tree
+from .sources.local import blob_chunks, read_archive, read_folder, read_from_daemon
+from .sources.registry import Access, Credentials, open_image
+
+ARCHIVE, FOLDER = "docker-archive:", "oci:"
+
+_IMAGE_ID = re.compile(r"(?:sha256:)?[0-9a-f]{64}|[0-9a-f]{12}")
+_FILE = re.compile(r"[./~].*|[^:@]*\.(?:tar|tgz|tar\.gz|tar\.zst)")
+
+
+def check_name(name: str, in_repo: bool = False) -> None:
+    """Keep what is plainly local from being looked up on Docker Hub."""
+    name = name.strip()
+    if name.startswith((ARCHIVE, FOLDER)):
+        if in_repo or name in (ARCHIVE, FOLDER):
+            raise GpugateError(f"'{excerpt(name)}' names a file or a folder. Give its path, and no repo.")
+    elif _FILE.fullmatch(name):
+        raise GpugateError(
+            f"'{excerpt(name)}' looks like a path. Write {ARCHIVE}PATH for the output of `docker save`, "
+            f"or {FOLDER}PATH for an OCI folder."
+        )
+    elif not _IMAGE_ID.fullmatch(name):
+        parse_reference(name)
+    elif not in_repo:
+        raise GpugateError(
+            f"'{name}' is an image ID, which no registry knows. Name the repo whose daemon has it, "
+            f"or `docker save` it and write {ARCHIVE}PATH."
+        )
+
+
+def path_and_tag(text: str) -> tuple[Path, str]:
+    """Split `PATH[:TAG]`. Both may have colons, so the path is the longest start that exists."""
+    parts = text.split(":")
+    for count in range(len(parts), 0, -1):
+        path = Path(":".join(parts[:count])).expanduser()
+        if path.exists():
+            return path, ":".join(parts[count:])
+    raise GpugateError(f"There is no {excerpt(text, 300)} on this machine. Give the whole path.")
+
+
+@dataclass(frozen=True)
+class Examined:
+    """There is a `tree` where the layers were read."""
+
+    image: Image
+    contents: Contents
+    tree: Tree | None = None
+    notes: tuple[str, ...] = ()
+
+
+def examine(image: Image, scans: Sequence[Scan] = (), reader: Reader | None = None) -> Examined:
+    if reader is None:
+        return Examined(image, image.contents())
+    tree = Tree(scans)
+    return Examined(image, read_files(image, tree, image.contents()), tree, tuple(filter(None, [reader.cache.problem])))
+
 
 SOURCE_ARGUMENTS: dict[str, dict[str, Any]] = {
     "read_layers": {"type": "bool", "default": False},
@@ -42,7 +92,7 @@ SOURCE_ARGUMENTS: dict[str, dict[str, Any]] = {
 SOURCE_REQUIRED_TOGETHER = [("username", "password")]
 
 
-def examine_named_image(params: Mapping[str, Any], cards: Sequence[Card], check_mode: bool) -> Examined:
+def examine_named_image(params: Mapping[str, Any], cards: Sequence[HostCard], check_mode: bool) -> Examined:
     if not 1 <= params["timeout"] <= 3600:
         raise GpugateError(f"timeout is {params['timeout']}. Give a number of seconds from 1 to 3600.")
     name, repo = params["image"].strip(), (params["repo"] or "").strip()
@@ -64,7 +114,7 @@ def examine_named_image(params: Mapping[str, Any], cards: Sequence[Card], check_
     return examine(image, _scan_each(image, repository.layer, reader), reader)
 
 
-def _hosts_platform(cards: Sequence[Card]) -> str:
+def _hosts_platform(cards: Sequence[HostCard]) -> str:
     architectures = {card.architecture or "amd64" for card in cards}
     return architectures.pop() if len(architectures) == 1 else "amd64"
 

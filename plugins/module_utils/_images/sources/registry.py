@@ -1,22 +1,113 @@
-"""Reading documents from one repository of a registry, logging in as it demands."""
+"""An image in a registry, with Docker's stored credentials. A layer is fetched only to be scanned, and never stored."""
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
+import os
+import re
 import ssl
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 from urllib.request import parse_http_list
 
+from ..._base.commands import run
 from ..._base.errors import GpugateError
+from ..._base.files import read_text
 from ..._base.text import excerpt
-from .credentials import IDENTITY_TOKEN, Credentials, stored_credentials
-from .reference import DIGEST, DOCKER_HUB, Reference
-from .transport import NotTlsError, Reply, Transport, check_destination, is_loopback, retry_after
+from ..image import (
+    DIGEST,
+    DOCKER_HUB,
+    Image,
+    Reference,
+    build_image,
+    canonical_registry,
+    digest_of,
+    malformed_as_error,
+    parse_platform,
+    parse_reference,
+    resolve_index,
+)
+from .transport import NotTlsError, RegistryReply, Transport, check_destination, is_loopback, retry_after
+
+# Docker's user name for a secret that is an OAuth refresh token.
+IDENTITY_TOKEN = "<token>"
+
+_DOCKER_HUB_KEY = "https://index.docker.io/v1/"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    username: str
+    secret: str = field(repr=False)
+
+    def basic_header(self) -> str:
+        return "Basic " + base64.b64encode(f"{self.username}:{self.secret}".encode()).decode()
+
+
+def stored_credentials(registry: str) -> Credentials | None:
+    variable = "DOCKER_AUTH_CONFIG"
+    from_variable = _from_auths(_parse(os.environ.get(variable), variable), registry, variable)
+    if from_variable:
+        return from_variable
+    path = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")) / "config.json"
+    try:
+        config = _parse(read_text(path), str(path))
+    except OSError as error:
+        raise GpugateError(f"Cannot read {path}: {error.strerror}.") from error
+    helper = _entry_for(config.get("credHelpers"), registry) or config.get("credsStore")
+    return _from_helper(str(helper), registry) if helper else _from_auths(config, registry, str(path))
+
+
+def _parse(text: str | None, origin: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text) if text and text.strip() else {}
+    except ValueError:
+        document = None
+    if not isinstance(document, dict):
+        raise GpugateError(f"{origin} is not a JSON object.")
+    return document
+
+
+def _entry_for(table: object, registry: str) -> Any:
+    if not isinstance(table, dict):
+        return None
+    # Older clients wrote whole URLs as keys.
+    hosts = {canonical_registry(key.rpartition("://")[2].partition("/")[0]): key for key in reversed(table)}
+    return table.get(_DOCKER_HUB_KEY if registry == DOCKER_HUB else registry) or table.get(hosts.get(registry))
+
+
+def _from_auths(config: Mapping[str, Any], registry: str, origin: str) -> Credentials | None:
+    entry = _entry_for(config.get("auths"), registry)
+    if not isinstance(entry, dict):
+        return None
+    if entry.get("identitytoken"):
+        return Credentials(IDENTITY_TOKEN, str(entry["identitytoken"]))
+    if not entry.get("auth"):
+        return Credentials(str(entry["username"]), str(entry.get("password", ""))) if entry.get("username") else None
+    try:
+        username, secret = base64.b64decode(str(entry["auth"])).decode().split(":", 1)
+    except ValueError:
+        raise GpugateError(f"The entry for {registry} in {origin} is not user:password in base64.") from None
+    return Credentials(username, secret)
+
+
+def _from_helper(helper: str, registry: str) -> Credentials | None:
+    if not re.fullmatch(r"[\w.-]+", helper):
+        raise GpugateError("The credential helper in Docker's config.json is not a plain name.")
+    program = f"docker-credential-{helper}"
+    output = run(program, "get", stdin=_DOCKER_HUB_KEY if registry == DOCKER_HUB else registry, timeout=30, check=False)
+    if output.code and "credentials not found" in output.stdout + output.stderr:
+        return None
+    if output.code:
+        raise GpugateError(f"{program} failed with status {output.code}.")
+    answer = _parse(output.stdout, f"The answer of {program}")
+    return Credentials(str(answer.get("Username", "")), str(answer["Secret"])) if answer.get("Secret") else None
+
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -92,7 +183,7 @@ class Repository:
             )
         return document
 
-    def _get(self, path: str, limit: int | None) -> Reply:
+    def _get(self, path: str, limit: int | None) -> RegistryReply:
         reply = self._send(path, limit)
         # Another host's challenge must not draw this registry's credentials.
         if reply.status == 401 and not reply.foreign:
@@ -107,7 +198,7 @@ class Repository:
             raise self._failure(reply)
         return reply
 
-    def _send(self, path: str, limit: int | None) -> Reply:
+    def _send(self, path: str, limit: int | None) -> RegistryReply:
         headers = {"Accept": ", ".join(_MANIFEST_TYPES), **self._authorization}
         try:
             return self._transport.request(f"{self._base}/v2/{self._reference.repository}/{path}", headers, limit)
@@ -117,7 +208,7 @@ class Repository:
             self._base = f"http://{self._reference.api_host}"
             return self._send(path, limit)
 
-    def _log_in(self, refusal: Reply) -> None:
+    def _log_in(self, refusal: RegistryReply) -> None:
         credentials = self._find_credentials()
         challenges = dict(map(parse_challenge, refusal.headers.get_all("WWW-Authenticate", [])))
         if "bearer" in challenges:
@@ -154,7 +245,7 @@ class Repository:
         answer = self._parse(reply.body, "token")
         return str(answer.get("token") or answer.get("access_token") or "")
 
-    def _failure(self, reply: Reply) -> GpugateError:
+    def _failure(self, reply: RegistryReply) -> GpugateError:
         image, registry = self._reference, self._reference.registry
         local = _IF_LOCAL if registry == DOCKER_HUB else ""
         if reply.status in (401, 403) and not reply.foreign:
@@ -188,7 +279,7 @@ def _json_object(body: bytes) -> dict[str, Any] | None:
     return document if isinstance(document, dict) else None
 
 
-def _complaint(reply: Reply) -> str:
+def _complaint(reply: RegistryReply) -> str:
     try:
         return f" ({excerpt(str((_json_object(reply.body) or {})['errors'][0]['message']))})"
     except (LookupError, TypeError):
@@ -207,3 +298,20 @@ def _tls_context(registry: str, access: Access) -> ssl.SSLContext:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     return context
+
+
+def fetch_image(name: str, platform: str, access: Access) -> Image:
+    return open_image(name, platform, access)[0]
+
+
+def open_image(name: str, platform: str, access: Access) -> tuple[Image, Repository]:
+    reference, platform = parse_reference(name), parse_platform(platform)
+    repository = Repository(reference, access)
+    top, digest = repository.manifest(reference.digest or reference.tag)
+    with malformed_as_error(str(reference)):
+        manifest, chosen, others = resolve_index(
+            str(reference), top, platform, lambda each: repository.manifest(each)[0]
+        )
+        config = repository.config(digest_of(manifest["config"]))
+        image = build_image(str(reference), chosen or digest, manifest, config)
+    return replace(image, other_architectures=others), repository

@@ -1,15 +1,17 @@
-"""What each framework's own files say that it was built for."""
+"""The programs in an image that use a card: what each was built for, and which libraries it needs."""
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from ..._base.versions import Version, leading_version
 from ..cuda.contents import PYTORCH, Kernels
+from ..cuda.fit import cuda_of_isa
 from .file_facts import ONNX_INFO, TENSORFLOW_INFO, TORCH_CONFIG, TORCH_HIP, TORCH_VERSION
-from .libraries import installed
+from .libraries import NOT_INSTALLED, SITE, installed
 from .tree import Tree
 
 _JAX_PLUGIN = re.compile(r"jax_plugins/xla_cuda([0-9]{2})/[^/]+$")
@@ -148,3 +150,63 @@ def _by_main_library(tree: Tree) -> Iterator[Found]:
         site, _name, record = path.rpartition("cupy_cuda")
         needs = (f"libcudart.so.{record[:2]}",)
         yield Found("CuPy", f"{site}cupy", path, "cuda", leading_version(record[:2]), needs=needs)
+
+
+# Tools, samples and libraries that come with a base image, and that no job needs to be able to run.
+_OF_THE_BASE = re.compile(r"usr/local/cuda|usr/(?:lib|src|share)/|opt/(?:nvidia|hpcx|tensorrt|nccl)")
+# These compile their kernels as they run, or leave the work to NVIDIA's libraries.
+_WITHOUT_KERNELS = r"/(?:numba_cuda|pycuda|tensorrt\w*|cuda_python)-[^/]+\.dist-info/"
+_MAX_BINARIES = 200
+
+
+@dataclass
+class Binaries:
+    """`programs` decide the verdict, and `extensions` only warn. `loaders` use CUDA with no kernels of their own."""
+
+    programs: list[Found] = field(default_factory=list)
+    extensions: list[Kernels] = field(default_factory=list)
+    loaders: list[str] = field(default_factory=list)
+    need_the_base: list[str] = field(default_factory=list)
+
+
+def other_binaries(tree: Tree, frameworks: Sequence[Found], active: Sequence[Found], has_framework: bool) -> Binaries:
+    """Where no framework uses the card, a package with kernels of its own is what does, and counts as a program."""
+    decided = {found.kernels.file for found in frameworks if found.kernels}
+    folders = tuple(found.folder for found in frameworks)
+    sites = tuple(f"{site}/" for folder in folders if (site := posixpath.dirname(folder.rstrip("/"))))
+    passed_over = tuple(found.folder for found in frameworks if found not in active or found.by_default)
+    found = Binaries(loaders=installed(tree, "METADATA", _WITHOUT_KERNELS))
+    for path in _candidates(tree):
+        kernels = kernels_in(tree, path)
+        if any(_only_in_base(tree, name) for name in needed_by(tree, path)):
+            found.need_the_base.append(path)
+        if f"/{path}" in decided or path.startswith(passed_over):
+            continue
+        in_package = SITE.match(path) or path.startswith(sites) or "conda/" in path
+        if kernels is None:
+            found.loaders += [] if in_package and has_framework else [path]
+        elif path.startswith(folders) or (in_package and has_framework):
+            found.extensions.append(kernels)
+        else:
+            cuda, by_ptx = linked_cuda(tree, path), cuda_of_isa(kernels.ptx_isa)
+            cuda = by_ptx if len(cuda) < 2 and cuda in ((), by_ptx[:1]) else cuda
+            found.programs.append(Found("", path, path, "cuda", cuda, (), kernels, needed_by(tree, path)))
+    del found.programs[_MAX_BINARIES:], found.extensions[_MAX_BINARIES:], found.need_the_base[_MAX_BINARIES:]
+    return found
+
+
+def _candidates(tree: Tree) -> Iterator[str]:
+    for blob in tree.blobs:
+        facts = blob.entry.facts or {}
+        if "groups" in facts or "needed" in facts:
+            path = min((path for path in blob.paths if not NOT_INSTALLED.search(path)), default=".o")
+            if not (path.endswith((".h", ".py", ".o")) or "-packages/nvidia/" in path or _is_of_the_base(path)):
+                yield path
+
+
+def _is_of_the_base(path: str) -> bool:
+    return bool(_OF_THE_BASE.match(path)) and not SITE.match(path)
+
+
+def _only_in_base(tree: Tree, soname: str) -> bool:
+    return soname in tree.by_name and all(map(_is_of_the_base, tree.by_name[soname]))

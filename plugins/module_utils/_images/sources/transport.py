@@ -37,7 +37,7 @@ class NotTlsError(GpugateError):
 
 
 @dataclass(frozen=True)
-class Reply:
+class RegistryReply:
     """`foreign` means that a redirect led to another host, whose reply this is. A stream comes as `chunks`."""
 
     status: int
@@ -81,7 +81,9 @@ class Transport:
         self._context = context
         self._timeout = timeout
 
-    def request(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None = None) -> Reply:
+    def request(
+        self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None = None
+    ) -> RegistryReply:
         """Follow redirects, and wait out a busy server for a short while. With no `limit`, the reply is a stream."""
         for attempt in range(_MAX_RETRIES + 1):
             reply = self._follow(url, headers, limit, data)
@@ -92,7 +94,7 @@ class Transport:
             time.sleep(wait)
         return reply
 
-    def _follow(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None) -> Reply:
+    def _follow(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None) -> RegistryReply:
         origin, foreign = urlsplit(url)[:2], False
         for _hop in range(_MAX_REDIRECTS + 1):
             reply = self._exchange(url, headers, limit, data)
@@ -107,7 +109,7 @@ class Transport:
                 headers = {name: value for name, value in headers.items() if name != "Authorization"}
         raise GpugateError(f"{origin[1]} redirects more than {_MAX_REDIRECTS} times. Check the registry and any proxy.")
 
-    def _exchange(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None) -> Reply:
+    def _exchange(self, url: str, headers: Mapping[str, str], limit: int | None, data: bytes | None) -> RegistryReply:
         # An opener with no other handlers follows no redirect and raises for no status.
         opener = urllib.request.OpenerDirector()
         opener.add_handler(urllib.request.ProxyHandler({} if is_loopback(url) else None))
@@ -119,14 +121,14 @@ class Transport:
             response = opener.open(request, timeout=self._timeout)
             most = limit if response.status == 200 else _MAX_ERROR_BODY
             if most is None:
-                return Reply(200, response.headers, b"", chunks=self._stream(host, response))
+                return RegistryReply(200, response.headers, b"", chunks=self._stream(host, response))
             with response:
                 body = self._read(response, most)
         if response.status == 200 and len(body) > most:
             raise GpugateError(
                 f"{host} sent more than {limit} bytes for a small document. Check that it is a container registry."
             )
-        return Reply(response.status, response.headers, body)
+        return RegistryReply(response.status, response.headers, body)
 
     def _stream(self, host: str, response: http.client.HTTPResponse) -> Iterator[bytes]:
         with self._explaining(host), response:

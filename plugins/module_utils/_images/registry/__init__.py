@@ -1,1 +1,0 @@
-"""Reading an image from a registry."""
