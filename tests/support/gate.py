@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._access.members import MEMBERS, Members
 from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import Journal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.server import Server
 from ansible_collections.gpugate.host.plugins.module_utils._gate.settings_file import SettingsFile
@@ -31,7 +32,6 @@ def gate_json(**changes):
         "read_only_paths": ["/data/sets"],
         "ports": [8000, 8099],
         "loopback_address": "10.210.0.3",
-        "uids": [os.getuid()],
         "cuda_check": "warn",
         "grants_path": "/nonexistent/grants.json",
         "inventory_path": "/nonexistent/inventory.json",
@@ -146,7 +146,8 @@ class Rig:
         self.engine.shutdown()
         self.engine.server_close()
 
-    def configure(self, **changes):
+    def configure(self, uids=(os.getuid(),), **changes):  # noqa: B008
+        MEMBERS.write(self.folder / "members.json", Members({f"user{uid}": uid for uid in uids}, (), {}, {}))
         files = {f"{name}_path": str(self.folder / f"{name}.json") for name in ("grants", "inventory", "counters")}
         places = {"engine_socket": str(self.folder / "engine.sock"), "workspace": str(self.workspace), **files}
         (self.folder / "new").write_text(json.dumps(gate_json(**{**places, **changes})))

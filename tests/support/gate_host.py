@@ -49,9 +49,9 @@ def gate_pid(host):
 
 
 @contextlib.contextmanager
-def reconfigured(host, **changes):
-    """Change alpha's gate.json as site.yml would, but in a moment."""
-    path = "/etc/gpugate/repos/alpha/gate.json"
+def reconfigured(host, file="gate.json", **changes):
+    """Change one of alpha's files as site.yml would, but in a moment."""
+    path = f"/etc/gpugate/repos/alpha/{file}"
     before = host.read(path)
     host.write(path, json.dumps({**json.loads(before), **changes}))
     try:

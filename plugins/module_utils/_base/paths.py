@@ -89,6 +89,10 @@ def mounts_lock(repo: str) -> Path:
     return RUN_DIR / "mounts" / f"{repo}.lock"
 
 
+def members_lock(repo: str) -> Path:
+    return RUN_DIR / "members" / f"{repo}.lock"
+
+
 def gate_counters(repo: str) -> Path:
     return RUN_DIR / "counters" / repo / "counters.json"
 

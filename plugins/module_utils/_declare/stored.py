@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import ipaddress
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -114,6 +113,5 @@ def read_host_config(path: Path | None = None) -> HostConfig:
 def repos_revision() -> str:
     """Return a digest that changes whenever the repos are set up from another declaration."""
     files = (paths.HOST_CONFIG, paths.IN_SERVICE, *sorted(paths.repo_config_dir("").glob("*/gate.json")))
-    # The warden changes a gate's uids as people join and leave a group, which is no other declaration.
-    texts = [re.sub(r'"uids": \[[^]]*\]', "", read_text(file) or "") for file in files]
+    texts = [read_text(file) or "" for file in files]
     return hashlib.sha256(to_json(texts).encode()).hexdigest()[:16]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import pwd
 import re
@@ -14,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._base import paths
+from .._access.members import members_file, read_members
 from .._base.errors import GpugateError
 from .._base.ports import Range
 from .._cards.record import read_inventory
@@ -118,9 +117,9 @@ class HomeGuard:
 
 def account_name(uid: int, settings: Settings) -> str:
     """The sandbox reaches no directory service, so the names that site.yml recorded come first."""
-    with contextlib.suppress(OSError, KeyError, ValueError, StopIteration):
-        members = json.loads((paths.repo_config_dir(settings.repo) / "members.json").read_bytes())["uids"]
-        return str(next(name for name, number in members.items() if number == uid))
+    with contextlib.suppress(GpugateError, StopIteration):
+        members = read_members(members_file(settings.repo)).uids
+        return next(name for name, number in members.items() if number == uid)
     with contextlib.suppress(KeyError):
         return pwd.getpwuid(uid).pw_name
     return str(uid)

@@ -18,7 +18,7 @@ from .._base.files import make_directory
 from .._base.times import read_time
 from .._gate.journal import log_files
 from .._gate.policy.folders import is_reserved
-from .._repos.members import find_group
+from .._repos.accounts import find_group
 from .._system.engine.api import exchange
 from .._system.engine.files import OWNER_LABEL
 from .._system.machine import boot_id

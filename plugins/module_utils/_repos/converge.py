@@ -23,7 +23,7 @@ from .daemon import daemon_config, gate_config, write_extras
 from .default_socket import align_default_socket
 from .host_shells import align_host_shells
 from .limits import align_limits, spare_running_jobs, with_limits
-from .members import find_members, install_members
+from .members import install_members, take_census
 from .network.align import align_network
 from .preflight import check_host_fits
 from .relays import close_relays
@@ -130,11 +130,11 @@ def _command() -> str:
 
 def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Settings, changes: Changes) -> None:
     folder = paths.repo_config_dir(repo.name)
-    members, former = find_members(repo), follow_workspace(repo.name, config, changes)
+    members, former = take_census(repo).members, follow_workspace(repo.name, config, changes)
     # A proxy's URL may hold a password.
     changes.write(folder / "daemon.json", daemon_file, 0o600)
     write_extras(repo.name, settings, changes)
-    changes.write(folder / "gate.json", to_json(gate_config(repo, config, settings, members.uids, former)))
+    changes.write(folder / "gate.json", to_json(gate_config(repo, config, settings, former)))
     claim_home(repo.name, config, changes)
     install_members(repo, members, config, operators_host(), changes)
 

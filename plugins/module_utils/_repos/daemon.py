@@ -131,7 +131,7 @@ def _mtu(size: int) -> dict[str, Any]:
 
 
 def gate_config(
-    declared: Repo, config: HostConfig, settings: Settings, uids: Iterable[int], former_workspaces: Iterable[str]
+    declared: Repo, config: HostConfig, settings: Settings, former_workspaces: Iterable[str]
 ) -> dict[str, Any]:
     repo = declared.name
     volumes = config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*")
@@ -142,7 +142,6 @@ def gate_config(
         read_only_paths=config.repos[repo].read_only_paths,
         ports=config.repos[repo].ports,
         loopback_address=config.link(repo).loopback_address,
-        uids=frozenset(uids),
         cuda_check=settings.cuda_check,
         grants_path=paths.GRANTS,
         inventory_path=Path(config.inventory_path),

@@ -15,8 +15,8 @@ from .._base.codec import DamagedError, read_document
 from .._base.errors import GpugateError
 from .._base.files import locked_unless, to_json
 from .._cards.live import card_nodes
-from .._gate.settings_file import SettingsFile
 from .._system.acl import denying, read_acl, write_acl
+from .members import member_uids
 
 _FORMAT = 1
 _CONTROL_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "kfd")
@@ -51,9 +51,9 @@ def align_host_shells(changes: Changes, deny: bool | None = None) -> None:
 
 
 def _members() -> set[int]:
-    """Whoever a gate admits now. Settings that cannot be read raise, which releases nobody."""
-    files = paths.repo_config_dir("").glob("*/gate.json")
-    return {uid for file in files for uid in SettingsFile(file).current().uids} - {0}
+    """Whoever a gate admits now. Members that cannot be known raise, which releases nobody."""
+    repos = (file.parent.name for file in paths.repo_config_dir("").glob("*/gate.json"))
+    return {uid for repo in repos for uid in member_uids(repo)} - {0}
 
 
 def _nodes() -> list[str]:

@@ -1,268 +1,183 @@
-"""A repo's Unix group and its members by number, even while their directory is down, and putting them in service."""
+"""Finding a repo's members, even while their directory is down, putting them in service, and following their groups."""
 
 from __future__ import annotations
 
 import contextlib
-import grp
 import json
-import os
-import pwd
-import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from .._access.audit import member_entry
-from .._access.host import Host
+from .._access.host import WARDEN_ACCOUNT, Host
+from .._access.members import MEMBERS, MEMBERS_FILE, Members, members_file, read_members
 from .._base import paths
 from .._base.changes import Changes
-from .._base.codec import read_document
-from .._base.commands import run
+from .._base.duty import Again
 from .._base.errors import GpugateError
-from .._base.files import read_text, to_json
+from .._base.files import locked, locked_unless
 from .._base.text import excerpt
 from .._declare.repos import Repo
-from .._declare.stored import HostConfig
+from .._declare.stored import HostConfig, read_host_config
 from .._gate.policy.settings import parse_settings
-from .._system import cgroups, unit_names
+from .._system import cgroups
 from .._system.engine.files import StoredContainer, read_container
+from .accounts import ensure_group, find_account, find_group, is_unclaimed, read_roster
 
-
-def find_group(repo: str) -> grp.struct_group | None:
-    try:
-        return grp.getgrnam(unit_names.group(repo))
-    except KeyError:
-        return None
-
-
-def ensure_group(repo: str, members: Collection[str], absent: Collection[str], home: Path, changes: Changes) -> None:
-    """Members change one by one, since `gpasswd` refuses a whole list for one name that is `absent` at the moment."""
-    name, group = unit_names.group(repo), find_group(repo)
-    if group is None:
-        changes.do(f"create the group {name}", run, "groupadd", "--system", *_former_number(home), name)
-    listed = set(group.gr_mem if group else ())
-    for user in sorted(listed - set(members)):
-        changes.do(f"take {user} out of {name}", run, "gpasswd", "--delete", user, name)
-    for user in sorted(set(members) - listed - set(absent)):
-        changes.do(f"add {user} to {name}", run, "gpasswd", "--add", user, name)
-
-
-def empty_group(repo: str, home: Path, changes: Changes) -> None:
-    """The group stays while its files do, so that no other group inherits its number."""
-    if find_group(repo):
-        ensure_group(repo, (), (), home, changes)
-
-
-def remove_group(repo: str, changes: Changes) -> None:
-    if group := find_group(repo):
-        changes.do(f"remove the group {group.gr_name}", run, "groupdel", group.gr_name)
-
-
-def _former_number(home: Path) -> list[str]:
-    """A group that was deleted, or data that was restored on a new machine, gets its number back if that is free."""
-    gid = home.stat().st_gid if home.exists() else 0
-    try:
-        grp.getgrgid(gid)
-    except KeyError:
-        return ["--gid", str(gid)]
-    return []
-
-
-_LOGINS = Path("/run/user")
-# It goes into /etc/group.
-_FIT_NAME = re.compile(r"[^-:,\x00-\x1f][^:,\x00-\x1f]*")
-
-
-class Roster(NamedTuple):
-    # Those that the group names.
-    listed: tuple[str, ...] = ()
-    # Those of which only the account says so: it is their primary group, or the directory lists no members.
-    implied: tuple[str, ...] = ()
-
-
-def read_roster(name: str, before: Roster | None) -> Roster | None:
-    """Return None where the host does not find the group. An outage and a deletion look alike."""
-    try:
-        group = grp.getgrnam(name)
-    except KeyError:
-        return None
-    known = set(before.implied if before else ())
-    # A directory may refuse to list its accounts, so those that are logged in are asked about one by one.
-    candidates = {*known, *_logged_in(), *(each.pw_name for each in pwd.getpwall() if each.pw_gid == group.gr_gid)}
-
-    def belongs(user: str) -> bool:
-        try:
-            return group.gr_gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
-        except KeyError:
-            return user in known
-
-    implied = filter(belongs, candidates - set(group.gr_mem))
-    return Roster(*(tuple(sorted(filter(_FIT_NAME.fullmatch, users))) for users in (set(group.gr_mem), implied)))
-
-
-def _logged_in() -> list[str]:
-    names = []
-    for folder in _LOGINS.glob("[0-9]*"):
-        with contextlib.suppress(KeyError, ValueError):
-            names.append(pwd.getpwuid(int(folder.name)).pw_name)
-    return names
-
-
-_FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Members:
-    # A member from before numbers were kept by name has none here, and its number is among `unnamed`.
-    numbers: Mapping[str, int]
-    unnamed: frozenset[int]
-    # Accounts that the host knew and does not find now. An outage and a deletion look alike.
-    absent: tuple[str, ...]
-    # Those of `users` that it has never known as members.
-    unknown: tuple[str, ...]
-    homes: Mapping[str, str]
-    # Of each group that the host finds or once found.
-    rosters: Mapping[str, Roster]
-    absent_groups: tuple[str, ...]
-
-    @property
-    def uids(self) -> set[int]:
-        return {*self.numbers.values(), *self.unnamed}
-
-    @property
-    def names(self) -> set[str]:
-        return {*self.numbers, *self.absent}
-
-    def to_text(self) -> str:
-        groups = {name: roster._asdict() for name, roster in self.rosters.items()}
-        return to_json(
-            {"format": _FORMAT, "uids": self.numbers, "absent": self.absent, "homes": self.homes, "groups": groups}
-        )
-
-
-def members_file(repo: str) -> Path:
-    return paths.repo_config_dir(repo) / "members.json"
+_FOLLOW_SECONDS = 15.0
 
 
 def member_uids(repo: str) -> set[int]:
-    """Return the uids that the repo's gate admits now, those from its groups among them. This asks no directory."""
-    with contextlib.suppress(KeyError, TypeError, ValueError):
-        return set(json.loads(read_text(paths.repo_config_dir(repo) / "gate.json") or "")["uids"])
-    return set()
-
-
-def recorded_names(repo: str) -> set[str]:
-    for _repo, record in _records(repo):
-        return {*record["uids"], *record["absent"]}
-    return set(getattr(find_group(repo), "gr_mem", ()))
+    """Return the uids that the repo's gate admits besides root, or raise GpugateError where they cannot be known."""
+    return set(read_members(members_file(repo)).uids.values())
 
 
 def recorded_homes() -> dict[str, dict[int, str]]:
     """Return the homes of each repo's members, by uid."""
-    return {repo: homes_by_uid(record["uids"], record["homes"]) for repo, record in _records()}
+    return {repo: members.homes_by_uid for repo, members in _recorded().items()}
 
 
-def homes_by_uid(numbers: Mapping[str, int], homes: Mapping[str, str]) -> dict[int, str]:
-    return {uid: homes[user] for user, uid in numbers.items() if uid != 0 and homes.get(user, "").startswith("/")}
+def _recorded(repos: str = "*") -> dict[str, Members]:
+    """Return the members of those repos that match the pattern and have a sound record."""
+    found = {}
+    for file in sorted(paths.repo_config_dir("").glob(f"{repos}/{MEMBERS_FILE}")):
+        with contextlib.suppress(GpugateError):
+            found[file.parent.name] = read_members(file)
+    return found
 
 
-def find_members(repo: Repo) -> Members:
-    # The records of all repos count, so that one can join another repo during an outage.
-    needs_records = repo.groups or not all(map(_account, repo.users))
-    records = [record for _repo, record in sorted(_records() if needs_records else (), key=lambda r: r[0] == repo.name)]
-    before = {name: roster for record in records for name, roster in record["groups"].items()}
+def _recorded_names(repo: str) -> set[str]:
+    members = _recorded(repo).get(repo)
+    return members.names if members else set(getattr(find_group(repo), "gr_mem", ()))
+
+
+class Census(NamedTuple):
+    members: Members
+    # Those of `users` that the host has never known as members.
+    unknown: tuple[str, ...]
+    absent_groups: tuple[str, ...]
+
+
+def take_census(repo: Repo) -> Census:
+    """Ask the directory. For whoever it does not find at present, the records answer."""
+    census = _census(repo, _recorded(repo.name))
+    # The records of all repos count then, so that one can join another repo during an outage.
+    return census if _is_complete(repo, census) else _census(repo, _recorded())
+
+
+def _is_complete(repo: Repo, census: Census) -> bool:
+    return not (census.unknown or census.members.absent) and len(census.members.groups) == len(repo.groups)
+
+
+def _census(repo: Repo, recorded: dict[str, Members]) -> Census:
+    records = [recorded[name] for name in sorted(recorded, key=lambda name: name == repo.name)]
+    before = {name: roster for record in records for name, roster in record.groups.items()}
     now = {group: read_roster(group, before.get(group)) for group in repo.groups}
     rosters = {group: roster for group in repo.groups if (roster := now[group] or before.get(group))}
-    users = sorted({*repo.users, *(user for each in rosters.values() for user in (*each.listed, *each.implied))})
+    users = sorted({*repo.users, *(user for each in rosters.values() for user in each.users)})
 
-    found = {user: account for user in users if (account := _account(user))}
+    found = {user: account for user in users if (account := find_account(user))}
     missing = [user for user in users if user not in found]
-    recorded: dict[str, int | None] = {user: None for record in records for user in record["absent"]}
-    recorded |= {user: uid for record in records for user, uid in record["uids"].items()}
-    listed = getattr(find_group(repo.name), "gr_mem", ()) if missing else ()
-    absent = tuple(user for user in missing if user in recorded or user in listed)
+    known = {user for record in records for user in record.names}
+    known.update(getattr(find_group(repo.name), "gr_mem", ()) if missing else ())
+    absent = tuple(user for user in missing if user in known)
+    numbers = {user: uid for record in records for user, uid in record.uids.items()}
     # A number that has passed to another account is that account's now.
-    kept = {user: uid for user in absent if (uid := recorded.get(user)) is not None and _is_unclaimed(uid)}
-    has_unnumbered = any(recorded.get(user) is None for user in absent)
-    unnamed = set(filter(_is_unclaimed, member_uids(repo.name))) - set(recorded.values()) if has_unnumbered else set()
-    homes = {user: home for record in records for user, home in record["homes"].items() if user in kept}
-    return Members(
-        numbers={**{user: account.pw_uid for user, account in found.items()}, **kept},
-        unnamed=frozenset(unnamed),
+    kept = {user: numbers[user] for user in absent if user in numbers and is_unclaimed(numbers[user])}
+    homes = {user: home for record in records for user, home in record.homes.items() if user in kept}
+    members = Members(
+        uids={**{user: account.pw_uid for user, account in found.items()}, **kept},
         absent=absent,
-        unknown=tuple(user for user in missing if user not in absent and user in repo.users),
         homes={**homes, **{user: account.pw_dir.rstrip("/") or "/" for user, account in found.items()}},
-        rosters=rosters,
-        absent_groups=tuple(group for group in rosters if now[group] is None),
+        groups=rosters,
     )
-
-
-def _account(user: str) -> pwd.struct_passwd | None:
-    try:
-        return pwd.getpwnam(user)
-    except KeyError:
-        return None
-
-
-def _is_unclaimed(uid: int) -> bool:
-    try:
-        pwd.getpwuid(uid)
-    except KeyError:
-        return True
-    return False
-
-
-def _records(repos: str = "*") -> Iterator[tuple[str, dict[str, Any]]]:
-    for file in sorted(paths.repo_config_dir("").glob(f"{repos}/members.json")):
-        with contextlib.suppress(AttributeError, GpugateError, KeyError, TypeError, ValueError):
-            document = read_document(file, _FORMAT, "") or {}
-            groups = document.get("groups", {}).items()
-            yield (
-                file.parent.name,
-                {
-                    "uids": dict(document["uids"]),
-                    "absent": list(document["absent"]),
-                    "homes": dict(document.get("homes", {})),
-                    "groups": {name: Roster(tuple(each["listed"]), tuple(each["implied"])) for name, each in groups},
-                },
-            )
+    unknown = tuple(user for user in missing if user not in absent and user in repo.users)
+    return Census(members, unknown, tuple(group for group in rosters if now[group] is None))
 
 
 def install_members(repo: Repo, members: Members, config: HostConfig, host: Host, changes: Changes) -> None:
-    """The gate's settings come before this, since they alone admit and refuse."""
-    before = recorded_names(repo.name)
-    reasons = {user: f"in the group {group}" for group, each in members.rosters.items() for user in sum(each, ())}
+    with locked_unless(changes.check_mode, paths.members_lock(repo.name)):
+        _install(repo, members, config, host, changes)
+
+
+def _install(repo: Repo, members: Members, config: HostConfig, host: Host, changes: Changes) -> None:
+    before = _recorded_names(repo.name)
+    # This file alone admits and refuses, so it comes first.
+    changes.write(members_file(repo.name), MEMBERS.text(members))
+    reasons = {user: f"in the group {group}" for group, each in members.groups.items() for user in each.users}
     reasons |= dict.fromkeys(repo.users, "listed in `users`")
     joined, left = sorted(members.names - before), sorted(before - members.names)
     events = [("join", user, reasons[user]) for user in joined]
     _record(repo.name, events + [("leave", user, "in none of `users` and `groups`") for user in left], host, changes)
     if left:
         changes.warnings += _left_running(repo.name, left, _running(repo.name, config))
-    changes.write(members_file(repo.name), members.to_text())
     ensure_group(repo.name, members.names, members.absent, config.home(repo.name), changes)
 
 
 def dismiss_members(repo: str, config: HostConfig, reason: str, host: Host, changes: Changes) -> None:
     """This comes before a repo's containers are stopped."""
-    _record(repo, [("leave", user, reason) for user in sorted(recorded_names(repo))], host, changes)
+    with locked_unless(changes.check_mode, paths.members_lock(repo)):
+        _record(repo, [("leave", user, reason) for user in sorted(_recorded_names(repo))], host, changes)
     if running := _running(repo, config):
         named = ", ".join(excerpt(each.name + (f" of {each.owner}" if each.owner else "")) for each in running)
         changes.warnings.append(f"Repo {repo} goes, which stops its running containers: {named}.")
 
 
-def follow_directory(repo: str, config: HostConfig, host: Host, changes: Changes) -> None:
-    """Bring a repo's members in line with its groups, and their homes with their accounts."""
+def follow_directory(repo: str, changes: Changes) -> Again:
+    """The duty that keeps a repo's members in line with its groups and accounts, and mends their record."""
+    # A repo that is being removed loses its socket first.
+    if paths.gate_socket(repo).exists():
+        declared, before = _declared(repo), _recorded(repo).get(repo)
+        if declared.groups or declared.homes or not before:
+            _follow(declared, before, changes)
+    return Again(_FOLLOW_SECONDS, files=[members_file(repo)])
+
+
+def _follow(repo: Repo, before: Members | None, changes: Changes) -> None:
+    census = take_census(repo)
+    if not (before or _is_complete(repo, census)):
+        raise GpugateError(
+            f"{members_file(repo.name)} is missing or damaged, and the host does not find all of the repo's accounts "
+            "and groups. Check the directory service, or run site.yml."
+        )
+    install = partial(_install, repo, census.members, read_host_config(), Host(WARDEN_ACCOUNT))
+    install(preview := Changes(check_mode=True))
+    if preview.actions:
+        with contextlib.ExitStack() as own_lock:
+            # A run has the say. Its lock is let go before gpasswd, which asks the directory too.
+            with locked(paths.REPOS_LOCK):
+                own_lock.enter_context(locked(paths.members_lock(repo.name)))
+            if paths.gate_socket(repo.name).exists() and _declared(repo.name) == repo:
+                install(changes)
+
+
+def _declared(repo: str) -> Repo:
     file = paths.repo_config_dir(repo) / "gate.json"
     try:
         gate = parse_settings(json.loads(file.read_bytes()))
     except ValueError as error:
         raise GpugateError(f"{file} is unreadable ({error}). Run site.yml.") from None
-    if gate.groups or gate.homes:
-        declared = Repo(repo, users=gate.users, groups=gate.groups)
-        members = find_members(declared)
-        changes.write(file, to_json(replace(gate, uids=frozenset(members.uids)).to_document()))
-        install_members(declared, members, config, host, changes)
+    return Repo(repo, users=gate.users, groups=gate.groups, homes=gate.homes)
+
+
+def membership_problems(config: HostConfig) -> Iterator[str]:
+    """Name what former members still run. Only root can see whose a container is."""
+    for repo in config.repos:
+        try:
+            members = read_members(members_file(repo))
+        except GpugateError as error:
+            if members_file(repo).parent.is_dir():
+                yield f"The members of repo {repo} are unknown. {error}"
+            continue
+        # The gate labels a container with its creator's number where it knows no name.
+        admitted = {*members.names, *map(str, members.uids.values()), "root", None}
+        for container in _running(repo, config):
+            if container.owner not in admitted:
+                name, owner = excerpt(container.name), excerpt(container.owner or "")
+                yield (
+                    f"Container {name} of repo {repo} still runs, and its owner {owner} is no member any more. Stop it "
+                    f"with `docker -H unix://{paths.gate_socket(repo)} stop {container.id[:12]}`, or add them again."
+                )
 
 
 def _record(repo: str, events: list[tuple[str, str, str]], host: Host, changes: Changes) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from .._access.members import Members
 from .._base import paths
 from .._base.commands import NoAnswerError, find_program, run, within
 from .._base.files import COMMAND, INVENTORY, METRICS, read_text
@@ -21,7 +22,8 @@ from .._declare.settings import Service, Settings, services
 from .._declare.stored import HostConfig, RepoConfig
 from .._system.mounts import Mounts, mount_of, mounts_below, point_of, read_mounts
 from .._system.view import view_pid
-from .members import Members, find_group, find_members, homes_by_uid
+from .accounts import find_group
+from .members import Census, take_census
 from .network import firewall
 from .network.firewall import ROUTE_PROTOCOL
 from .network.ports import listening_ports, read_leases
@@ -83,7 +85,7 @@ def check_folders(
 ) -> None:
     lists = {repo.name: RepoConfig(0, writable_paths=repo.writable_paths, homes=repo.homes) for repo in repos}
     config = HostConfig(settings.data_root, settings.inventory_path, repos=lists)
-    homes = {repo: homes_by_uid(each.numbers, each.homes) for repo, each in members.items()}
+    homes = {repo: each.homes_by_uid for repo, each in members.items()}
     places, writable = [place(index, repo.name) for index, repo in enumerate(repos)], set()
     for where, repo in zip(places, repos):
         try:
@@ -183,10 +185,10 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
             findings.mistakes.append(f"{doubt} To try all the same, set gpugate_allow_untested: true.")
         elif not settings.allow_untested:
             findings.warnings.append(f"{doubt} To silence this, set gpugate_allow_untested: true.")
-    members = {repo.name: find_members(repo) for repo in repos}
+    censuses = {repo.name: take_census(repo) for repo in repos}
     for index, repo in enumerate(repos):
         where = place(index, repo.name)
-        _check_members(repo, members[repo.name], where, findings)
+        _check_members(repo, censuses[repo.name], where, findings)
         findings.mistakes += [where + problem for problem in _repo_problems(repo, repos, settings)]
         for port in _newly_taken(repo, installed, listening):
             findings.refuse(f"{where}.ports", f"a service on the host listens on port {port}. Choose another range.")
@@ -196,26 +198,27 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
                     f"{where}.ports",
                     f"a container of repo {holder} loses the shared port {lent}. It runs on; tell its team.",
                 )
+    members = {repo: census.members for repo, census in censuses.items()}
     check_folders(repos, members, settings, installed, mounts, findings)
     findings.warnings += unreachable_services(settings)
     findings.raise_mistakes()
     return findings.warnings
 
 
-def _check_members(repo: Repo, members: Members, where: str, findings: Findings) -> None:
-    for group in (group for group in repo.groups if group not in members.rosters):
+def _check_members(repo: Repo, census: Census, where: str, findings: Findings) -> None:
+    for group in (group for group in repo.groups if group not in census.members.groups):
         findings.refuse(f"{where}.groups", f"unknown group {group!r}. Spell it as `getent group NAME` finds it.")
-    for group in members.absent_groups:
+    for group in census.absent_groups:
         findings.warn(
             f"{where}.groups",
             f"the host does not find the group {group!r} at present, and its last known members stay. "
             "Check the directory service, or take it out of `groups` if it has been deleted.",
         )
-    for user in members.unknown:
+    for user in census.unknown:
         findings.refuse(
             f"{where}.users", f"unknown user {user!r}. Create the account on the host, or correct the name."
         )
-    for user in (user for user in members.absent if user in repo.users):
+    for user in (user for user in census.members.absent if user in repo.users):
         findings.warn(
             f"{where}.users",
             f"the host does not find the account {user!r} at present, and it stays a member. "

@@ -28,9 +28,10 @@ from .._system import systemd, unit_names
 from .._system.cgroups import processes
 from .._system.reload_guard import guard_reload, reload_systemd
 from . import rollout
+from .accounts import empty_group
 from .default_socket import align_default_socket
 from .host_shells import align_host_shells
-from .members import dismiss_members, empty_group
+from .members import dismiss_members
 from .network.align import align_network
 from .network.link import disconnect
 from .relays import close_relays
@@ -81,6 +82,7 @@ def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) ->
         changes.remove_runtime_folder(_RUNTIME_PROPERTIES / f"{unit}.d")
     changes.remove_runtime_folder(paths.gate_counters(repo).parent)
     changes.remove(paths.mounts_lock(repo))
+    changes.remove(paths.members_lock(repo))
 
 
 def remove_config(repo: str, changes: Changes) -> None:

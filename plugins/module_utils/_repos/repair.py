@@ -15,7 +15,8 @@ from .._base import paths
 from .._base.changes import Changes
 from .._declare.stored import HostConfig
 from .._system import systemd, unit_names
-from .members import find_group
+from .accounts import find_group
+from .members import membership_problems
 from .rollout import BOOT_LINK
 from .storage.mounts import lacks_seal
 
@@ -100,7 +101,12 @@ def find_damage(config: HostConfig) -> list[str]:
     damage += [f"The group {unit_names.group(repo)} is missing." for repo in config.repos if not find_group(repo)]
     if config.repos and lacks_seal(config.data_root):
         damage.append(f"{config.data_root} is not mounted nosuid,nodev, so a member with a shell could become root.")
-    return [*(f"{each} Run site.yml." for each in damage), *closed_ways(config), *failing_services()]
+    return [
+        *(f"{each} Run site.yml." for each in damage),
+        *closed_ways(config),
+        *membership_problems(config),
+        *failing_services(),
+    ]
 
 
 def _is_missing(file: Path) -> bool:

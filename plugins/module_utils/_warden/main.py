@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from .._access.host import WARDEN_ACCOUNT, Host
@@ -15,6 +16,7 @@ from .._base import paths
 from .._base.changes import Changes
 from .._base.duty import Again, Duty
 from .._declare.stored import read_host_config
+from .._repos.members import follow_directory
 from .._repos.network.leases import PortKeeper
 from .._repos.relays import open_relay
 from .duty import attempt
@@ -22,7 +24,6 @@ from .grants import keep_grants
 from .health import HealthKeeper
 from .history import keep_histories
 from .host_shells import keep_shells_off_cards
-from .members import keep_members
 from .mounts import keep_folders_shared, keep_mounts
 from .network import keep_network, keep_sockets
 from .outages import keep_masks
@@ -38,12 +39,13 @@ log = logging.getLogger(__name__)
 
 _DUTIES: dict[str, Duty] = {}
 # Each repo has its own of these, so that none waits for another's daemon or file server. A row makes one repo's.
-_REPO_DUTIES: dict[str, Callable[[str], Duty]] = {}
+_REPO_DUTIES: dict[str, Callable[[str], Duty]] = {
+    "members": lambda repo: partial(follow_directory, repo),
+}
 _LOOPS = (
     keep_network,
     keep_sockets,
     keep_mounts,
-    keep_members,
     keep_folders_shared,
     keep_masks,
     revive_jobs,

@@ -29,7 +29,7 @@ def test_only_members_get_in(host):
     assert "permission denied" in host.docker("alpha", "ps", user="bob", check=False).stderr
     assert "permission denied" in host.docker("alpha", "ps", user="alice", direct=True, check=False).stderr
     # Alice is still in the socket's group, as an old login of hers would be.
-    with reconfigured(host, uids=[]):
+    with reconfigured(host, "members.json", uids={}):
         assert "is not a member of repo alpha" in shell(host, "docker ps", check=False).stderr
         assert works(host)
 

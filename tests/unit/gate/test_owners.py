@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from ansible_collections.gpugate.host.plugins.module_utils._access.members import MEMBERS, Members, members_file
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import taken_requests
 from ansible_collections.gpugate.host.plugins.module_utils._gate.lookups import PlainImages
@@ -17,8 +18,7 @@ MARK = {"gpugate.owner": "alice"}
 @pytest.fixture(autouse=True)
 def _as_alice(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "CONFIG_DIR", tmp_path)
-    paths.repo_config_dir("alpha").mkdir(parents=True)
-    (paths.repo_config_dir("alpha") / "members.json").write_text(json.dumps({"uids": {"alice": os.getuid()}}))
+    MEMBERS.write(members_file("alpha"), Members({"alice": os.getuid()}, (), {}, {}))
 
 
 def create(rig, image_volumes=(), **document):

@@ -63,3 +63,13 @@ def test_a_roll_call_does_not_cut_off_a_strangers_refusal(rig, monkeypatch):
     monkeypatch.setattr(session.Session, "_refuse", after_a_roll_call)
     rig.configure(uids=[])
     assert rig.call("GET", "/_ping")[0] == 403
+
+
+@pytest.mark.parametrize("damage", [None, "{", '{"format": 1, "uids": {"eve": 1001}}'])
+def test_nobody_gets_in_while_the_members_are_unknown(rig, damage):
+    assert rig.call("GET", "/_ping")[0] == 204
+    (rig.folder / "members.json").unlink()
+    if damage:
+        (rig.folder / "members.json").write_text(damage)
+    status, answer = rig.call("GET", "/_ping")
+    assert (status, "members.json" in answer["message"]) == (403, True)

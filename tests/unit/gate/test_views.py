@@ -11,21 +11,21 @@ from support.gate import gate_json
 
 
 def test_settings_read_back_as_they_were_written():
-    document = gate_json(uids=[1000, 1001], former_workspaces=["/old/alpha/workspace"])
+    document = gate_json(former_workspaces=["/old/alpha/workspace"])
     document |= {"more_ports": [[9000, 9000]], "shared_ports": [[1024, 32767]], "translates": True}
     written = json.loads(json.dumps(parse_settings(document).to_document()))
     assert {key: written[key] for key in document} == document
 
 
-@pytest.mark.parametrize("document", [[], gate_json(uids=["0"]), gate_json(read_only_paths="/data")])
+@pytest.mark.parametrize("document", [[], gate_json(users=[0]), gate_json(read_only_paths="/data")])
 def test_settings_of_the_wrong_type_are_not_understood(document):
     with pytest.raises(ValueError, match="wrong type"):
         parse_settings(document)
 
 
 def test_settings_that_lack_a_key_are_not_understood():
-    with pytest.raises(ValueError, match="it lacks 'uids'"):
-        parse_settings({key: value for key, value in gate_json().items() if key != "uids"})
+    with pytest.raises(ValueError, match="it lacks 'repo'"):
+        parse_settings({key: value for key, value in gate_json().items() if key != "repo"})
 
 
 def test_what_the_gate_did_not_rewrite_is_shown_as_the_engine_has_it():

@@ -13,6 +13,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._declare.stored impor
 )
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import reserved_volume
 from ansible_collections.gpugate.host.plugins.module_utils._repos import preflight
+from ansible_collections.gpugate.host.plugins.module_utils._repos.members import member_uids
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.align import align_network
 from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
@@ -20,31 +21,32 @@ from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import
 TEAM = Repo("a", users=("alice", "bob"))
 
 
+def uids(repo):
+    return sorted(member_uids(repo))
+
+
 def gate(repo="a"):
     return json.loads((paths.repo_config_dir(repo) / "gate.json").read_text())
 
 
-@pytest.mark.parametrize("is_from_release_1_0", [False, True])
-def test_members_keep_their_access_while_the_host_cannot_find_their_accounts(machine, is_from_release_1_0):
+def test_members_keep_their_access_while_the_host_cannot_find_their_accounts(machine):
     machine.converge(TEAM)
-    if is_from_release_1_0:
-        (paths.repo_config_dir("a") / "members.json").unlink()
     del machine.accounts["alice"]
 
     for _run in range(2):
         (warning,) = [each for each in machine.converge(TEAM, Repo("b")).warnings if "account" in each]
         assert "does not find the account 'alice' at present, and it stays a member" in warning
-        assert (gate()["uids"], machine.groups["gpugate-a"], gate("b")["uids"]) == ([1001, 1002], ["alice", "bob"], [])
+        assert (uids("a"), machine.groups["gpugate-a"], uids("b")) == ([1001, 1002], ["alice", "bob"], [])
 
     machine.converge(Repo("a", users=("bob",)))
-    assert (gate()["uids"], machine.groups["gpugate-a"]) == ([1002], ["bob"])
+    assert (uids("a"), machine.groups["gpugate-a"]) == ([1002], ["bob"])
 
 
 def test_a_member_can_be_removed_during_an_outage(machine):
     machine.converge(TEAM)
     machine.accounts.clear()
     machine.converge(Repo("a", users=("bob",)))
-    assert (gate()["uids"], machine.groups["gpugate-a"]) == ([1002], ["bob"])
+    assert (uids("a"), machine.groups["gpugate-a"]) == ([1002], ["bob"])
 
 
 def test_a_deleted_accounts_number_admits_no_other_account(machine):
@@ -54,7 +56,7 @@ def test_a_deleted_accounts_number_admits_no_other_account(machine):
     machine.groups["gpugate-a"].remove("alice")
     for _run in range(2):
         machine.converge(TEAM)
-        assert gate()["uids"] == [1002]
+        assert uids("a") == [1002]
 
 
 def test_a_name_that_the_host_never_knew_is_a_mistake(machine):

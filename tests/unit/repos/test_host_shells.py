@@ -71,6 +71,6 @@ def test_settings_that_cannot_be_read_release_nobody(host, monkeypatch):
     paths.repo_config_dir("a").mkdir(parents=True)
     (paths.repo_config_dir("a") / "gate.json").write_text("{")
     monkeypatch.setattr(host_shells, "_members", host.members_in_settings)
-    with pytest.raises(GpugateError, match="cannot be read"):
+    with pytest.raises(GpugateError, match="json is missing"):
         align()
     assert entries(host) == {1001: 0, 1002: 0}

@@ -4,13 +4,18 @@ import json
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.host import Host
+from ansible_collections.gpugate.host.plugins.module_utils._access.members import members_file
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import read_host_config, repos_revision
-from ansible_collections.gpugate.host.plugins.module_utils._repos.members import follow_directory, member_uids
+from ansible_collections.gpugate.host.plugins.module_utils._repos.members import (
+    follow_directory,
+    member_uids,
+    membership_problems,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
 
 TEAM = Repo("a", groups=("ml",))
@@ -20,12 +25,13 @@ TEAM = Repo("a", groups=("ml",))
 def machine(machine):
     machine.groups["ml"], machine.gids["ml"] = ["alice", "long-gone"], 5000
     machine.converge(TEAM)
+    machine.put("/run/gpugate/a.sock")
     return machine
 
 
 def wardens_turn():
     changes = Changes(check_mode=False)
-    follow_directory("a", read_host_config(), Host("gpugate-warden"), changes)
+    follow_directory("a", changes)
     return changes
 
 
@@ -103,3 +109,37 @@ def test_a_run_names_what_is_running_even_in_check_mode(machine, monkeypatch, re
     monkeypatch.setattr(cgroups, "containers", lambda _repo: dict.fromkeys(owners, 1))
     assert any(words in each for each in machine.converge(*repos, check_mode=True).warnings)
     assert len(logged()) == 1
+
+
+def test_the_warden_writes_no_file_of_the_declaration(machine):
+    machine.groups["ml"] = ["bob"]
+    assert [action for action in wardens_turn().actions if "write" in action] == [f"write {members_file('a')}"]
+
+
+@pytest.mark.parametrize("damage", [None, "", '{"format": 1, "uids": {}}'])
+def test_lost_members_are_unknown_and_not_none_until_the_directory_tells_them_again(machine, damage):
+    members_file("a").unlink()
+    if damage is not None:
+        members_file("a").write_text(damage)
+    accounts, machine.accounts = machine.accounts, {}
+    with pytest.raises(GpugateError, match="Check the directory service"):
+        wardens_turn()
+    with pytest.raises(GpugateError, match=r"members\.json is"):
+        member_uids("a")
+    assert "The members of repo a are unknown" in next(membership_problems(read_host_config()))
+    machine.accounts = accounts
+    wardens_turn()
+    assert (member_uids("a"), len(logged())) == ({1001}, 1)
+
+
+def test_what_a_former_member_still_runs_is_a_problem(machine, monkeypatch):
+    owners = {"a1": "alice", "b1": "bob", "b2": "1002", "c1": "root", "c2": None}
+    for name, owner in owners.items():
+        config = {"Name": f"/job-{name}", "Config": {"Labels": {"gpugate.owner": owner}}}
+        machine.put(f"/srv/gpugate/a/docker/containers/{name}/config.v2.json", json.dumps(config))
+    monkeypatch.setattr(cgroups, "containers", lambda _repo: dict.fromkeys(owners, 1))
+    machine.groups["ml"] = ["bob"]
+    wardens_turn()
+    (problem,) = [each for each in find_damage(read_host_config()) if "no member any" in each]
+    assert "job-a1" in problem
+    assert f"`docker -H unix://{paths.gate_socket('a')} stop a1`" in problem

@@ -21,7 +21,6 @@ class Settings:
     read_only_paths: tuple[str, ...]
     ports: Ranges
     loopback_address: str
-    uids: frozenset[int]
     cuda_check: str
     grants_path: Path
     inventory_path: Path
@@ -41,10 +40,13 @@ class Settings:
     # What `uids` were found from.
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    # Not stored here: they come from the repo's members.json.
+    uids: frozenset[int] = frozenset()
 
     def to_document(self) -> dict[str, Any]:
         plain = {key: str(value) if isinstance(value, Path) else value for key, value in vars(self).items()}
-        return {**plain, **stored_ports(self.ports), "format": FORMAT, "uids": sorted(self.uids)}
+        del plain["uids"]
+        return {**plain, **stored_ports(self.ports), "format": FORMAT}
 
 
 def parse_settings(document: Any) -> Settings:
@@ -61,7 +63,6 @@ def parse_settings(document: Any) -> Settings:
             read_only_paths=tuple(_absolute(path) for path in _typed(document["read_only_paths"], list)),
             ports=ports_of(document),
             loopback_address=_typed(document["loopback_address"], str),
-            uids=frozenset(_typed(uid, int) for uid in _typed(document["uids"], list)),
             cuda_check=document["cuda_check"],
             grants_path=Path(_absolute(document["grants_path"])),
             inventory_path=Path(_absolute(document["inventory_path"])),

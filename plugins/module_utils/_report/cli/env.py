@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import shlex
 from collections.abc import Callable, Iterator
@@ -10,11 +11,13 @@ from typing import Any
 
 from ..._access.admission import read_admission
 from ..._base import paths
+from ..._base.errors import GpugateError
 from ..._base.ports import spelt
 from ..._base.text import size_text
 from ..._base.times import utc_now
 from ..._declare.stored import HostConfig, read_host_config
-from ..._repos.members import find_group, member_uids
+from ..._repos.accounts import find_group
+from ..._repos.members import member_uids
 from ..wording import aligned
 from .common import own_repo, show
 
@@ -76,7 +79,9 @@ def _advice(repo: str, config: HostConfig) -> Iterator[str]:
         yield "To make a container's files in another folder yours, run this there:"
         yield command(f"chown -R {os.getuid()}:{os.getgid()} /w")
     if not os.access(paths.gate_socket(repo), os.W_OK):
-        is_member = os.getuid() in member_uids(repo)
+        is_member = False
+        with contextlib.suppress(GpugateError):
+            is_member = os.getuid() in member_uids(repo)
         yield ""
         yield (
             "Log in again: this login is older than your membership."

@@ -27,7 +27,7 @@ from ..._gate.policy.folders import RESERVED_PREFIX, is_for_writing, root_of
 from ..._system import unit_names
 from ..._system.mounts import mounts_below, read_mounts
 from ..._system.view import view_pid
-from ..members import find_group, remove_group
+from ..accounts import find_group, remove_group
 from .trees import copy_tree, share_workspace
 
 # Marks a folder as ours to delete.
