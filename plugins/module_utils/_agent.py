@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
 def _run(verb: str, *arguments: str) -> None:
     """Python compiles what it imports from a zip file at every start, so each verb imports only its own code."""
     if verb == "gpugate":
-        from ._report.cli.main import run_command
+        from ._report.command import run_command
 
         run_command(arguments)
     elif verb == "warden":

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
 from ansible_collections.gpugate.host.plugins.module_utils._cards.load import Reading
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import CardSample, Job, Load, Sample
-from ansible_collections.gpugate.host.plugins.module_utils._report.usage import Meter
+from ansible_collections.gpugate.host.plugins.module_utils._report.meter import Meter
 
 IDLE = Load(0, 0, 30, 60, ())
 

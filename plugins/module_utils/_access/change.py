@@ -12,7 +12,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._access.requests import Request
 from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._cards.catalog import beyond, overlap
@@ -24,6 +23,7 @@ from .ledger import Store
 from .planning import explain_undefined, on_their_way, plan_grants, undefined_names
 from .pool.standing import claimed_grants
 from .pool.terms import Terms
+from .requests import Request
 from .stops import Stop
 from .withholding import withhold
 

@@ -1,15 +1,24 @@
-"""What `gpugate list` prints."""
+"""`gpugate list`: a host's state as tables."""
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
+from .._base import paths
+from .._base.files import to_json
 from .._base.text import human_size
+from .._cards.record import read_record
+from .._declare.stored import read_host_config
 from . import wording
 from .cards import Record
 from .pool import cards_table, summary
-from .status import Status
+from .status import Status, take_status
+from .terminal import add_output_option, show
 from .wording import NOTHING, UNKNOWN
+
+HELP = "list the cards, the grantable names, the grants and their use"
 
 
 def listing(status: Status) -> str:
@@ -78,3 +87,17 @@ def _size(count: int | None) -> str:
 def _cards_with(status: Status, key: str, item: object) -> str:
     ids = [card["id"] for card in status.cards if item in card[key]]
     return f"all {len(ids)}" if len(ids) == len(status.cards) > 1 else ", ".join(ids) or NOTHING
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_output_option(parser, "json prints the inventory as recorded")
+    parser.add_argument("--detect", action="store_true", help="ask the drivers now, instead of reading the inventory")
+
+
+def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
+    if options.output == "table":
+        show(listing(take_status(detect=options.detect)))
+    elif options.detect:
+        parser.error("-o json prints the inventory as recorded. Leave out --detect, or -o json.")
+    else:
+        show(to_json(read_record(Path(read_host_config(paths.HOST_CONFIG).inventory_path))))

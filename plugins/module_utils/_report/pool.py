@@ -1,19 +1,30 @@
-"""The pool's part of a host's state, and what `gpugate queue` prints of it."""
+"""The pool's part of a host's state, and `gpugate queue`."""
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Sequence
 from datetime import datetime
 
 from .._access.grants import POOL, Grant
-from .._access.pool.claims import claims_path, read_book
+from .._access.ledger import read_store
+from .._access.pool.claims import Book, claims_path, read_book
 from .._access.pool.overview import overview
 from .._access.pool.terms import Pool, Terms, require_terms, terms_path
 from .._base import paths
+from .._base.files import to_json
 from .._base.text import counted
+from .._base.times import utc_now
+from .._system import systemd, unit_names
 from . import wording
 from .cards import Record
+from .terminal import add_output_option, show
 from .wording import NOTHING
+
+HELP = "show who holds the pool's cards, until when, and who waits"
+
+_NO_POOL = "This host has no pool. The operator makes one with gpugate_pool.\n"
+_NO_WARDEN = f"{unit_names.WARDEN} is not running, so no card changes hands, and this may be out of date."
 
 
 def read_pool(grants: Sequence[Grant], now: datetime) -> Record | None:
@@ -74,3 +85,20 @@ def _card_row(device: str, claim: Record | None, unusable: str | None) -> list[s
         *times,
         "; ".join([state, *trouble]),
     ]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_output_option(parser, "json prints the same for programs")
+
+
+def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
+    now = utc_now()
+    pool = read_pool(read_store(paths.GRANTS).grants, now)
+    problems = [_NO_WARDEN] if pool and not systemd.running_units(unit_names.WARDEN) else []
+    if options.output == "json":
+        show(to_json({"format": 1, **(pool or overview(Book(), Pool(), now)), "problems": problems}))
+    elif pool is None:
+        show(_NO_POOL)
+    else:
+        terms = [wording.printable(f"Terms: {terms_line(pool)}")]
+        show(wording.paragraphs(cards_table(pool), queue_table(pool), terms, wording.bullets("Problems:", problems)))

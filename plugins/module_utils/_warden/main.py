@@ -16,6 +16,7 @@ from .._base import paths
 from .._base.changes import Changes
 from .._base.duty import Again, Duty
 from .._declare.stored import read_host_config
+from .._report.sampler import sample_the_cards
 from .._repos.members import follow_directory
 from .._repos.network.leases import PortKeeper
 from .._repos.relays import open_relay
@@ -31,7 +32,6 @@ from .requests import Handler, answer_gates
 from .retired import measure_retired_repos
 from .revocations import act_on_revocations
 from .runner import Runner
-from .sampler import sample_the_cards
 from .upgrades import follow_upgrades
 from .wake import revive_jobs, wake_repos
 

@@ -18,8 +18,8 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims i
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, terms_path, write_terms
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._report.meter import idle_reservations
 from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
-from ansible_collections.gpugate.host.plugins.module_utils._report.usage import idle_reservations
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
 from support.load import card, sample
 from support.status import MARKUP, NOW, grant

@@ -11,7 +11,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards import sample 
 from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
 from ansible_collections.gpugate.host.plugins.module_utils._cards.load import Reading
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Job, Load, Process
-from ansible_collections.gpugate.host.plugins.module_utils._warden.sampler import Requests, Sampler
+from ansible_collections.gpugate.host.plugins.module_utils._report.sampler import Requests, Sampler
 from support.load import IDLE, card, holdings, reading, sample
 from support.status import holder
 

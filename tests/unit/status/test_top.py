@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._agent import main
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Load, Process, write_sample
-from ansible_collections.gpugate.host.plugins.module_utils._report.cli import top
+from ansible_collections.gpugate.host.plugins.module_utils._report import top
 from support.load import IDLE, card, job, sample
 from support.status import MARKUP, grant
 

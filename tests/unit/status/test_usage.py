@@ -11,9 +11,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._agent import main
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Load, Process
-from ansible_collections.gpugate.host.plugins.module_utils._report import usage as days
-from ansible_collections.gpugate.host.plugins.module_utils._report.cli import usage
-from ansible_collections.gpugate.host.plugins.module_utils._report.usage import (
+from ansible_collections.gpugate.host.plugins.module_utils._report import meter as days
+from ansible_collections.gpugate.host.plugins.module_utils._report import usage
+from ansible_collections.gpugate.host.plugins.module_utils._report.meter import (
     Meter,
     Use,
     idle_reservations,

@@ -13,7 +13,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.changes import 
 from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import add_requests
 from ansible_collections.gpugate.host.plugins.module_utils._report import history as log
 from ansible_collections.gpugate.host.plugins.module_utils._report import history as sources
-from ansible_collections.gpugate.host.plugins.module_utils._report.cli import why
+from ansible_collections.gpugate.host.plugins.module_utils._report import why
 from ansible_collections.gpugate.host.plugins.module_utils._report.history import Event
 from ansible_collections.gpugate.host.plugins.module_utils._report.why import steps_of
 from ansible_collections.gpugate.host.plugins.module_utils._warden import history

@@ -7,10 +7,10 @@ import contextlib
 import os
 import sys
 
-from ..._base import paths
-from ..._base.errors import GpugateError
-from ..._base.text import excerpt
-from ..._declare.stored import HostConfig
+from .._base import paths
+from .._base.errors import GpugateError
+from .._base.text import excerpt
+from .._declare.stored import HostConfig
 
 
 def add_output_option(parser: argparse.ArgumentParser, json_help: str) -> None:

@@ -7,11 +7,11 @@ import os
 import sys
 from pathlib import Path
 
-from ..._base import paths
-from ..._base.files import to_json
-from ..._cards.record import read_record
-from ..._declare.stored import read_host_config
-from .common import add_output_option, own_repo, show
+from .._base import paths
+from .._base.files import to_json
+from .._cards.record import read_record
+from .._declare.stored import read_host_config
+from .terminal import add_output_option, own_repo, show
 
 HELP = "tell whether an image of yours runs on this host's cards, and how to make it smaller"
 
@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
     # Not at the top, where every other command would load them. All at once, before the long read,
     # since site.yml may replace the archive that they come from.
-    from ..._images.answers import describe_layers
-    from ..._images.cuda.cards import cards_of
-    from ..._images.examine import examine
-    from ..._images.layers.scan import DEFAULT_CACHE, Cache, Reader
-    from ..._images.report import build_report
-    from ..._images.sources.local import read_from_daemon
+    from .._images.answers import describe_layers
+    from .._images.cuda.cards import cards_of
+    from .._images.examine import examine
+    from .._images.layers.scan import DEFAULT_CACHE, Cache, Reader
+    from .._images.report import build_report
+    from .._images.sources.local import read_from_daemon
 
     config = read_host_config(paths.HOST_CONFIG)
     gate = paths.gate_socket(own_repo(options.repo, config))

@@ -1,4 +1,4 @@
-"""`gpugate env`."""
+"""`gpugate env`: the line that points Docker at a repo, and what the repo has."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._access.admission import read_admission
-from ..._base import paths
-from ..._base.errors import GpugateError
-from ..._base.ports import spelt
-from ..._base.text import size_text
-from ..._base.times import utc_now
-from ..._declare.stored import HostConfig, read_host_config
-from ..._repos.accounts import find_group
-from ..._repos.members import member_uids
-from ..wording import aligned
-from .common import own_repo, show
+from .._access.admission import read_admission
+from .._base import paths
+from .._base.errors import GpugateError
+from .._base.ports import spelt
+from .._base.text import size_text
+from .._base.times import utc_now
+from .._declare.stored import HostConfig, read_host_config
+from .._repos.accounts import find_group
+from .._repos.members import member_uids
+from .terminal import own_repo, show
+from .wording import aligned
 
 HELP = "print the line that points Docker at your repo, and what the repo has"
 

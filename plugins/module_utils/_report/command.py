@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from . import env, image, list_cards, queue, top, usage, why
+from . import env, image, listing, pool, top, usage, why
 
 # Each has HELP, add_arguments(parser) and run(options, parser).
-_VERBS = {"env": env, "list": list_cards, "top": top, "queue": queue, "usage": usage, "why": why, "image": image}
+_VERBS = {"env": env, "list": listing, "top": top, "queue": pool, "usage": usage, "why": why, "image": image}
 
 
 def run_command(arguments: Sequence[str]) -> None:

@@ -7,25 +7,121 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+from .._access.holders import Holder
+from .._access.stops import find_holders, stored_container
 from .._base.errors import GpugateError
 from .._base.files import make_directory
 from .._base.times import format_time, utc_now
+from .._cards.catalog import CardMap, Catalog, overlap
 from .._cards.gpu import DRIVER_BROKEN, Gpu
-from .._cards.load import Reading, take_reading
+from .._cards.live import LiveDevices, evidence, read_live_devices
+from .._cards.load import Reading, card_id, take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._cards.record import read_record
-from .._cards.sample import Sample, request_pipe, write_sample
-from .._declare.stored import read_host_config
-from .._report.sampling import sample_cards
-from .._report.usage import Meter
-from .duty import LOOK_SECONDS, Mender, attempt
-from .holdings import Holdings
+from .._cards.sample import CardSample, Job, Load, Process, Sample, request_pipe, write_sample
+from .._declare.stored import HostConfig, read_host_config
+from .._system import cgroups
+from .._warden.duty import LOOK_SECONDS, Mender, attempt
+from .._warden.grants import fingerprint
+from .cards import names_of
+from .history import started_by
+from .meter import Meter
+
+
+def sample_cards(
+    reading: Reading, holders: Sequence[Holder] | None, accounts: Mapping[str, str | None], card_map: CardMap | None
+) -> tuple[CardSample, ...]:
+    """`accounts` says who started each container, by its id. With no `holders`, who holds the cards is unknown."""
+    names = {holder.id: holder.container for holder in holders or ()}
+
+    def named(process: Process) -> Process:
+        if not (process.repo and process.container_id):
+            return process
+        container = names.get(process.container_id, process.container)
+        return replace(process, container=container, account=accounts.get(process.container_id))
+
+    def sample(gpu: Gpu) -> CardSample:
+        known_as = tuple(sorted(names_of(asdict(gpu), card_map)))
+        load = reading.loads.get(card_id(gpu), Load())
+        jobs = tuple(
+            Job(holder.repo, holder.container, holder.id, accounts.get(holder.id), tuple(parts))
+            for holder in holders or ()
+            if (parts := overlap(holder.cards, known_as))
+        )
+        return CardSample(
+            id=card_id(gpu),
+            name=gpu.name,
+            state=gpu.state,
+            known_as=known_as,
+            device=_own_name(known_as, card_map) if card_map else None,
+            memory_mib=gpu.memory_mib,
+            mig_instances=len(gpu.mig_instances),
+            load=replace(load, processes=load.processes and tuple(map(named, load.processes))),
+            jobs=None if holders is None else jobs,
+            faults=gpu.faults,
+        )
+
+    return tuple(map(sample, reading.gpus))
+
+
+def _own_name(known_as: Sequence[str], card_map: CardMap) -> str | None:
+    """Members know a card by the name that they give to `--device`."""
+    names = [
+        name
+        for name in card_map.names
+        if not name.endswith("=all") and all(card in known_as for card in card_map.of_name(name))
+    ]
+    return min(names, key=lambda name: (len(name), name), default=None)
+
+
+class Holdings:
+    def __init__(self) -> None:
+        # None while they cannot be read.
+        self.holders: list[Holder] | None = None
+        self._starters: dict[Holder, str | None] = {}
+        self._running: object = None
+        self._live: LiveDevices | None = None
+        self._evidence: object = None
+
+    @property
+    def accounts(self) -> dict[str, str | None]:
+        return {holder.id: account for holder, account in self._starters.items()}
+
+    @property
+    def card_map(self) -> CardMap | None:
+        return self._live.card_map if self._live else None
+
+    def update(self, thoroughly: bool) -> bool:
+        """Return whether the holders have changed. Unless `thoroughly`, it looks only if a container came or went."""
+        before = self.holders
+        try:
+            config = read_host_config()
+            running = [cgroups.containers(repo) for repo in config.repos]
+            if thoroughly or running != self._running:
+                self._running, live = running, self._live_devices()
+                self.holders = find_holders(live, config) if any(running) else []
+                self._starters = {each: self._starters.get(each) or _starter(each, config) for each in self.holders}
+        except (GpugateError, OSError):
+            # The duty that keeps the grants reads the same things, and says what is wrong with them.
+            self.holders = None
+        return self.holders != before
+
+    def _live_devices(self) -> LiveDevices:
+        seen = fingerprint(evidence(self._live.catalog if self._live else Catalog({}, ())))
+        if self._live is None or seen != self._evidence:
+            self._live, self._evidence = read_live_devices(), seen
+        return self._live
+
+
+def _starter(holder: Holder, config: HostConfig) -> str | None:
+    return started_by(holder.repo, holder.id) or stored_container(holder.repo, holder.id, config).owner
+
 
 IN_USE_SECONDS = 15.0
 IDLE_SECONDS = 60.0
