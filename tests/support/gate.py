@@ -14,7 +14,11 @@ from pathlib import Path
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
 from ansible_collections.gpugate.host.plugins.module_utils._access.members import MEMBERS, Members
+from ansible_collections.gpugate.host.plugins.module_utils._base.codec import decode, encode
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import RepoSettings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import HostSettings
 from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import Journal
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import Settings
 from ansible_collections.gpugate.host.plugins.module_utils._gate.server import Server
 from ansible_collections.gpugate.host.plugins.module_utils._gate.settings_file import SettingsFile
 from ansible_collections.gpugate.host.plugins.module_utils._warden.requests import Switchboard
@@ -23,21 +27,29 @@ WORKSPACE = "/srv/gpugate/alpha/workspace"
 PATIENCE = 10
 
 
-def gate_json(**changes):
+def gate_json(translates=False, **changes):
     return {
-        "format": 1,
+        "format": 2,
+        **encode(HostSettings(inventory_path="/nonexistent/inventory.json")),
+        **encode(RepoSettings(ports=((8000, 8099),), read_only_paths=("/data/sets",))),
         "repo": "alpha",
         "engine_socket": "/nonexistent/engine.sock",
         "workspace": WORKSPACE,
-        "read_only_paths": ["/data/sets"],
-        "ports": [8000, 8099],
         "loopback_address": "10.210.0.3",
-        "cuda_check": "warn",
         "grants_path": "/nonexistent/grants.json",
-        "inventory_path": "/nonexistent/inventory.json",
         "counters_path": "/nonexistent/counters.json",
+        "others_ports": [],
+        "former_workspaces": [],
+        "guards_homes": False,
+        "stock_flags": "translate" if translates else "refuse",
         **changes,
     }
+
+
+def gate_settings(uids=(), **changes):
+    document = {**gate_json(**changes), "uids": list(uids)}
+    del document["format"]
+    return decode(Settings, document)
 
 
 def http_response(document, status=200):

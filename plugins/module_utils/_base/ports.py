@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 Range = tuple[int, int]
 Ranges = tuple[Range, ...]
@@ -44,21 +43,3 @@ def widest(ranges: Iterable[Range]) -> Range:
 
 def spelt(ranges: Iterable[Range]) -> str:
     return ", ".join(f"{low}-{high}" if high > low else str(low) for low, high in ranges)
-
-
-def stored_ports(ports: Sequence[Range]) -> dict[str, Any]:
-    """Programs of release 1.0 read these files during an upgrade, and take `ports` for one range."""
-    return {"ports": ports[0] if ports else None, **({"more_ports": ports[1:]} if ports[1:] else {})}
-
-
-def ports_of(document: Mapping[str, Any]) -> Ranges:
-    """Read what `stored_ports` gave."""
-    return read_ranges([*([] if document["ports"] is None else [document["ports"]]), *document.get("more_ports", ())])
-
-
-def read_ranges(pairs: Iterable[Any]) -> Ranges:
-    """Raise TypeError or ValueError for anything but pairs of numbers."""
-    ranges = tuple((low, high) for low, high in pairs)
-    if not all(isinstance(port, int) for each in ranges for port in each):
-        raise TypeError("a port is not a number")
-    return ranges

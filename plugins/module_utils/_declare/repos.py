@@ -55,24 +55,32 @@ _REPO_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,23}")
 
 
 @dataclass(frozen=True)
-class Repo:
-    name: str
-    users: tuple[str, ...] = ()
+class RepoSettings:
     ports: Ranges = ()
     read_only_paths: tuple[str, ...] = ()
-    memory_bytes: int | None = None
-    cpus: float | None = None
-    grants: tuple[DeclaredGrant, ...] = ()
-    fork_of: str | None = None
-    pids: int | None = None
-    disk_bytes: int | None = None
-    # None follows gpugate_stock_flags.
-    stock_flags: str | None = None
-    docker_socket: bool = False
-    groups: tuple[str, ...] = ()
     writable_paths: tuple[str, ...] = ()
     # How each member may bind their own home: "ro" or "rw". The two lists of paths hold no `~`.
     homes: str | None = None
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    memory_bytes: int | None = None
+    cpus: float | None = None
+    pids: int | None = None
+    disk_bytes: int | None = None
+    docker_socket: bool = False
+
+
+@dataclass(frozen=True)
+class _Named:
+    name: str
+
+
+@dataclass(frozen=True)
+class Repo(RepoSettings, _Named):
+    grants: tuple[DeclaredGrant, ...] = ()
+    fork_of: str | None = None
+    # None follows gpugate_stock_flags.
+    stock_flags: str | None = None
     # How many of the pool's cards it may hold at once.
     pool_cards: int = 0
 

@@ -111,7 +111,7 @@ _FIRST_UNPRIVILEGED_PORT = 1024
 
 
 @dataclass(frozen=True)
-class Settings:
+class HostSettings:
     data_root: str = str(paths.DEFAULT_DATA_ROOT)
     inventory_path: str = str(paths.DEFAULT_INVENTORY)
     cuda_check: str = "warn"
@@ -123,9 +123,6 @@ class Settings:
     stock_flags: str = "refuse"
     registry_mirrors: tuple[str, ...] = ()
     insecure_registries: tuple[str, ...] = ()
-    proxy: Mapping[str, str] = field(default_factory=dict)
-    build_proxy: Mapping[str, str] = field(default_factory=dict)
-    registry_ca: tuple[str, ...] = ()
     default_shm_size: int | None = None
     default_ulimits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     default_socket: bool = False
@@ -133,7 +130,15 @@ class Settings:
     address_pools: tuple[str, ...] = ()
     mtu: int | None = None
     metrics_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings(HostSettings):
+    proxy: Mapping[str, str] = field(default_factory=dict)
+    build_proxy: Mapping[str, str] = field(default_factory=dict)
+    registry_ca: tuple[str, ...] = ()
     purge_repos: tuple[str, ...] = ()
+    allow_stop: bool = False
     allow_reload: bool = False
     allow_untested: bool = False
 

@@ -5,31 +5,32 @@ from __future__ import annotations
 import hashlib
 import ipaddress
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from .._base import paths
-from .._base.codec import read_document
-from .._base.errors import GpugateError
+from .._base.codec import Codec
 from .._base.files import read_text, to_json
-from .._base.ports import Ranges, ports_of, read_ranges, stored_ports, without
+from .._base.ports import Ranges, without
+from .repos import RepoSettings
+from .settings import HostSettings
 
-HOST_FORMAT = 1
-_CURE = "Restore it, or remove it and run site.yml."
+
+def part(kind: type[Any], whole: object) -> dict[str, Any]:
+    """Return the fields that `whole` has from its base class `kind`."""
+    return {each.name: getattr(whole, each.name) for each in fields(kind)}
 
 
 @dataclass(frozen=True)
-class RepoConfig:
+class _Numbered:
     # Fixed for the repo's life: its link and its addresses derive from it.
     number: int
-    ports: Ranges = ()
-    read_only_paths: tuple[str, ...] = ()
-    docker_socket: bool = False
-    writable_paths: tuple[str, ...] = ()
-    # How each member may bind their own home: "ro" or "rw".
-    homes: str | None = None
-    # Only for telling members. The units and the quota enforce them.
-    limits: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RepoConfig(RepoSettings, _Numbered):
+    """A repo as it is set up. Its grants are in the ledger."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,12 @@ class Link:
 
 
 @dataclass(frozen=True)
-class HostConfig:
-    data_root: str = str(paths.DEFAULT_DATA_ROOT)
-    inventory_path: str = str(paths.DEFAULT_INVENTORY)
+class HostConfig(HostSettings):
+    """Only Ansible writes it, and every account can read it."""
+
+    # Empty on a host that has not been set up.
     network: str = ""
-    dns: tuple[str, ...] = ()
-    host_ports: tuple[tuple[int, int], ...] = ()
-    metrics_file: str | None = None
     repos: Mapping[str, RepoConfig] = field(default_factory=dict)
-    shared_ports: Ranges = ()
 
     def home(self, repo: str) -> Path:
         return Path(self.data_root, repo)
@@ -74,40 +72,15 @@ class HostConfig:
         return without(self.shared_ports, (each for repo in self.repos.values() for each in repo.ports))
 
     def to_text(self) -> str:
-        repos = {name: {**asdict(repo), **stored_ports(repo.ports)} for name, repo in self.repos.items()}
-        return to_json({"format": HOST_FORMAT, **asdict(self), "repos": repos})
+        return _CODEC.text(self)
+
+
+_CODEC = Codec(HostConfig, 2, "Restore it, or remove it and run site.yml.")
 
 
 def read_host_config(path: Path | None = None) -> HostConfig:
     """A host that has not been set up has no repos."""
-    path = path or paths.HOST_CONFIG
-    document = read_document(path, HOST_FORMAT, _CURE)
-    if document is None:
-        return HostConfig()
-    try:
-        return HostConfig(
-            data_root=document["data_root"],
-            inventory_path=document["inventory_path"],
-            network=document["network"],
-            dns=tuple(document["dns"]),
-            host_ports=tuple((low, high) for low, high in document["host_ports"]),
-            metrics_file=document["metrics_file"],
-            repos={
-                name: RepoConfig(
-                    number=repo["number"],
-                    ports=ports_of(repo),
-                    read_only_paths=tuple(repo["read_only_paths"]),
-                    docker_socket=repo.get("docker_socket", False),
-                    writable_paths=tuple(repo.get("writable_paths", ())),
-                    homes=repo.get("homes"),
-                    limits=dict(repo.get("limits", {})),
-                )
-                for name, repo in document["repos"].items()
-            },
-            shared_ports=read_ranges(document.get("shared_ports", ())),
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise GpugateError(f"{path} is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
+    return _CODEC.read(path or paths.HOST_CONFIG) or HostConfig()
 
 
 def repos_revision() -> str:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from .._access.members import members_file, read_members
@@ -46,7 +47,7 @@ def cuda_warning(creation: Creation, image: dict[str, Any] | None, settings: Set
     if not names or settings.cuda_check == "off":
         return None
     try:
-        inventory = read_inventory(settings.inventory_path)
+        inventory = read_inventory(Path(settings.inventory_path))
     except GpugateError as error:
         return f"this image was not checked against the driver. {error}"
     if inventory is None or image is None:
@@ -224,7 +225,7 @@ def claim_ports(container: dict[str, Any], settings: Settings) -> Callable[[], N
 
 def _gpus(settings: Settings) -> list[dict[str, Any]]:
     with contextlib.suppress(GpugateError):
-        return list((read_inventory(settings.inventory_path) or {}).get("gpus", ()))
+        return list((read_inventory(Path(settings.inventory_path)) or {}).get("gpus", ()))
     return []
 
 

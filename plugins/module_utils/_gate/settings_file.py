@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from .._access.members import MEMBERS_FILE, read_members
 from .._base.errors import GpugateError
 from .policy.refusal import Refusal
-from .policy.settings import Settings, parse_settings
+from .policy.settings import GATE_FILE, Settings
 
 
 class SettingsFile:
@@ -26,13 +24,14 @@ class SettingsFile:
             cache = self._cache
             if cache is None or cache[0] != stamp:
                 uids = frozenset(read_members(Path(self._members)).uids.values())
-                with open(self._path, "rb") as stream:
-                    cache = self._cache = (stamp, replace(parse_settings(json.load(stream)), uids=uids))
+                if (stored := GATE_FILE.read(Path(self._path))) is None:
+                    raise GpugateError(f"{self._path} has gone. Run site.yml.")
+                cache = self._cache = (stamp, Settings(**vars(stored), uids=uids))
         except GpugateError as error:
             raise Refusal(f"every request is refused until the operator mends this: {error}") from None
-        except (OSError, ValueError) as error:
-            file, cause = (error.filename, error.strerror) if isinstance(error, OSError) else (self._path, error)
+        except OSError as error:
             raise Refusal(
-                f"every request is refused while {file} cannot be read ({cause}). Ask the operator to run site.yml."
+                f"every request is refused while {error.filename} cannot be read ({error.strerror}). "
+                "Ask the operator to run site.yml."
             ) from None
         return cache[1]

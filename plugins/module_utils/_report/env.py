@@ -24,10 +24,10 @@ from .wording import aligned
 HELP = "print the line that points Docker at your repo, and what the repo has"
 
 _LIMITS: dict[str, Callable[[Any], str]] = {
-    "memory": lambda size: f"{size_text(size)} of memory",
+    "memory_bytes": lambda size: f"{size_text(size)} of memory",
     "cpus": "{:g} CPUs".format,
     "pids": "{} processes".format,
-    "disk": lambda size: f"{size_text(size)} of disk",
+    "disk_bytes": lambda size: f"{size_text(size)} of disk",
 }
 
 
@@ -61,7 +61,7 @@ def _facts(repo: str, config: HostConfig) -> Iterator[tuple[str, str]]:
         "Workspace:": [str(config.workspace(repo))],
         "Writable:": [*own.writable_paths, *["your home"] * (own.homes == "rw")],
         "Read-only:": [*own.read_only_paths, *["your home"] * (own.homes == "ro")],
-        "Limits:": [", ".join(say(own.limits[key]) for key, say in _LIMITS.items() if key in own.limits) or "none"],
+        "Limits:": [", ".join(say(limit) for key, say in _LIMITS.items() if (limit := getattr(own, key))) or "none"],
     }
     for heading, lines in facts.items():
         yield from ((heading if index == 0 else "", line) for index, line in enumerate(lines))

@@ -14,9 +14,9 @@ from .._base.changes import Changes
 from .._base.commands import within
 from .._base.errors import GpugateError
 from .._base.files import HEADER, read_text, to_json
-from .._declare.repos import Repo
-from .._declare.settings import Settings
-from .._declare.stored import HostConfig, RepoConfig, repos_revision
+from .._declare.repos import Repo, RepoSettings
+from .._declare.settings import HostSettings, Settings
+from .._declare.stored import HostConfig, RepoConfig, part, repos_revision
 from .._system.reload_guard import guard_reload
 from . import removal, units
 from .daemon import daemon_config, gate_config, write_extras
@@ -94,27 +94,11 @@ def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings
     """A repo keeps its number, and a new one takes the lowest that is free."""
     numbers = {repo.name: installed.repos[repo.name].number for repo in repos if repo.name in installed.repos}
     free = (number for number in itertools.count() if number not in numbers.values())
-    return HostConfig(
-        data_root=settings.data_root,
-        inventory_path=settings.inventory_path,
-        network=settings.network,
-        dns=settings.dns,
-        host_ports=settings.host_ports,
-        shared_ports=settings.shared_ports,
-        metrics_file=settings.metrics_file,
-        repos={
-            repo.name: RepoConfig(
-                number=numbers[repo.name] if repo.name in numbers else next(free),
-                ports=repo.ports,
-                read_only_paths=repo.read_only_paths,
-                docker_socket=repo.docker_socket,
-                writable_paths=repo.writable_paths,
-                homes=repo.homes,
-                limits={key: value for key, value in repo.to_record()["limits"].items() if value},
-            )
-            for repo in repos
-        },
-    )
+    stored = {
+        repo.name: RepoConfig(numbers[repo.name] if repo.name in numbers else next(free), **part(RepoSettings, repo))
+        for repo in repos
+    }
+    return HostConfig(**part(HostSettings, settings), repos=stored)
 
 
 def _unit_files(repos: Sequence[Repo], config: HostConfig) -> dict[str, str]:
@@ -134,7 +118,7 @@ def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Sett
     # A proxy's URL may hold a password.
     changes.write(folder / "daemon.json", daemon_file, 0o600)
     write_extras(repo.name, settings, changes)
-    changes.write(folder / "gate.json", to_json(gate_config(repo, config, settings, former)))
+    changes.write(folder / "gate.json", gate_config(repo.name, config, settings, former))
     claim_home(repo.name, config, changes)
     install_members(repo, members, config, operators_host(), changes)
 

@@ -23,11 +23,11 @@ from .._base.changes import Changes
 from .._base.commands import run
 from .._base.files import make_directory, read_text, to_json, write_atomically
 from .._base.ports import merged
-from .._declare.repos import Repo
-from .._declare.settings import Settings
-from .._declare.stored import HostConfig
+from .._declare.repos import RepoSettings
+from .._declare.settings import HostSettings, Settings
+from .._declare.stored import HostConfig, part
 from .._gate.policy.folders import RESERVED_PREFIX, owner_of
-from .._gate.policy.settings import Settings as GateSettings
+from .._gate.policy.settings import GATE_FILE, GateFile
 from .._system import unit_names
 from .._system.engine.files import CONTAINERD, store_in_use
 from .network.link import declared_pools, host_networks, pools_that_avoid
@@ -130,33 +130,23 @@ def _mtu(size: int) -> dict[str, Any]:
     return {"mtu": size, "default-network-opts": {"bridge": {"com.docker.network.driver.mtu": str(size)}}}
 
 
-def gate_config(
-    declared: Repo, config: HostConfig, settings: Settings, former_workspaces: Iterable[str]
-) -> dict[str, Any]:
-    repo = declared.name
-    volumes = config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*")
-    return GateSettings(
+def gate_config(repo: str, config: HostConfig, settings: HostSettings, former_workspaces: Iterable[str]) -> str:
+    """`settings` has what the repo overrides."""
+    own, volumes = config.repos[repo], config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*")
+    stored = GateFile(
+        **part(HostSettings, settings),
+        **part(RepoSettings, own),
         repo=repo,
         engine_socket=str(paths.engine_socket(repo)),
         workspace=str(config.workspace(repo)),
-        read_only_paths=config.repos[repo].read_only_paths,
-        ports=config.repos[repo].ports,
         loopback_address=config.link(repo).loopback_address,
-        cuda_check=settings.cuda_check,
         grants_path=paths.GRANTS,
-        inventory_path=Path(config.inventory_path),
         counters_path=paths.gate_counters(repo),
-        former_workspaces=tuple(former_workspaces),
-        translates=settings.stock_flags == "translate",
-        docker_socket=config.repos[repo].docker_socket,
-        shared_ports=config.shared_ports,
         others_ports=merged(each for name, other in config.repos.items() if name != repo for each in other.ports),
-        writable_paths=declared.writable_paths,
-        homes=declared.homes,
-        guards_homes=bool(declared.homes) or any(owner_of(volume.name) is not None for volume in volumes),
-        users=declared.users,
-        groups=declared.groups,
-    ).to_document()
+        former_workspaces=tuple(former_workspaces),
+        guards_homes=bool(own.homes) or any(owner_of(volume.name) is not None for volume in volumes),
+    )
+    return GATE_FILE.text(stored)
 
 
 # As the daemon sees it. Its /run is private.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -17,9 +16,9 @@ from .._base.duty import Again
 from .._base.errors import GpugateError
 from .._base.files import locked, locked_unless
 from .._base.text import excerpt
-from .._declare.repos import Repo
-from .._declare.stored import HostConfig, read_host_config
-from .._gate.policy.settings import parse_settings
+from .._declare.repos import Repo, RepoSettings
+from .._declare.stored import HostConfig, part, read_host_config
+from .._gate.policy.settings import GATE_FILE
 from .._system import cgroups
 from .._system.engine.files import StoredContainer, read_container
 from .accounts import ensure_group, find_account, find_group, is_unclaimed, read_roster
@@ -152,12 +151,11 @@ def _follow(repo: Repo, before: Members | None, changes: Changes) -> None:
 
 
 def _declared(repo: str) -> Repo:
+    """A run writes host.json last, so after an interrupted one it could bring back somebody who has left."""
     file = paths.repo_config_dir(repo) / "gate.json"
-    try:
-        gate = parse_settings(json.loads(file.read_bytes()))
-    except ValueError as error:
-        raise GpugateError(f"{file} is unreadable ({error}). Run site.yml.") from None
-    return Repo(repo, users=gate.users, groups=gate.groups, homes=gate.homes)
+    if not (gate := GATE_FILE.read(file)):
+        raise GpugateError(f"{file} is missing. Run site.yml.")
+    return Repo(repo, **part(RepoSettings, gate))
 
 
 def membership_problems(config: HostConfig) -> Iterator[str]:

@@ -20,10 +20,10 @@ from .._base import paths
 from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._base.files import COMMAND, INVENTORY, METRICS, read_text
-from .._declare.repos import repo_name
+from .._declare.repos import RepoSettings, repo_name
 from .._declare.settings import Settings
-from .._declare.stored import HostConfig, RepoConfig, read_host_config
-from .._gate.policy.settings import parse_settings
+from .._declare.stored import HostConfig, RepoConfig, part, read_host_config
+from .._gate.policy.settings import GATE_FILE
 from .._system import systemd, unit_names
 from .._system.cgroups import processes
 from .._system.reload_guard import guard_reload, reload_systemd
@@ -48,11 +48,12 @@ def installed_config(settings: Settings) -> HostConfig:
         return read_host_config()
     config, network = HostConfig(settings.data_root, settings.inventory_path), ipaddress.IPv4Network(settings.network)
     for file in sorted(paths.repo_config_dir("").glob("*/gate.json")):
-        with contextlib.suppress(ValueError):
-            gate = parse_settings(json.loads(file.read_bytes()))
+        with contextlib.suppress(GpugateError, ValueError):
+            if not (gate := GATE_FILE.read(file)):
+                continue
             address = ipaddress.IPv4Address(gate.loopback_address)
             if gate.repo == file.parent.name and address in network:
-                repo = RepoConfig((int(address) - int(network.network_address)) // 8, gate.ports, gate.read_only_paths)
+                repo = RepoConfig((int(address) - int(network.network_address)) // 8, **part(RepoSettings, gate))
                 data_root = str(Path(gate.workspace).parents[1])
                 config = replace(
                     config, data_root=data_root, network=str(network), repos={**config.repos, gate.repo: repo}

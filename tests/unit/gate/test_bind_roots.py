@@ -11,10 +11,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders 
 )
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts import plan_mounts, require_current_roots
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings
-from support.gate import WORKSPACE, gate_json
+from support.gate import WORKSPACE, gate_settings
 
-SETTINGS = parse_settings(gate_json(former_workspaces=["/old/alpha/workspace"]))
+SETTINGS = gate_settings(former_workspaces=["/old/alpha/workspace"])
 FACTS = {"/data/sets": RootFacts("7", ("a/x", "a/x/deep", "a/y", "ab/z"))}
 
 

@@ -142,7 +142,7 @@ def test_a_removed_member_is_refused_on_a_connection_that_is_already_open(rig, m
 
 @pytest.mark.parametrize(
     "damage",
-    [{"format": 2}, {"users": "0"}, {"workspace": "relative"}, {"ports": [1]}, {"cuda_check": False}, "", "[]", None],
+    [{"format": 3}, {"users": "0"}, {"workspace": "relative"}, {"ports": [1]}, {"cuda_check": False}, "", "[]", None],
 )
 def test_unreadable_settings_refuse_everything_until_they_are_mended(rig, damage):
     assert rig.call("GET", "/_ping")[0] == 204

@@ -22,8 +22,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.host_bin
 )
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts import plan_mounts, require_current_roots
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings
-from support.gate import WORKSPACE, gate_json, http_response
+from support.gate import WORKSPACE, gate_settings, http_response
 
 ALICE, BOB = 1001, 1002
 FACTS = {
@@ -37,7 +36,7 @@ LINKS = {"/home/alice/big": "/scratch/big", "/home/alice/bob": "../bob", f"{WORK
 
 
 def settings(**changes):
-    return parse_settings(gate_json(**{"writable_paths": ["/scratch", "/unsafe"], "homes": "rw", **changes}))
+    return gate_settings(**{"writable_paths": ["/scratch", "/unsafe"], "homes": "rw", **changes})
 
 
 def plan(source, uid=ALICE, **changes):

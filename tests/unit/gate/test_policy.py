@@ -17,9 +17,8 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders 
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_JSON_DEPTH, Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.routes import ROUTES
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.schema import decode, encode
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings
 from support.engine_model import breaches
-from support.gate import WORKSPACE, gate_json
+from support.gate import WORKSPACE, gate_settings
 
 GPU, MIG = "nvidia.com/gpu=0", "nvidia.com/gpu=1:0"
 ADMISSION = Admission("alpha", frozenset({GPU, MIG}))
@@ -37,7 +36,7 @@ def head(line, headers=()):
 
 
 def create_raw(body, path="/v1.45/containers/create", **changes):
-    settings = parse_settings(gate_json(**changes))
+    settings = gate_settings(**changes)
     return judge_creation(head(f"POST {path}"), body, settings, lambda: ADMISSION, LINKS.get)
 
 
@@ -279,7 +278,7 @@ def test_a_port_outside_the_range_is_refused_with_the_range(port):
 
 
 def test_ports_need_a_range_and_a_forwarded_address():
-    assert "no port range" in refusal(create, publish(""), ports=None)
+    assert "no port range" in refusal(create, publish(""), ports=[])
     assert "127.0.0.1" in refusal(create, publish("8000", "::1"))
 
 
@@ -440,5 +439,5 @@ def test_an_unsafe_member_is_never_forwarded_in_any_spelling_and_company(data, c
 def test_grants_are_read_only_for_a_container_that_asks_for_hardware(host_config, reads):
     admission = Mock(return_value=ADMISSION)
     body = json.dumps({"Image": "i", "HostConfig": host_config}).encode()
-    judge_creation(head("POST /containers/create"), body, parse_settings(gate_json()), admission, LINKS.get)
+    judge_creation(head("POST /containers/create"), body, gate_settings(), admission, LINKS.get)
     assert admission.call_count == reads

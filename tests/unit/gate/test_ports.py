@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.gate import http_response
 
-PORTS = {"more_ports": [[11434, 11434]], "shared_ports": [[1024, 9999]], "others_ports": [[8200, 8299]]}
+PORTS = {"ports": [[8000, 8099], [11434, 11434]], "shared_ports": [[1024, 9999]], "others_ports": [[8200, 8299]]}
 
 
 @pytest.fixture

@@ -14,10 +14,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.containe
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.draft import Lookups
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.schema import encode
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import parse_settings
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay.buildkit import FrameReader, refusal_frame
 from support.engine_model import breaches
-from support.gate import WORKSPACE, gate_json, http_response, read_until
+from support.gate import WORKSPACE, gate_settings, http_response, read_until
 from support.stock import GPUS, NAMES, UUIDS, gpus, nodes
 
 CALL = judge_head(b"POST", b"/v1.45/containers/create", ())
@@ -34,7 +33,7 @@ def create(host_config, granted, *, env=(), inventory=GPUS, withheld=None, uid=1
     body = encode({"Image": "i", "Env": list(env), "HostConfig": host_config})
     admission = Admission("alpha", frozenset(granted), withheld or {})
     lookups = Lookups(gpus=lambda: inventory, exists=lambda path: path != "/etc/timezone")
-    own = parse_settings(gate_json(**{"translates": True, **changes}))
+    own = gate_settings(**{"translates": True, **changes})
     return judge_creation(CALL, body, own, lambda: admission, {}.get, dict, uid, lookups)
 
 
@@ -191,7 +190,7 @@ def test_the_network_and_the_sandbox_are_translated_or_refused():
     assert "on the ports 8000-8099" in creation.warnings[0]
     assert len(creation.warnings) == 3
     assert "4 faults" in refusal(asked, [], translates=False)
-    assert "once the operator" in refusal({"NetworkMode": "host"}, [], translates=False, ports=None)
+    assert "once the operator" in refusal({"NetworkMode": "host"}, [], translates=False, ports=[])
 
 
 @pytest.mark.parametrize(

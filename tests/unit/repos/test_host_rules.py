@@ -1,10 +1,12 @@
-import json
-
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import Settings
-from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, read_host_config
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import Settings, read_declaration
+from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import (
+    HostConfig,
+    RepoConfig,
+    read_host_config,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._repos.converge import next_config
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.link import choose_resolver
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
@@ -13,20 +15,18 @@ from ansible_collections.gpugate.host.plugins.module_utils._system.reload_guard 
     uses_legacy_hook,
 )
 
-# As release 1.0.0 writes it. Every later release must read this text.
-FORMAT_1 = """{"format": 1, "data_root": "/srv/gpugate", "inventory_path": "/i.json", "network": "10.210.0.0/16",
-"dns": ["192.0.2.1"], "host_ports": [[80, 81]], "metrics_file": null,
-"repos": {"a": {"number": 33, "ports": [1, 2], "read_only_paths": ["/d"]}}}"""
 
+def test_what_is_stored_reads_back_and_holds_no_secret_consent_or_grant(tmp_path):
+    repos = [{"name": "a", "ports": "1-2, 9", "groups": "ml", "limits": {"cpus": 2}, "grants": ["a.b/c=0"]}]
+    typed = {"repos": repos, "default_ulimits": {"stack": 8}, "host_ports": "80-81", "mtu": 1400}
+    config = next_config(HostConfig(repos={"a": RepoConfig(33)}), *read_declaration(typed))
+    (tmp_path / "host.json").write_text(config.to_text())
+    assert read_host_config(tmp_path / "host.json") == config
+    assert (config.mtu, config.repos["a"].groups, config.link("a").repo_address) == (1400, ("ml",), "10.210.1.10")
 
-def test_format_1_opens_whole(tmp_path):
-    (tmp_path / "host.json").write_text(FORMAT_1)
-    config = read_host_config(tmp_path / "host.json")
-    written, read = json.loads(config.to_text()), json.loads(FORMAT_1)
-    # Later releases add keys, which that release's programs pass over.
-    assert written.pop("repos")["a"].items() >= read.pop("repos")["a"].items()
-    assert written.items() >= read.items()
-    assert config.link("a").repo_address == "10.210.1.10"
+    repos[0]["grants"] = []
+    typed |= {"proxy": {"http": "http://u:p@h"}, "build_proxy": {"http": "http://u:p@h"}, "allow_reload": True}
+    assert next_config(config, *read_declaration(typed)).to_text() == config.to_text()
 
 
 def test_a_repo_keeps_its_number_and_a_free_one_is_used_again():

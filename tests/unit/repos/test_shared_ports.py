@@ -196,13 +196,12 @@ def test_where_every_port_is_promised_the_engine_picks_at_each_start(machine):
     assert machine.keeper.choose("a", [ANY], []) == ["9000-9000"]
 
 
-def test_the_declaration_reaches_the_files_in_a_form_that_older_programs_read(tmp_path):
+def test_the_declaration_reaches_the_files(tmp_path):
     typed = [{"name": "a", "ports": "11434, 8100-8199, 8150"}, {"name": "b", "ports": [1025], "stock_flags": "Refuse"}]
     repos, settings = read_declaration({"repos": typed, "stock_flags": "translate", "shared_ports": "1024-32767"})
     config = next_config(HostConfig(), repos, settings)
     (tmp_path / "host.json").write_text(config.to_text())
     assert read_host_config(tmp_path / "host.json") == config
-    assert json.loads(config.to_text())["repos"]["a"]["ports"] == [8100, 8199]
     assert config.ports_to_share() == ((1024, 1024), (1026, 8099), (8200, 11433), (11435, 32767))
     for repo, translates in zip(repos, (True, False)):
         own = settings.of_repo(repo)

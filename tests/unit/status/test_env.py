@@ -7,7 +7,7 @@ from support.status import grant
 
 
 def test_it_prints_one_command_and_the_rest_as_comments(host, capfd):
-    own = RepoConfig(0, ((8100, 8199),), ("/data/$(exit 1)",), homes="rw", limits={"memory": 2**36, "cpus": 16.0})
+    own = RepoConfig(0, ((8100, 8199),), ("/data/$(exit 1)",), homes="rw", memory_bytes=2**36, cpus=16.0)
     paths.HOST_CONFIG.write_text(HostConfig(repos={"alpha": own}, shared_ports=((8000, 8999),)).to_text())
     host.grant(grant("alpha", "0", "GPU-0"), grant("alpha", "1", state="missing", reason="it has gone.\nexit 1"))
     assert main(["gpugate", "env", "alpha"]) == 0
