@@ -70,7 +70,7 @@ class Codec(Generic[T]):
         try:
             document = json.loads(text)
             version = document.pop("format", None) if isinstance(document, dict) else None
-            if not isinstance(version, int):
+            if type(version) is not int:
                 raise ValueError("it has no format number")
             if version == self._version:
                 return decode(self._kind, document)
@@ -89,12 +89,19 @@ def encode(value: Any) -> Any:
         items = ((name, getattr(value, name)) for name in _hints(value.__class__))
         return {name: encode(item) for name, item in items if name not in unset or item != unset[name]}
     if isinstance(value, Mapping):
-        return {key: encode(item) for key, item in value.items()}
+        return {str(encode(key)): encode(item) for key, item in value.items()}
     if isinstance(value, (tuple, list, set, frozenset)):
         return list(map(encode, value if isinstance(value, (tuple, list)) else sorted(value)))
     if isinstance(value, datetime):
         return format_time(value)
-    return value.value if isinstance(value, Enum) else str(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, PurePath):
+        return str(value)
+    # Ansible's values are of subclasses.
+    if isinstance(value, (str, int, float)):
+        return value
+    raise TypeError(f"{value!r:.40} cannot be stored")
 
 
 def decode(kind: type[T], data: object) -> T:
@@ -110,12 +117,13 @@ def _reader(hint: Any) -> _Reader:
     if origin is Union:
         return _either([_reader(each) for each in arguments if each is not type(None)], type(None) in arguments)
     if origin is Literal:
-        return lambda data: data if data in arguments else _refuse(data, " or ".join(map(str, arguments)))
+        typed, spelt = [(type(each), each) for each in arguments], " or ".join(map(str, arguments))
+        return lambda data: data if (type(data), data) in typed else _refuse(data, spelt)
     if origin is tuple and arguments[-1] is not Ellipsis:
         return _row(lambda *items: items, arguments)
     if origin and issubclass(origin, Mapping):
-        read_item = _reader(arguments[1])
-        return lambda data: {key: read_item(item) for key, item in _checked(data, dict).items()}
+        read_key, read_item = int if arguments[0] is int else _reader(arguments[0]), _reader(arguments[1])
+        return lambda data: {read_key(key): read_item(item) for key, item in _checked(data, dict).items()}
     if origin:
         gather, read_item = origin if origin in (list, set, frozenset) else tuple, _reader(arguments[0])
         return lambda data: gather(map(read_item, _checked(data, list)))
@@ -132,15 +140,24 @@ def _reader(hint: Any) -> _Reader:
 
 
 def _record(kind: Any) -> _Reader:
-    readers = {name: _reader(hint) for name, hint in _hints(kind).items()}
-    required = set(readers) - set(_defaults(kind) if issubclass(kind, Sparse) else ())
+    # Found at the first reading, since a record may hold others of its kind.
+    readers: dict[str, _Reader] = {}
+    required = set(_hints(kind)) - set(_defaults(kind) if issubclass(kind, Sparse) else ())
 
     def read(data: Any) -> Any:
+        if not readers:
+            readers.update({name: _reader(hint) for name, hint in _hints(kind).items()})
         if not required <= _checked(data, dict).keys() <= readers.keys():
             faults = [f"no {name}" for name in sorted(required - data.keys())]
             faults += [f"the unknown key {name!r:.40}" for name in data if name not in readers]
             raise ValueError(f"a record has {' and '.join(faults[:3])}")
-        return kind(**{name: readers[name](item) for name, item in data.items()})
+        values = {}
+        for name, item in data.items():
+            try:
+                values[name] = readers[name](item)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+        return kind(**values)
 
     return read
 
@@ -180,7 +197,11 @@ def _refuse(data: object, expected: type | str) -> None:
 
 @functools.cache
 def _defaults(kind: Any) -> dict[str, object]:
-    return {each.name: each.default for each in dataclasses.fields(kind) if each.default is not dataclasses.MISSING}
+    defaults = {
+        each.name: each.default if each.default_factory is dataclasses.MISSING else each.default_factory()
+        for each in dataclasses.fields(kind)
+    }
+    return {name: value for name, value in defaults.items() if value is not dataclasses.MISSING}
 
 
 @functools.cache

@@ -29,12 +29,14 @@ class Again(NamedTuple):
     """After `seconds`, or as soon as one of the others says so."""
 
     seconds: float
-    # An entry comes into one of these, or leaves it.
+    # An entry comes into one of these, leaves it, or gets another mode or owner. The folder need not exist yet.
     folders: Collection[Path] = ()
-    # One of these is made, replaced or removed.
+    # One of these is made, replaced or removed, or gets another mode or owner.
     files: Collection[Path] = ()
     # One of these has something to read. The duty must read it, or it is called again at once.
     readable: Collection[Readable] = ()
+    # How long after such a sign the turn comes, so that a burst costs one turn, and an `rm -r` is not raced.
+    settle_seconds: float = 0.0
 
 
 Duty = Callable[[Changes], Again]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import queue
 import select
-import threading
 import time
 import traceback
 from collections.abc import Callable, Collection, Mapping
@@ -13,16 +13,16 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .._base.changes import Changes
-from .._base.duty import Again, Bell, Duty
+from .._base.duty import Again, Bell, Duty, Spawn, in_a_thread
 from .._base.errors import GpugateError
-from .._system.inotify import Inotify
+from .._system.inotify import Inotify, Watch
 
 log = logging.getLogger(__name__)
 
 # After each failure in a row. The last stands for all that follow.
 _BACK_OFF_SECONDS = (1.0, 2.0, 5.0, 10.0)
 _LONGEST_SLEEP_SECONDS = 3600.0
-# Without inotify, a duty that watches something looks for itself.
+# Where the kernel has no watch left to give, a duty looks for itself.
 _BLIND_SECONDS = 1.0
 
 
@@ -32,19 +32,20 @@ class _Post:
     duty: Duty
     due: float = 0.0
     is_running: bool = False
-    is_dismissed: bool = False
+    # Something that it waits for has happened since its last turn began.
+    is_called: bool = False
     again: Again = field(default_factory=lambda: Again(0))
-    # Each watch's number, with the name of an entry or None for any.
-    watches: set[tuple[int, str | None]] = field(default_factory=set)
+    watches: set[Watch] = field(default_factory=set)
     failures: int = 0
     said: list[str] = field(default_factory=list)
 
 
 class Runner:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic, spawn: Spawn = in_a_thread) -> None:
+        self._clock, self._spawn = clock, spawn
         self._posts: dict[str, _Post] = {}
         self._inotify, self._bell = Inotify(), Bell()
-        # Other threads leave all changes to the runner's own.
+        # Other threads leave all changes to the runner's own, which touches no path, since that could block.
         self._errands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
     def keep(self, duties: Mapping[str, Duty]) -> None:
@@ -60,79 +61,97 @@ class Runner:
         self._bell.clear()
         while not self._errands.empty():
             self._errands.get()()
-        now = time.monotonic()
+        now = self._clock()
         for post in self._posts.values():
             if post.due <= now and not post.is_running:
-                post.is_running, post.due = True, float("inf")
-                threading.Thread(target=self._take_turn, args=(post,), name=post.name, daemon=True).start()
+                self._begin(post)
         resting = [post for post in self._posts.values() if not post.is_running]
-        self._sleep(resting, min([longest_seconds, *(post.due - now for post in resting)]))
+        self._sleep(resting, min([now + longest_seconds, *(post.due for post in resting)]) - now)
+
+    def _begin(self, post: _Post) -> None:
+        post.is_running, post.is_called, post.due = True, False, float("inf")
+        try:
+            self._spawn(partial(self._take_turn, post))
+        except RuntimeError as error:
+            _say(post, [f"The warden cannot start its duty {post.name}: {error}."])
+            self._back_off(post)
 
     def _sleep(self, resting: list[_Post], seconds: float) -> None:
-        readers = {each.fileno(): post for post in resting if not post.failures for each in post.again.readable}
+        listening = (post for post in resting if post.again.readable and not (post.failures or post.is_called))
+        readers = [(each.fileno(), post) for post in listening for each in post.again.readable]
         poll = select.poll()
-        for descriptor in (self._bell.fileno(), self._inotify.descriptor, *readers):
+        for descriptor in (self._bell.fileno(), self._inotify.descriptor, *(each for each, _post in readers)):
             if descriptor >= 0:
                 poll.register(descriptor, select.POLLIN)
-        for descriptor, _event in poll.poll(seconds * 1000):
-            if descriptor == self._inotify.descriptor:
-                self._wake_watchers(set(self._inotify.events()))
-            elif descriptor in readers:
-                readers[descriptor].due = 0
+        ready = dict(poll.poll(seconds * 1000))
+        for descriptor, post in readers:
+            if descriptor in ready:
+                self._call(post)
+        if self._inotify.descriptor in ready:
+            self._call_watchers(set(self._inotify.events()))
 
-    def _wake_watchers(self, events: set[tuple[int, str]]) -> None:
-        """A duty whose turn is under way gets another, since it may have looked already."""
+    def _call_watchers(self, events: set[tuple[int, str]]) -> None:
         touched = {*events, *((number, None) for number, _name in events)}
-        gone = {number for number, name in events if not name}
+        # The number -1 says that events were lost.
+        wholly = {number for number, name in events if not name}
         for post in self._posts.values():
-            # The number -1 says that events were lost. A duty that fails may be the cause of its own events.
-            is_touched = post.watches & touched or any({number, -1} & gone for number, _name in post.watches)
-            if is_touched and not post.failures:
-                post.due = 0
+            if not post.watches.isdisjoint(touched) or (wholly and any({n, -1} & wholly for n, _ in post.watches)):
+                self._call(post)
+
+    def _call(self, post: _Post) -> None:
+        """One whose turn is under way gets another, since it may have looked already."""
+        post.is_called = True
+        # One that fails may be the cause of its own events.
+        if not post.failures:
+            post.due = min(post.due, self._clock() + post.again.settle_seconds)
 
     def _take_turn(self, post: _Post) -> None:
-        changes, again = Changes(check_mode=False), None
+        changes, ending = Changes(check_mode=False), partial(self._back_off, post)
         try:
             again = post.duty(changes)
+            wanted = [*((str(each), None) for each in again.folders), *map(os.path.split, again.files)]
+            ending = partial(self._rest, post, again, {self._inotify.watch(*each) for each in wanted})
+            if changes.actions:
+                log.info("%s: %s.", post.name, "; ".join(changes.actions))
         except (GpugateError, OSError) as error:
             changes.warnings.append(str(error))
         except Exception:
             changes.warnings.append(f"The warden's duty {post.name} failed. Report this.\n{traceback.format_exc()}")
-        for warning in changes.warnings:
-            if warning not in post.said:
-                log.warning("%s", warning)
-        if changes.actions and again:
-            log.info("%s: %s.", post.name, "; ".join(changes.actions))
-        post.said = changes.warnings
-        self._soon(partial(self._rest, post, again))
+        _say(post, changes.warnings)
+        self._soon(ending)
 
-    def _rest(self, post: _Post, again: Again | None) -> None:
-        post.is_running = False
-        if again is None:
-            post.due = time.monotonic() + _BACK_OFF_SECONDS[min(post.failures, len(_BACK_OFF_SECONDS) - 1)]
-            post.failures += 1
-        elif not post.is_dismissed:
-            post.again, post.failures, before = again, 0, post.watches
-            wanted = [*((each, None) for each in again.folders), *((each.parent, each.name) for each in again.files)]
-            numbers = {folder: self._inotify.watch(folder) for folder in {folder for folder, _name in wanted}}
-            post.watches = {(number, name) for folder, name in wanted if (number := numbers[folder]) is not None}
-            self._forget(before - post.watches)
-            is_blind = wanted and self._inotify.descriptor < 0
-            seconds = min(again.seconds, _BLIND_SECONDS) if is_blind else again.seconds
-            # What happened between the duty's look and a new watch has gone unseen.
-            post.due = 0 if post.watches - before else min(post.due, time.monotonic() + seconds)
+    def _back_off(self, post: _Post) -> None:
+        post.due = self._clock() + _BACK_OFF_SECONDS[min(post.failures, len(_BACK_OFF_SECONDS) - 1)]
+        post.is_running, post.failures = False, post.failures + 1
+
+    def _rest(self, post: _Post, again: Again, watches: set[Watch | None]) -> None:
+        before, post.watches = post.watches, set(filter(None, watches))
+        post.is_running, post.again, post.failures = False, again, 0
+        seconds = min(again.seconds, _BLIND_SECONDS) if None in watches else again.seconds
+        post.due = min(post.due, self._clock() + seconds)
+        # What happened between the duty's look and a new watch has gone unseen.
+        if post.is_called or post.watches - before:
+            self._call(post)
+        is_dismissed = self._posts.get(post.name) is not post
+        self._forget(post.watches if is_dismissed else before - post.watches)
 
     def _dismiss(self, name: str) -> None:
         if post := self._posts.pop(name, None):
-            post.is_dismissed = True
             self._forget(post.watches)
 
-    def _forget(self, watches: set[tuple[int, str | None]]) -> None:
+    def _forget(self, watches: set[Watch]) -> None:
         if watches:
-            kept = {number for post in self._posts.values() for number, _name in post.watches}
-            for number in {number for number, _name in watches} - kept:
+            kept = {watch.number for post in self._posts.values() for watch in post.watches}
+            for number in {watch.number for watch in watches} - kept:
                 self._inotify.forget(number)
 
     def _soon(self, errand: Callable[[], object]) -> None:
         self._errands.put(errand)
         self._bell.ring()
+
+
+def _say(post: _Post, warnings: list[str]) -> None:
+    for warning in dict.fromkeys(warnings):
+        if warning not in post.said:
+            log.warning("%s", warning)
+    post.said = warnings
