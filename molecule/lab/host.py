@@ -32,10 +32,10 @@ class Host:
         # Tests that run side by side may give their hosts the same name.
         return "-".join(filter(None, ("gpugate-lab", os.environ.get("PYTEST_XDIST_WORKER"), self.name)))
 
-    def create(self, hardware: str = "nvidia") -> Host:
+    def create(self, hardware: str = "nvidia", snapshot: Path | None = None) -> Host:
         """Boot a new host with the named hardware profile, replacing any of the same name."""
         self.destroy()
-        docker = engine.client()
+        docker, base = engine.client(), image.ensure()
         execute(
             [
                 *(*docker, "create", "--name", self.container, "--hostname", self.name, "--label", engine.LABEL),
@@ -44,11 +44,11 @@ class Host:
                 *(f"--security-opt={kind}=unconfined" for kind in ("seccomp", "systempaths", "apparmor")),
                 *("--network=none", "--cgroupns=private", "--env=container=docker", "--stop-signal=SIGRTMIN+3"),
                 *("--tmpfs=/run:exec", "--tmpfs=/run/lock", "--volume=/var/lib/docker", "--volume=/srv"),
-                *caches.host_volumes(image.ensure()),
-                *(image.ensure(), "/usr/local/sbin/lab-init"),
+                *caches.host_volumes(base),
+                *(base, "/usr/local/sbin/lab-init"),
             ]
         )
-        execute([*docker, "cp", "-", f"{self.container}:/"], stdin=_overlay(hardware))
+        execute([*docker, "cp", "-", f"{self.container}:/"], stdin=_overlay(hardware, snapshot))
         execute([*docker, "start", self.container])
         self._await_boot()
         return self
@@ -129,12 +129,13 @@ class Host:
         execute([*self._ssh(own_sshd, "ControlMaster=yes", "ControlPersist=yes"), "true"])
 
 
-def _overlay(hardware: str) -> bytes:
+def _overlay(hardware: str, snapshot: Path | None = None) -> bytes:
     """Return what is laid over the image, so that editing a stand-in needs no rebuild."""
     extras: Mapping[str, bytes] = {
         "etc/lab/hardware": f"{hardware}\n".encode(),
         "root/.ssh/authorized_keys": _public_key(),
         **caches.host_files(),
+        **({"etc/lab/snapshot.tar": snapshot.read_bytes()} if snapshot else {}),
     }
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import sys
@@ -43,6 +44,7 @@ DISABLED_UNITS = (
 )
 
 
+@functools.cache
 def ensure() -> str:
     """Return the image's name, building it on first use."""
     recipe = repr((SUITE, PACKAGES, MASKED_UNITS, DISABLED_UNITS)).encode()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from lab import caches, warm
 from lab.host import Host
 from lab.process import PROJECT, LabError, Result, execute
 
@@ -53,7 +54,10 @@ def play(
     cwd: Path = PROJECT,
     env: Mapping[str, str] | None = None,
 ) -> Run:
-    """Run a playbook, or a list of tasks, on hosts with the given host vars."""
+    """Run a playbook, or a list of tasks, on hosts with the given host vars.
+
+    With the caches on, a run that needs no folder or environment of its own starts warm.
+    """
     with tempfile.TemporaryDirectory() as folder:
         hosts_file = Path(folder, "hosts.yml")
         hosts_file.write_text(inventory(hosts))
@@ -61,13 +65,14 @@ def play(
             tasks = [{"hosts": "gpu_hosts", "gather_facts": False, "tasks": list(playbook)}]
             playbook = f"{folder}/tasks.yml"
             Path(playbook).write_text(yaml.safe_dump(tasks))
-        result = execute(
-            [str(BIN / "ansible-playbook"), "-i", str(hosts_file), playbook, *arguments],
-            check=check,
-            timeout=900,
-            cwd=cwd,
-            env={"ANSIBLE_NOCOLOR": "1", **(env or {})},
-        )
+        command = ["-i", str(hosts_file), playbook, *arguments]
+        if caches.are_on() and cwd == PROJECT and env is None:
+            result = warm.ansible_playbook(command)
+        else:
+            own = {"ANSIBLE_NOCOLOR": "1", **(env or {})}
+            result = execute([str(BIN / "ansible-playbook"), *command], check=False, timeout=900, cwd=cwd, env=own)
+    if check and result.code:
+        raise LabError(f"{playbook} failed ({result.code}):\n{result.output}")
     return Run(result.code, result.stdout, result.stderr)
 
 

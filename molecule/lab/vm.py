@@ -27,9 +27,9 @@ class VirtualMachine(host.Host):
     def folder(self) -> Path:
         return STATE / f"vm-{self.name}"
 
-    def create(self, hardware: str = "nvidia") -> VirtualMachine:
+    def create(self, hardware: str = "nvidia", snapshot: Path | None = None) -> VirtualMachine:
         self.destroy()
-        overlay = host._overlay(hardware)
+        overlay = host._overlay(hardware, snapshot)
         self.folder.mkdir()
         vm_image.make_disks(self.folder, overlay)
         self.power_on()

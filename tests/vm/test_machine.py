@@ -44,9 +44,9 @@ fill() {
 
 
 @pytest.fixture(scope="module")
-def vm(tmp_path_factory):
+def vm():
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in caches.environment(tmp_path_factory.mktemp("payloads")).items():
+        for name, value in caches.environment().items():
             patch.setenv(name, value)
         vm = VirtualMachine("vm")
         try:

@@ -20,8 +20,8 @@ SUBNETS = "network inspect -f '{{range .IPAM.Config}}{{.Subnet}}{{end}}'"
 
 
 @pytest.fixture(scope="module")
-def host(boot):
-    host = boot("daemons")
+def host(restore):
+    host = restore("daemons")
     host.run(FILE_SERVER)
     converge(host, {"gpugate_repos": [TEAM]})
     host.load_busybox("team")

@@ -9,7 +9,7 @@ from integration.gate.conftest import DATASETS
 from integration.gate.test_binds_and_ports import *  # noqa: F403
 from integration.gate.test_ordinary_work import silent_since, test_same_as_direct  # noqa: F401
 
-from lab import Host, next_engine
+from lab import Host, next_engine, snapshot
 from lab.playbook import converge
 from lab.process import eventually
 from support.gate_host import GPU, VARIABLES, await_output, in_background, shell
@@ -33,7 +33,7 @@ def store(request):
 def host(store):
     host = Host("docker28")
     try:
-        host.create().run(DATASETS)
+        snapshot.restore(host).run(DATASETS)
         converge(host, VARIABLES | {"gpugate_image_store": store})
         host.load_busybox("alpha")
         shell(host, f"docker run -d {JOB}; docker inspect -f '{{{{.State.Pid}}}}' trainer > /tmp/job")

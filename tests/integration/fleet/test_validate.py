@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from lab import warm
 from lab.playbook import BIN
 from lab.process import PROJECT, execute
 from support import packaging
@@ -45,8 +46,8 @@ def validate(folder, files, group="gpu_hosts", playbook="playbooks/validate.yml"
     (folder / "hosts").write_text("\n".join([f"[{group}]", *files]))
     for name, text in files.items():
         (folder / f"host_vars/{name}.yml").write_bytes(text.encode())
-    command = [str(BIN / "ansible-playbook"), "-v", "-i", str(folder / "hosts"), playbook]
-    return execute(command, cwd=PROJECT, check=False, env={"ANSIBLE_CALLBACK_RESULT_FORMAT": "json"})
+    arguments = ["-v", "-i", str(folder / "hosts"), playbook]
+    return warm.ansible_playbook(arguments, {"ANSIBLE_CALLBACK_RESULT_FORMAT": "json"})
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import pytest
 
-from lab import Host
+from lab import Host, snapshot
 from lab.playbook import converge
 from support.gate_host import VARIABLES
 
@@ -17,7 +17,7 @@ echo secret > /opt/private/file
 def host():
     host = Host("gate")
     try:
-        host.create().run(DATASETS)
+        snapshot.restore(host).run(DATASETS)
         converge(host, VARIABLES)
         host.load_busybox("alpha")
         yield host

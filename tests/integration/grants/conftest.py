@@ -1,6 +1,5 @@
 import pytest
 
-from lab.playbook import converge
 from support.repos import grant, remove_containers
 
 # With systemd's own naming, the slice of g-x would sit inside that of g.
@@ -8,9 +7,8 @@ REPOS = ("g", "g-x")
 
 
 @pytest.fixture(scope="module")
-def converged(boot):
-    host = boot("grants")
-    converge(host, {"gpugate_repos": [{"name": repo} for repo in REPOS]})
+def converged(restore):
+    host = restore("grants", {"gpugate_repos": [{"name": repo} for repo in REPOS]})
     for repo in REPOS:
         host.load_busybox(repo)
     return host

@@ -16,8 +16,8 @@ UPGRADE = "/var/lib/gpugate/driver-upgrade.json"
 
 
 @pytest.fixture(scope="module")
-def converged(boot):
-    host = boot("maintenance")
+def converged(restore):
+    host = restore("maintenance")
     # This stand-in only asks. `upgrade` answers by restarting the container.
     host.write("/usr/sbin/shutdown", "#!/bin/sh\ntouch /run/lab-wants-reboot\n", "755")
     playbook.converge(host, {"gpugate_repos": REPOS})

@@ -5,13 +5,11 @@ import contextlib
 import datetime
 import ipaddress
 import json
-import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -19,10 +17,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from lab import warm
 from support.image_samples import THREE_COPIES, base_env, digest, documents, index, run
 from support.image_server import scripted_server
 
-ROOT = Path(__file__).resolve().parents[3]
 # me, with the password open:sesame.
 HTPASSWD = "me:$2b$04$FSUfkw6u46H1xMPGbWknH.7rJhLrMw16Fv0DsIrhn51c0Rymf25Zm\n"
 LOGIN = "Basic " + base64.b64encode(b"me:open:sesame").decode()
@@ -170,18 +168,8 @@ def play(tmp_path):
         if not isinstance(playbook, str):
             tasks, playbook = playbook, tmp_path / "play.yml"
             playbook.write_text(json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
-        env = {**os.environ, "DOCKER_CONFIG": str(tmp_path), "DOCKER_AUTH_CONFIG": "", "ANSIBLE_NOCOLOR": "1"}
-        command = [sys.executable, "-m", "ansible", "playbook", "-i", inventory, playbook, "-e", json.dumps(variables)]
-        return subprocess.run(
-            [*command, *arguments],
-            cwd=ROOT,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=300,
-            check=False,
-        )
+        command = ["-i", str(inventory), str(playbook), "-e", json.dumps(variables), *arguments]
+        result = warm.ansible_playbook(command, {"DOCKER_CONFIG": str(tmp_path), "DOCKER_AUTH_CONFIG": ""})
+        return subprocess.CompletedProcess(command, result.code, result.output)
 
     return run_playbook

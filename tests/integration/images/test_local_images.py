@@ -42,8 +42,8 @@ def build(host, name, dockerfile):
 
 
 @pytest.fixture(scope="module")
-def host(boot):
-    host = boot("images")
+def host(restore):
+    host = restore("images")
     converge(host, {"gpugate_repos": [{"name": "vision", "users": ["alice"]}, {"name": "nlp", "users": ["bob"]}]})
     host.load_busybox("vision")
     host.write(

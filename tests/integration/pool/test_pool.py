@@ -37,8 +37,8 @@ RACER = f"sh -c 'cat /proc/uptime; {REPORT}; usleep 200000; cat /proc/uptime'"
 
 
 @pytest.fixture(scope="module")
-def converged(boot):
-    host = boot("pool")
+def converged(restore):
+    host = restore("pool")
     converge(host, variables(max_time="24h"))
     for repo in MEMBERS:
         host.load_busybox(repo)

@@ -9,8 +9,8 @@ WORKSPACE = "/srv/gpugate/team/workspace"
 
 
 @pytest.fixture(scope="module")
-def host(boot):
-    host = boot("life")
+def host(restore):
+    host = restore("life")
     converge(host, {"gpugate_repos": [PARENT]})
     host.load_busybox("team")
     # The daemon answers before its unit has finished starting.

@@ -18,8 +18,8 @@ def mount(folder, words):
 
 
 @pytest.fixture(scope="module")
-def converged(boot):
-    host = boot("repair")
+def converged(restore):
+    host = restore("repair")
     for folder in FOLDERS:
         host.run(mount(f"{folder}/a/early", "early"))
     converge(host, {"gpugate_repos": REPOS})

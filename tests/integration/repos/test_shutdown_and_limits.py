@@ -10,8 +10,8 @@ TEAM = {"name": "my-team", "grants": [GPU0]}
 
 
 @pytest.fixture(scope="module")
-def host(boot):
-    host = boot("limits")
+def host(restore):
+    host = restore("limits")
     converge(host, {"gpugate_repos": [TEAM | {"limits": {"memory": "400M", "pids": 100}}]})
     host.load_busybox("my-team")
     return host

@@ -26,8 +26,8 @@ volumes: {kept: }
 
 
 @pytest.fixture(scope="module")
-def host(boot):
-    host = boot("usage")
+def host(restore):
+    host = restore("usage")
     playbook.converge(host, VARIABLES)
     host.load_busybox("team-a")
     yield host
