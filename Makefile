@@ -8,17 +8,16 @@ TOOLS := .venv/installed
 # The others download a bootstrap script. `make sanity-full` runs them too.
 ONLINE_SANITY := ansible-doc changelog import pep8 pylint runtime-metadata validate-modules yamllint
 # Stops the lab's private engine afterwards, whatever the outcome.
-IN_LAB := trap '$(PYTHON) -m lab clean' EXIT;
-SIDE_BY_SIDE := --no-print-directory --jobs=2 --output-sync
+IN_LAB := trap 'python3 -m lab clean' EXIT;
+SIDE_BY_SIDE := --no-print-directory --output-sync
 SCENARIOS := $(patsubst molecule/%/molecule.yml,molecule-%,$(wildcard molecule/*/molecule.yml))
 
 .PHONY: test lint sanity sanity-full unit coverage unit-oldest integration molecule demo bench fuzz system
 .PHONY: lab $(SCENARIOS)
 
-# One step after another, so that the lab never has more than two hosts.
-test: $(TOOLS)
-	$(MAKE) $(SIDE_BY_SIDE) coverage lint lab unit-oldest sanity
-	$(MAKE) molecule
+# The integration tests come after Molecule, so that the lab never has more than two hosts.
+test:
+	$(MAKE) $(SIDE_BY_SIDE) --jobs=3 lab coverage lint unit-oldest molecule sanity
 	$(MAKE) integration
 
 lint: $(TOOLS)
@@ -52,11 +51,12 @@ unit-oldest: $(TOOLS)
 		touch .cache/venv39/installed; }; \
 	.cache/venv39/bin/python -m pytest -q tests/unit --ignore tests/unit/controller
 
-lab: $(TOOLS)
-	$(IN_LAB) $(PYTHON) -m lab prepare
+# It needs none of the tools, so the image is built while they are installed.
+lab: system
+	$(IN_LAB) python3 -m lab prepare
 
-molecule: $(TOOLS)
-	$(IN_LAB) $(MAKE) $(SIDE_BY_SIDE) $(SCENARIOS)
+molecule: $(TOOLS) lab
+	$(IN_LAB) MAKEFLAGS= $(MAKE) $(SIDE_BY_SIDE) --jobs=2 $(SCENARIOS)
 
 $(SCENARIOS): molecule-%: $(TOOLS)
 	.venv/bin/molecule test --scenario-name $*
@@ -87,10 +87,10 @@ fuzz: $(TOOLS)
 	$(PYTHON) tests/fuzz/fuzz_layers.py $(SECONDS)
 
 system:
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The controller needs Python 3.11 or newer.")'
 	@.ci/system-packages
 
 $(TOOLS): requirements.txt requirements-dev.txt | system
-	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The controller needs Python 3.11 or newer.")'
 	python3 -m venv .venv
 	$(PYTHON) -m pip install -q -r requirements-dev.txt
 	@touch $@

@@ -9,6 +9,10 @@ provisioner:
     ANSIBLE_COLLECTIONS_PATH: ${MOLECULE_PROJECT_DIRECTORY}/collections
     ANSIBLE_PIPELINING: "true"
     ANSIBLE_CALLBACK_RESULT_FORMAT: yaml
+    # See molecule/lab/caches.py.
+    GPUGATE_LAB_CACHES: "on"
+    ANSIBLE_CALLBACK_PLUGINS: ${MOLECULE_PROJECT_DIRECTORY}/molecule/lab/callbacks
+    PYTHONPATH: ${MOLECULE_PROJECT_DIRECTORY}/molecule
   playbooks:
     create: ../shared/create.yml
     converge: ../../site.yml

@@ -3,6 +3,9 @@ platforms:
   - name: molecule-nvidia
     hardware: nvidia
 provisioner:
+  env:
+    # One scenario runs exactly as a user's Ansible does.
+    GPUGATE_LAB_CACHES: "off"
   inventory:
     group_vars:
       gpu_hosts:

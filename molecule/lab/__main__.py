@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from lab import engine, image, next_engine, playbook
+from lab import engine, image, next_engine
 from lab.host import Host
 from lab.process import LabError
 
@@ -33,7 +33,10 @@ def main() -> None:
         host = Host(arguments.name)
         if arguments.command == "up":
             host.create(arguments.hardware)
-        print(playbook.inventory({host: {}}), end="")
+        # It needs PyYAML, and `prepare` runs while that is being installed.
+        from lab.playbook import inventory
+
+        print(inventory({host: {}}), end="")
 
 
 if __name__ == "__main__":
