@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import select
 import socket
 import socketserver
 import threading
@@ -14,6 +15,7 @@ from pathlib import Path
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
 from ansible_collections.gpugate.host.plugins.module_utils._access.members import MEMBERS, Members
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.codec import decode, encode
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import RepoSettings
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import HostSettings
@@ -21,7 +23,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import 
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import Settings
 from ansible_collections.gpugate.host.plugins.module_utils._gate.server import Server
 from ansible_collections.gpugate.host.plugins.module_utils._gate.settings_file import SettingsFile
-from ansible_collections.gpugate.host.plugins.module_utils._warden.requests import Switchboard
+from ansible_collections.gpugate.host.plugins.module_utils._warden.switchboard import Switchboard
 
 WORKSPACE = "/srv/gpugate/alpha/workspace"
 PATIENCE = 10
@@ -171,12 +173,13 @@ class Rig:
     @contextlib.contextmanager
     def warden(self, **handlers):
         """Answer the gate's requests with these handlers."""
-        switchboard, over = Switchboard(handlers, lambda _repo: self.folder / "warden.sock"), threading.Event()
-        switchboard.listen_for(["alpha"])
+        switchboard, over = Switchboard(handlers, "alpha", self.folder / "warden.sock"), threading.Event()
+        listener = switchboard.open()
 
         def serve():
             while not over.is_set():
-                switchboard.accept_within(0.005)
+                if select.select([listener], [], [], 0.005)[0]:
+                    switchboard.take_turn(Changes(check_mode=False))
 
         thread = threading.Thread(target=serve, daemon=True)
         thread.start()
@@ -185,7 +188,7 @@ class Rig:
         finally:
             over.set()
             thread.join()
-            switchboard.listen_for([])
+            switchboard.close()
 
     def connect(self, first_bytes=b""):
         connection = socket.socket(socket.AF_UNIX)

@@ -18,7 +18,7 @@ from .._base.times import utc_now
 from .._cards.live import LiveDevices, read_live_devices
 from .._declare.stored import repos_revision
 from .._system import systemd, unit_names
-from .._system.engine.api import remember_engine_version
+from .._system.engine.programs import remember_engine_version
 from .._system.programs import installed_programs_have
 from .fence import Fences, SetFence, fence_steps, open_numbers, wanted_fences
 from .grants import Grant

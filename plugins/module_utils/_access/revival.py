@@ -18,8 +18,9 @@ from .._cards.refresh import NVIDIA_SERVICE
 from .._cards.staleness import misfits
 from .._declare.stored import read_host_config
 from .._system import systemd
-from .._system.engine.api import ask, installed_engine_version
+from .._system.engine.api import ask
 from .._system.engine.files import StoredContainer, read_containers
+from .._system.engine.programs import installed_engine_version
 from .admission import read_admission
 from .ledger import Ledger
 

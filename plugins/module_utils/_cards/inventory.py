@@ -16,7 +16,7 @@ from .._base.errors import GpugateError
 from .._base.files import INVENTORY, locked_unless, to_json, write_atomically
 from .._base.paths import CDI_DIR, RUN_DIR
 from .._base.times import format_time, utc_now
-from .._system.engine.api import installed_engine_version
+from .._system.engine.programs import installed_engine_version
 from .catalog import Catalog, read_catalog
 from .cdi_format import MissingYamlError
 from .detect import find_drm_cards, find_nvidia_cards

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._base import paths
-from .._system.engine.api import installed_engine_version
+from .._system.engine.programs import installed_engine_version
 from .catalog import CardMap, Cards, Catalog, read_catalog
 from .machine import NVIDIA_CARDS, kernel_cards, platform_of
 

@@ -21,7 +21,7 @@ from .._base.files import locked_unless, read_text, to_json, write_atomically
 from .._base.paths import CDI_DIR, CONFIG_DIR, RUN_DIR
 from .._declare.findings import Findings
 from .._declare.hardware import DEFAULT_AMD_KIND, DEFAULT_DRI_KIND, gather_kinds, toolkit_choice
-from .._system.engine.api import installed_engine_version
+from .._system.engine.programs import installed_engine_version
 from .catalog import devices_of, spec_files
 from .cdi_format import InvalidSpecError, MissingYamlError, parse
 from .detect import render_nodes_of

@@ -7,19 +7,31 @@ and `sudo` work as before. A container gets nodes of its own, which have no such
 from __future__ import annotations
 
 import contextlib
+from dataclasses import dataclass
 from pathlib import Path
 
+from .._access.members import members_file
 from .._base import paths
 from .._base.changes import Changes
-from .._base.codec import DamagedError, read_document
+from .._base.codec import Codec, DamagedError
+from .._base.duty import Again
 from .._base.errors import GpugateError
-from .._base.files import locked_unless, to_json
+from .._base.files import locked_unless
 from .._cards.live import card_nodes
 from .._system.acl import denying, read_acl, write_acl
 from .members import member_uids
 
-_FORMAT = 1
+_LOOK_SECONDS = 60.0
+_NODE_FOLDERS = (Path("/dev"), Path("/dev/dri"), Path("/dev/nvidia-caps"))
 _CONTROL_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "kfd")
+
+
+@dataclass(frozen=True)
+class _Denied:
+    uids: frozenset[int]
+
+
+_DENIED = Codec(_Denied, 1, "")
 
 
 def record_file() -> Path:
@@ -28,9 +40,17 @@ def record_file() -> Path:
 
 
 def denied_uids() -> set[int]:
-    with contextlib.suppress(DamagedError, KeyError, TypeError):
-        return set((read_document(record_file(), _FORMAT, "") or {})["uids"])
+    with contextlib.suppress(DamagedError):
+        return set((_DENIED.read(record_file()) or _Denied(frozenset())).uids)
     return set()
+
+
+def keep_shells_off_cards(changes: Changes) -> Again:
+    """The duty. It follows the members, and the nodes, which a driver makes anew whenever it loads."""
+    align_host_shells(changes)
+    if not record_file().exists():
+        return Again(_LOOK_SECONDS, files=[record_file()])
+    return Again(_LOOK_SECONDS, _NODE_FOLDERS, [record_file(), paths.HOST_CONFIG, *map(members_file, _repos())])
 
 
 def align_host_shells(changes: Changes, deny: bool | None = None) -> None:
@@ -52,8 +72,11 @@ def align_host_shells(changes: Changes, deny: bool | None = None) -> None:
 
 def _members() -> set[int]:
     """Whoever a gate admits now. Members that cannot be known raise, which releases nobody."""
-    repos = (file.parent.name for file in paths.repo_config_dir("").glob("*/gate.json"))
-    return {uid for repo in repos for uid in member_uids(repo)} - {0}
+    return {uid for repo in _repos() for uid in member_uids(repo)} - {0}
+
+
+def _repos() -> list[str]:
+    return [file.parent.name for file in paths.repo_config_dir("").glob("*/gate.json")]
 
 
 def _nodes() -> list[str]:
@@ -61,7 +84,7 @@ def _nodes() -> list[str]:
 
 
 def _record(uids: set[int], changes: Changes) -> None:
-    changes.write(record_file(), to_json({"format": _FORMAT, "uids": sorted(uids)}))
+    changes.write(record_file(), _DENIED.text(_Denied(frozenset(uids))))
 
 
 def _align_node(node: str, denied: set[int], released: set[int], changes: Changes) -> None:

@@ -23,7 +23,7 @@ from .._system import cgroups
 from .._system.engine.files import StoredContainer, read_container
 from .accounts import ensure_group, find_account, find_group, is_unclaimed, read_roster
 
-_FOLLOW_SECONDS = 15.0
+_FOLLOW_SECONDS, _LOOK_SECONDS = 15.0, 300.0
 
 
 def member_uids(repo: str) -> set[int]:
@@ -31,9 +31,9 @@ def member_uids(repo: str) -> set[int]:
     return set(read_members(members_file(repo)).uids.values())
 
 
-def recorded_homes() -> dict[str, dict[int, str]]:
-    """Return the homes of each repo's members, by uid."""
-    return {repo: members.homes_by_uid for repo, members in _recorded().items()}
+def recorded_homes(repos: str = "*") -> dict[str, dict[int, str]]:
+    """Return the homes of the members of each repo that matches the pattern, by uid."""
+    return {repo: members.homes_by_uid for repo, members in _recorded(repos).items()}
 
 
 def _recorded(repos: str = "*") -> dict[str, Members]:
@@ -125,11 +125,22 @@ def dismiss_members(repo: str, config: HostConfig, reason: str, host: Host, chan
 def follow_directory(repo: str, changes: Changes) -> Again:
     """The duty that keeps a repo's members in line with its groups and accounts, and mends their record."""
     # A repo that is being removed loses its socket first.
+    seconds = _LOOK_SECONDS
     if paths.gate_socket(repo).exists():
         declared, before = _declared(repo), _recorded(repo).get(repo)
         if declared.groups or declared.homes or not before:
             _follow(declared, before, changes)
-    return Again(_FOLLOW_SECONDS, files=[members_file(repo)])
+            seconds = _FOLLOW_SECONDS
+    return Again(
+        seconds,
+        files=[
+            members_file(repo),
+            paths.gate_socket(repo),
+            paths.HOST_CONFIG,
+            paths.repo_config_dir(repo) / "gate.json",
+        ],
+        settle_seconds=1,
+    )
 
 
 def _follow(repo: Repo, before: Members | None, changes: Changes) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from .._base.commands import find_program, run
 from .._base.errors import GpugateError
 from .._system import systemd
-from .._system.engine.api import ask_engine_version
+from .._system.engine.programs import ask_engine_version
 from .._system.machine import SYSTEM_PYTHON, lasting_python, minor_version
 from .units import is_hidden
 

@@ -1,4 +1,4 @@
-"""Putting written files into service, and following an upgrade of Docker's packages.
+"""Putting written files into service.
 
 A repo's containers run on through its daemon's restart, but attached sessions and builds are cut.
 
@@ -7,30 +7,22 @@ The host records a digest of what is in service. Unlike a handler, that survives
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import hashlib
-import os
-import re
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 
 from .._base import paths
 from .._base.changes import Changes
 from .._base.codec import read_document
-from .._base.commands import find_program, run
-from .._base.errors import GpugateError
 from .._base.files import HEADER, locked_unless, make_directory, to_json
 from .._declare.stored import HostConfig
 from .._system import systemd, unit_names
-from .._system.cgroups import processes
 from .._system.engine.files import has_services
-from .._system.machine import packages_are_being_installed
 from .._system.reload_guard import reload_systemd
 from .daemon import restart_basis
 from .units import wanted_units
+from .upgrades import describe_wait, pending_upgrade
 
 # Written even where needrestart is not installed, since it may be later.
 FILE = Path("/etc/needrestart/conf.d/gpugate.conf")
@@ -38,87 +30,6 @@ TEXT = rf"""{HEADER}
 # Restarting a view ends its repo's containers. Restarting a gate or a daemon ends the interactive ones.
 $nrconf{{override_rc}}{{qr(^gpugate-(view|gate|engine)\@)}} = 0;
 """
-
-
-PROGRAMS = ("dockerd", "containerd")
-
-
-@dataclass(frozen=True)
-class Upgrade:
-    """What is known of a daemon whose programs have been replaced."""
-
-    packages_are_busy: bool
-    new_programs_run: bool
-    # An old containerd starts the new shim, which may speak another protocol from one minor release to the next.
-    breaks_starts: bool
-    has_clients: bool
-
-    @property
-    def obstacle(self) -> str | None:
-        if self.packages_are_busy:
-            return "once the package manager has finished"
-        if not self.new_programs_run:
-            return f"once {' and '.join(PROGRAMS)} run again; reinstall their packages"
-        if self.has_clients and not self.breaks_starts:
-            return "once no client is connected"
-        return None
-
-
-def pending_upgrade(repo: str) -> Upgrade | None:
-    replaced = replaced_programs(repo)
-    if not replaced:
-        return None
-    installed = {name: _release(find_program(name)) for name in PROGRAMS}
-    return Upgrade(
-        packages_are_busy=packages_are_being_installed(),
-        new_programs_run=all(installed.values()),
-        breaks_starts="containerd" in replaced and _release(replaced["containerd"]) != installed["containerd"],
-        has_clients=has_clients(repo, run("ss", "--unix", "--no-header", "state", "established").stdout),
-    )
-
-
-def describe_wait(repo: str, obstacle: str) -> str:
-    return f"The daemon of repo {repo} still runs the Docker from before an upgrade. The warden restarts it {obstacle}."
-
-
-def restart_daemon(repo: str) -> None:
-    # A daemon that is stopped, or that a run is stopping, is left to that.
-    systemd.systemctl("try-restart", "--job-mode=fail", unit_names.engine(repo))
-
-
-def replaced_programs(repo: str) -> Mapping[str, str]:
-    """Return those of the daemon's programs whose file has gone, each with the link by which it can still be run."""
-    replaced = {}
-    for pid in processes(repo, unit_names.engine(repo)):
-        with contextlib.suppress(OSError):
-            link = f"/proc/{pid}/exe"
-            name = Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
-            if name in PROGRAMS and os.readlink(link).endswith(" (deleted)"):
-                replaced[name] = link
-    return replaced
-
-
-def has_clients(repo: str, socket_table: str) -> bool:
-    """Read what `ss` prints. A socket with no peer is one that its server never closed."""
-    sockets = {str(paths.gate_socket(repo)), str(paths.engine_socket(repo))}
-    rows = (line.split() for line in socket_table.splitlines())
-    return any(row[6] != "0" for row in rows if len(row) == 7 and row[3] in sockets)
-
-
-def _release(program: str | None) -> str | None:
-    """Return the major and minor version, or None where the program does not run."""
-    with contextlib.suppress(GpugateError, OSError):
-        if program:
-            status = os.stat(program)
-            return _ask_release(program, (status.st_ino, status.st_ctime_ns))
-    return None
-
-
-@functools.lru_cache(maxsize=256)
-def _ask_release(program: str, _identity: tuple[int, int]) -> str:
-    answer = run(program, "--version").stdout
-    found = re.search(r"\d+\.\d+", answer)
-    return found[0] if found else answer
 
 
 BOOT_LINK = paths.UNIT_DIR / "multi-user.target.wants" / unit_names.TARGET

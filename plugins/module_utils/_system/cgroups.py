@@ -37,11 +37,15 @@ def container_cgroup(repo: str, container_id: str) -> Path:
     return nested if nested.exists() else cgroup_of(repo) / nested.name
 
 
+def gate_cgroup(repo: str) -> Path:
+    return _GATES / unit_names.gate(repo)
+
+
 def gate_processes(repo: str) -> list[int]:
     """Return those that are inside the gate's sandbox. One that is still setting it up has systemd's name."""
     pids = []
     with contextlib.suppress(OSError):
-        for pid in (_GATES / unit_names.gate(repo) / "cgroup.procs").read_text().split():
+        for pid in (gate_cgroup(repo) / "cgroup.procs").read_text().split():
             pids += [int(pid)] if b"gate.pyz" in Path(f"/proc/{pid}/cmdline").read_bytes() else []
     return pids
 

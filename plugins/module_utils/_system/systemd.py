@@ -31,6 +31,11 @@ def act(verb: str, units: Sequence[str]) -> None:
         raise
 
 
+def try_restart(*units: str) -> None:
+    """A unit that is stopped, or that a run is stopping, is left to that."""
+    systemctl("try-restart", "--job-mode=fail", "--", *units)
+
+
 def show(patterns: Sequence[str], *properties: str) -> dict[str, Properties]:
     """Return the properties of each unit. A glob matches only the units that are loaded."""
     if not (patterns and is_running()):

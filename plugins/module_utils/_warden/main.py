@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NoReturn
 
@@ -17,41 +17,44 @@ from .._base.changes import Changes
 from .._base.duty import Again, Duty
 from .._declare.stored import read_host_config
 from .._report.sampler import sample_the_cards
+from .._repos.host_shells import keep_shells_off_cards
 from .._repos.members import follow_directory
+from .._repos.network.align import NetworkKeeper
 from .._repos.network.leases import PortKeeper
 from .._repos.relays import open_relay
+from .._repos.repair import keep_folder_modes, keep_sockets_and_modes
+from .._repos.storage.mounts import MountKeeper, keep_folders_shared
+from .._repos.storage.retired import Measurer
+from .._repos.upgrades import UpgradeFollower
 from .duty import attempt
 from .grants import keep_grants
 from .health import HealthKeeper
 from .history import keep_histories
-from .host_shells import keep_shells_off_cards
-from .mounts import keep_folders_shared, keep_mounts
-from .network import keep_network, keep_sockets
 from .outages import keep_masks
-from .requests import Handler, answer_gates
-from .retired import measure_retired_repos
 from .revocations import act_on_revocations
 from .runner import Runner
-from .upgrades import follow_upgrades
+from .switchboard import Handler, Switchboard
 from .wake import revive_jobs, wake_repos
 
 log = logging.getLogger(__name__)
 
-_DUTIES: dict[str, Duty] = {}
+_DUTIES: dict[str, Duty] = {
+    "network": NetworkKeeper().take_turn,
+    "folder modes": keep_folder_modes,
+    "host shells": keep_shells_off_cards,
+    "retired repos": Measurer().take_turn,
+}
 # Each repo has its own of these, so that none waits for another's daemon or file server. A row makes one repo's.
 _REPO_DUTIES: dict[str, Callable[[str], Duty]] = {
     "members": lambda repo: partial(follow_directory, repo),
+    "mounts": lambda repo: MountKeeper(repo).take_turn,
+    "shared folders": lambda repo: partial(keep_folders_shared, repo),
+    "sockets and modes": lambda repo: partial(keep_sockets_and_modes, repo),
+    "engine upgrades": lambda repo: UpgradeFollower(repo).take_turn,
 }
 _LOOPS = (
-    keep_network,
-    keep_sockets,
-    keep_mounts,
-    keep_folders_shared,
     keep_masks,
     revive_jobs,
-    follow_upgrades,
-    measure_retired_repos,
-    keep_shells_off_cards,
     keep_histories,
 )
 
@@ -71,15 +74,19 @@ def watch() -> NoReturn:
         "leave": pool.leave,
     }
     runner = Runner()
-    runner.keep({**_DUTIES, "repos": _EachRepo(runner).take_turn})
+    repo_duties: dict[str, Callable[[str], Duty]] = {
+        **_REPO_DUTIES,
+        "shared ports": lambda repo: partial(ports.follow_containers, repo),
+        "switchboard": lambda repo: Switchboard(handlers, repo).take_turn,
+    }
+    runner.keep({**_DUTIES, "shared ports": ports.follow_declaration})
+    runner.keep({"repos": _EachRepo(runner, repo_duties).take_turn})
     for duty in (
         *_LOOPS,
-        ports.keep,
         health.keep,
         lambda: sample_the_cards([lambda reading: health.hear(reading.gpus)]),
         pool.keep,
         lambda: act_on_revocations(host, grants_changed),
-        lambda: answer_gates(handlers),
     ):
         threading.Thread(target=_or_die, args=(duty,), daemon=True).start()
     threading.Thread(target=_or_die, args=(lambda: keep_grants(host, grants_changed),), daemon=True).start()
@@ -90,15 +97,15 @@ def watch() -> NoReturn:
 class _EachRepo:
     """The duty that gives each repo its duties."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, runner: Runner, makers: Mapping[str, Callable[[str], Duty]]) -> None:
+        self._runner, self._makers = runner, makers
         self._repos: set[str] = set()
 
     def take_turn(self, _changes: Changes) -> Again:
         repos = set(read_host_config().repos)
-        self._runner.dismiss([f"{name} of {repo}" for repo in self._repos - repos for name in _REPO_DUTIES])
+        self._runner.dismiss([f"{name} of {repo}" for repo in self._repos - repos for name in self._makers])
         for repo in repos - self._repos:
-            self._runner.keep({f"{name} of {repo}": make(repo) for name, make in _REPO_DUTIES.items()})
+            self._runner.keep({f"{name} of {repo}": make(repo) for name, make in self._makers.items()})
         self._repos = repos
         return Again(60, files=[paths.HOST_CONFIG])
 

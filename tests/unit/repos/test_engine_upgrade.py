@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
-from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
-from ansible_collections.gpugate.host.plugins.module_utils._repos import rollout
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
+from ansible_collections.gpugate.host.plugins.module_utils._repos import upgrades
 from ansible_collections.gpugate.host.plugins.module_utils._system import machine as packages
-from ansible_collections.gpugate.host.plugins.module_utils._warden import upgrades
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.programs import DAEMON_PROGRAMS
 
 HOLD_LOCK = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX); print(flush=True); input()"
 
@@ -24,16 +24,13 @@ class Machine:
 
     def __init__(self, folder, stack, monkeypatch):
         self.folder, self.stack, self.restarts = folder, stack, []
-        pids = [
-            self.start(shutil.copy(shutil.which("bash"), folder / n), "-c", "echo; read") for n in upgrades.PROGRAMS
-        ]
+        pids = [self.start(shutil.copy(shutil.which("bash"), folder / n), "-c", "echo; read") for n in DAEMON_PROGRAMS]
         monkeypatch.setenv("PATH", str(folder), prepend=":")
         monkeypatch.setattr(paths, "RUN_DIR", folder)
         monkeypatch.setattr(packages, "_LOCKS", (str(folder / "lock"),))
-        monkeypatch.setattr(rollout, "processes", lambda *_: pids)
-        monkeypatch.setattr(upgrades, "read_host_config", lambda: HostConfig(repos={"team": RepoConfig(0)}))
-        monkeypatch.setattr(upgrades, "restart_daemon", self.restarts.append)
-        self.warden = upgrades.UpgradeFollower()
+        monkeypatch.setattr(upgrades, "processes", lambda *_: pids)
+        monkeypatch.setattr(upgrades.systemd, "try_restart", self.restarts.append)
+        self.warden = upgrades.UpgradeFollower("team")
 
     def start(self, *argv):
         process = self.stack.enter_context(subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
@@ -56,7 +53,8 @@ class Machine:
 
     def restarts_in(self, turns):
         for _ in range(turns):
-            self.warden.take_turn()
+            self.changes = Changes(check_mode=False)
+            self.again = self.warden.take_turn(self.changes)
         return len(self.restarts)
 
 
@@ -67,10 +65,11 @@ def machine(monkeypatch):
         yield Machine(Path(folder), stack, monkeypatch)
 
 
-@pytest.mark.parametrize("name", upgrades.PROGRAMS)
+@pytest.mark.parametrize("name", DAEMON_PROGRAMS)
 def test_a_replaced_program_restarts_an_idle_daemon_once_the_files_are_at_rest(machine, name):
     machine.listen(with_client=False)
     assert machine.restarts_in(turns=3) == 0
+    assert machine.folder / name in machine.again.files
     machine.replace(name)
     assert machine.restarts_in(turns=1) == 0
     # This daemon stays old whatever is done, which must not become a loop of restarts.
@@ -91,14 +90,14 @@ def test_a_session_is_cut_only_where_no_container_could_start(machine, name, scr
     assert machine.restarts_in(turns=3) == restarts
 
 
-def test_nothing_restarts_while_packages_are_installed(machine, caplog):
+def test_nothing_restarts_while_packages_are_installed(machine):
     machine.start(sys.executable, "-c", HOLD_LOCK, str(machine.folder / "lock"))
     machine.replace("containerd", "echo 99.1.0")
     assert machine.restarts_in(turns=4) == 0
-    assert caplog.text.count("once the package manager has finished") == 1
+    assert "once the package manager has finished" in machine.changes.warnings[0]
 
 
-def test_a_working_daemon_is_not_restarted_into_a_broken_program(machine, caplog):
+def test_a_working_daemon_is_not_restarted_into_a_broken_program(machine):
     machine.replace("dockerd", "exit 1")
     assert machine.restarts_in(turns=3) == 0
-    assert "reinstall their packages" in caplog.text
+    assert "reinstall their packages" in machine.changes.warnings[0]

@@ -3,12 +3,14 @@
 import errno
 import json
 import random
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._base.ports import without
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_declaration
@@ -22,6 +24,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._repos.daemon import 
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network import firewall, link
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network import leases as ports
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.ports import Port, read_leases, write_leases
+from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
 
 ANY = (1, 65535)
 
@@ -34,12 +37,15 @@ class Machine:
         self.listening = {"self": set(), 1: set()}
         monkeypatch.setattr(paths, "RUN_DIR", folder / "run")
         monkeypatch.setattr(ports, "read_host_config", lambda: self.config)
-        monkeypatch.setattr(ports, "cgroups", SimpleNamespace(containers=self.running.get))
+        monkeypatch.setattr(ports, "cgroups", SimpleNamespace(**{**vars(cgroups), "containers": self._containers}))
         monkeypatch.setattr(ports, "view_pid", lambda _repo: 1)
         monkeypatch.setattr(ports, "listening_ports", lambda pid="self": self.listening[pid])
         monkeypatch.setattr(ports, "publish_leases", write_leases)
         monkeypatch.setattr(ports, "_reserve", self._reserve)
         self.restart_warden()
+
+    def _containers(self, repo):
+        return dict.fromkeys(self.running[repo], 1)
 
     def _reserve(self, port):
         if port in self.bound or port.number in self.listening["self"]:
@@ -67,7 +73,9 @@ class Machine:
         self.keeper.end_start(repo, name)
 
     def leases(self):
-        self.keeper.take_turn()
+        self.changes = Changes(check_mode=False)
+        self.keeper.follow_declaration(self.changes)
+        self.agains = {repo: self.keeper.follow_containers(repo, self.changes) for repo in self.config.repos}
         assert self.bound == set(read_leases())
         return {str(port): repo for port, repo in read_leases().items()}
 
@@ -113,17 +121,18 @@ def test_a_service_has_its_port_before_its_daemon_is_up_and_between_restarts(mac
     machine.store("b", "b1", 8000, restart="always", is_running=True)
     machine.store("b", "b2", 8001, is_running=True)
     assert machine.leases() == {"8000/tcp": "b"}
+    assert machine.agains["b"].seconds < machine.agains["a"].seconds
     machine.store("b", "b1", 8000, restart="always")
     assert machine.leases() == {}
 
 
-def test_a_new_warden_keeps_the_holder_and_the_next_in_line_gets_the_port_later(machine, caplog):
+def test_a_new_warden_keeps_the_holder_and_the_next_in_line_gets_the_port_later(machine):
     machine.start("b", "b1", 8000)
     machine.store("a", "a1", 8000)
     machine.running["a"].add("a1")
     machine.restart_warden()
     assert machine.leases() == machine.leases() == {"8000/tcp": "b"}
-    assert caplog.text.count("Container a1 of repo a runs without a port") == 1
+    assert "Container a1 of repo a runs without a port" in machine.changes.warnings[0]
     machine.running["b"].clear()
     assert machine.leases() == {"8000/tcp": "a"}
 
@@ -135,6 +144,59 @@ def test_a_lease_ends_when_the_declaration_no_longer_allows_it(machine, change):
     machine.config = replace(machine.config, **change)
     assert "tcp dport {" not in firewall.script(machine.config, None, read_leases())
     assert machine.leases() == {}
+
+
+@pytest.mark.parametrize(
+    ("repo", "wanted", "cause"),
+    [
+        ("a", (), None),
+        ("a", (8001, 8101), None),
+        ("b", (8001, 8000), "8000/tcp is taken by repo a"),
+        ("a", (8000,), "8000/tcp is taken by the container a1"),
+        ("a", (8100,), "8100/tcp is taken by the container a1"),
+        ("b", (8101,), "8101/tcp is taken by repo a"),
+        ("b", (8500,), "a service on the host"),
+        ("b", range(8200, 8457), "256 shared ports at once"),
+    ],
+)
+def test_an_obstacle_is_named_and_nothing_is_lent(machine, repo, wanted, cause):
+    machine.start("a", "a1", 8000, 8100)
+    machine.listening["self"].add(8500)
+    machine.store(repo, "c", *wanted)
+    obstacle = machine.keeper.obstacle(repo, "c")
+    assert cause in obstacle if cause else obstacle is None
+    assert machine.bound == set(read_leases()) == {Port(8000, "tcp")}
+    assert machine.keeper.obstacle("a", "a1") is None
+
+
+def test_a_repo_whose_files_hang_keeps_its_ports_and_holds_up_no_other(machine, monkeypatch):
+    def read(data, container_id):
+        if container_id == "a2":
+            has_begun.set()
+            is_over.wait()
+        return read_container(data, container_id)
+
+    machine.start("a", "a1", 8000)
+    has_begun, is_over, read_container = threading.Event(), threading.Event(), ports.read_container
+    monkeypatch.setattr(ports, "read_container", read)
+    monkeypatch.setattr(ports, "_HOLDER_SECONDS", 0.01)
+    stuck = threading.Thread(target=machine.keeper.claim, args=("a", "a2"))
+    stuck.start()
+    try:
+        has_begun.wait()
+        machine.start("b", "b1", 8001)
+        with pytest.raises(GpugateError, match="taken by repo a"):
+            machine.start("b", "b2", 8000)
+    finally:
+        is_over.set()
+        stuck.join()
+    assert machine.leases() == {"8000/tcp": "a", "8001/tcp": "b"}
+
+
+def test_leases_whose_file_has_gone_are_published_again(machine):
+    machine.start("b", "b1", 8000)
+    ports.leases_file().unlink()
+    assert machine.leases() == {"8000/tcp": "b"}
 
 
 def test_no_repo_takes_all_the_ports(machine):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import read_host_config
 from ansible_collections.gpugate.host.plugins.module_utils._report.listing import listing
-from ansible_collections.gpugate.host.plugins.module_utils._warden import retired
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import retired
 
 
 def test_retired_repos_are_listed_at_once_and_measured_by_the_warden_alone(host, tmp_path, monkeypatch):
@@ -22,11 +22,11 @@ def test_retired_repos_are_listed_at_once_and_measured_by_the_warden_alone(host,
         return [line.split(None, 2) for line in listing(host.status()).splitlines() if config.data_root in line]
 
     assert rows() == [["old", str(config.home("old")), "not measured yet"]]
-    warden = retired.Measurer()
-    warden.take_turn()
+    warden = retired.Measurer(spawn=lambda work: work())
+    warden.take_turn(None)
     assert rows() == [["old", str(config.home("old")), "2 MB"]]
     weights.unlink()
-    warden.take_turn()
+    warden.take_turn(None)
     assert rows()[0][2] == "2 MB"
     shutil.rmtree(config.home("old"))
     assert rows() == []

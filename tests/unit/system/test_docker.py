@@ -5,7 +5,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._system.engine import api
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine import programs
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import read_container
 
 
@@ -19,18 +19,18 @@ def test_dockerd_is_asked_once_and_its_last_answer_stands_when_it_fails(tmp_path
 
     install("echo Docker version 26.1.5, build 1")
     for _pass in range(3):
-        api.remember_engine_version()
-        assert api.installed_engine_version() == (26, 1, 5)
+        programs.remember_engine_version()
+        assert programs.installed_engine_version() == (26, 1, 5)
     assert (tmp_path / "calls").read_text() == "asked\n"
 
     install("exit 2")
-    api.remember_engine_version()
-    assert api.installed_engine_version() == (26, 1, 5)
+    programs.remember_engine_version()
+    assert programs.installed_engine_version() == (26, 1, 5)
     with pytest.raises(GpugateError, match="failed"):
-        api.ask_engine_version()
+        programs.ask_engine_version()
 
     install("echo Docker version 28.5.2, build 22")
-    assert api.installed_engine_version() == (28, 5, 2)
+    assert programs.installed_engine_version() == (28, 5, 2)
 
 
 @pytest.mark.parametrize(

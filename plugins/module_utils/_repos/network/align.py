@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import time
+
 from ..._base import paths
 from ..._base.changes import Changes
+from ..._base.duty import Again, fingerprint
 from ..._base.files import locked, locked_unless, make_directory, read_text
 from ..._declare.stored import HostConfig, read_host_config
+from ..._system.news import NetworkNews
 from ..._system.view import view_pid
 from . import firewall, link
-from .link import host_resolver
+from .link import RESOLVER_FILES, host_resolver
 from .ports import Leases, write_leases
+
+_LOOK_SECONDS, _FULL_LOOK_SECONDS = 5.0, 120.0
 
 
 def align_network(changes: Changes, config: HostConfig | None = None) -> None:
@@ -30,6 +36,30 @@ def align_network(changes: Changes, config: HostConfig | None = None) -> None:
                 changes.do(f"write {paths.resolv_conf(repo)}", _write_in_place, repo, text)
             if pid := view_pid(repo):
                 _align_view(repo, config, pid, changes)
+
+
+class NetworkKeeper:
+    """The duty. Other tools flush every table, and DHCP changes resolvers.
+
+    A full look starts five programs, so it is taken after a sign of change, and otherwise seldom.
+    """
+
+    def __init__(self) -> None:
+        self._news = NetworkNews()
+        self._view_pids: list[int] = []
+        self._signs: object = None
+        self._due = 0.0
+
+    def take_turn(self, changes: Changes) -> Again:
+        config = read_host_config()
+        files = [paths.HOST_CONFIG, firewall.receipt_file(), *RESOLVER_FILES, *map(paths.resolv_conf, config.repos)]
+        signs = fingerprint(files), list(map(link.has_default_route, self._view_pids))
+        if self._news.take() or signs != self._signs or time.monotonic() >= self._due:
+            self._due = 0.0
+            self._view_pids = list(filter(None, map(view_pid, config.repos)))
+            align_network(changes)
+            self._signs, self._due = signs, 0.0 if changes.warnings else time.monotonic() + _FULL_LOOK_SECONDS
+        return Again(_LOOK_SECONDS)
 
 
 def publish_leases(leases: Leases) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..._base import paths
 from ..._base.commands import find_program, run
-from ..._base.files import read_text, to_json, write_atomically
+from ..._base.files import read_text, write_atomically
 from ..._base.ports import covers
 from ..._declare.stored import HostConfig
 from .link import Resolver
@@ -181,7 +181,7 @@ def is_loaded(config: HostConfig, resolver: Resolver) -> bool:
     if not all(map(find_program, ("nft", "iptables", "ip"))):
         return False
     return (
-        read_text(_receipt_file()) == _receipt(script(config, resolver.loopback, read_leases()))
+        read_text(receipt_file()) == _receipt(script(config, resolver.loopback, read_leases()))
         and let_us_decide()
         and config.network in _our_routes()
         and _FORWARDING.read_text().strip() == "1"
@@ -191,7 +191,7 @@ def is_loaded(config: HostConfig, resolver: Resolver) -> bool:
 def load_tables(config: HostConfig, resolver: Resolver) -> None:
     text = script(config, resolver.loopback, read_leases())
     run("nft", "-f", "-", stdin=text)
-    write_atomically(_receipt_file(), _receipt(text))
+    write_atomically(receipt_file(), _receipt(text))
 
 
 def load(config: HostConfig, resolver: Resolver) -> None:
@@ -214,14 +214,14 @@ def remove() -> None:
     run("nft", "-f", "-", stdin=REMOVAL)
 
 
-def _receipt_file() -> Path:
-    return paths.RUN_DIR / "firewall.json"
+def receipt_file() -> Path:
+    return paths.RUN_DIR / "firewall.digests"
 
 
 def _receipt(script: str) -> str:
     """nft lists rules in a spelling of its own, so they are compared with how it listed them when they were loaded."""
     digests = [hashlib.sha256(text.encode()).hexdigest() for text in (script, *map(_listing, TABLES))]
-    return to_json({"format": 1, "digests": digests})
+    return "".join(f"{digest}\n" for digest in digests)
 
 
 def _listing(table: str) -> str:

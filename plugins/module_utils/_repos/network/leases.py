@@ -6,77 +6,142 @@ policy. Nobody has to give one back, so none can leak.
 
 from __future__ import annotations
 
-import logging
+import contextlib
 import re
 import socket
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 
+from ..._base import paths
+from ..._base.changes import Changes
+from ..._base.commands import NoAnswerError, within
+from ..._base.duty import Again, Bell
 from ..._base.errors import GpugateError
 from ..._base.ports import Range, covers
+from ..._base.text import excerpt
 from ..._declare.stored import HostConfig, read_host_config
 from ..._gate.policy.refusal import MOST_SHARED_PORTS
 from ..._system import cgroups
 from ..._system.engine.files import StoredContainer, read_container, read_containers
 from ..._system.view import view_pid
-from ..._warden.duty import LOOK_SECONDS, attempt
 from .align import publish_leases
-from .ports import PROTOCOLS, Port, PortChoice, listening_ports, read_leases
-
-log = logging.getLogger(__name__)
+from .ports import PROTOCOLS, Leases, Port, PortChoice, leases_file, listening_ports, read_leases
 
 # For a gate that dies before it can say how a start ended.
 _START_SECONDS = 120.0
 # Until the container for which a port was chosen is in the engine's files.
 _CREATE_SECONDS = 30.0
+# For another repo's files, before its lease is taken to stand.
+_HOLDER_SECONDS = 1.0
+_BUSY_SECONDS, _REST_SECONDS = 1.0, 300.0
+_CURE = "Publish another host port, or leave the host port out to be given one."
 
-# A repo, and a container's id
-Key = tuple[str, str]
+
+class _Publishers:
+    """One repo's containers that have a right to ports. Reading them can block, and holds up that repo alone."""
+
+    def __init__(self, repo: str) -> None:
+        self.repo = repo
+        self.lock = threading.Lock()
+        # By id, the longest known first, or None before the first look. It is replaced whole, so readers need no lock.
+        self.known: dict[str, StoredContainer] | None = None
+        # Some have no processes, so the kernel will not tell when their right ends.
+        self.is_in_flux = False
+        self.starting: dict[str, float] = {}
+        # Tells the repo's duty of a start, which may never come to a container.
+        self.bell = Bell()
+
+    def look(self, config: HostConfig) -> None:
+        """Each container is read only once."""
+        data = config.engine_data(self.repo)
+
+        def comes_back(each: StoredContainer) -> bool:
+            # To the engine, one that waits for its restart, or that ran when the machine went down, is running.
+            return bool(each.ports) and each.has_restart_policy and read_container(data, each.id).is_running
+
+        with self.lock:
+            before = {each.id: each for each in read_containers(data)} if self.known is None else self.known
+            self.starting = {each: until for each, until in self.starting.items() if until > time.monotonic()}
+            running = cgroups.containers(self.repo)
+            live = dict.fromkeys([*running, *self.starting])
+            known = {each.id: each for each in before.values() if each.id in live or comes_back(each)}
+            known.update({each: read_container(data, each) for each in live if each not in known})
+            self.known, self.is_in_flux = known, not known.keys() <= set(running)
 
 
 class PortKeeper:
     def __init__(self) -> None:
+        # All repos share it, so no repo's files are read under it.
         self._lock = threading.Lock()
         self._leases = read_leases()
         self._published = dict(self._leases)
         self._reservations: dict[Port, socket.socket] = {}
-        self._followed: dict[Key, StoredContainer] | None = None
-        self._starting: dict[Key, float] = {}
+        self._publishers: dict[str, _Publishers] = {}
         self._chosen: dict[int, float] = {}
-        self._said: list[str] = []
 
-    def keep(self) -> None:
-        while True:
-            attempt(self.take_turn)
-            time.sleep(LOOK_SECONDS)
+    def follow_declaration(self, _changes: Changes) -> Again:
+        """The duty for the whole host."""
+        self._settle()
+        return Again(_REST_SECONDS, files=[paths.HOST_CONFIG, leases_file()], settle_seconds=1)
 
-    def take_turn(self) -> None:
+    def follow_containers(self, repo: str, changes: Changes) -> Again:
+        """The duty for one repo."""
+        config, publishers = read_host_config(), self._of(repo)
+        if not (config.shared_ports and repo in config.repos):
+            publishers.known = None
+            return Again(_REST_SECONDS, files=[paths.HOST_CONFIG])
+        publishers.bell.clear()
+        publishers.look(config)
+        for container, why in self._settle().get(repo, ()):
+            changes.warnings.append(f"Container {container.name} of repo {repo} runs without a port: {why}")
+        seconds = _BUSY_SECONDS if changes.warnings or publishers.is_in_flux else _REST_SECONDS
+        scopes = [cgroups.cgroup_of(repo), cgroups.jobs_cgroup(repo)]
+        return Again(seconds, scopes, [paths.HOST_CONFIG], [publishers.bell], settle_seconds=0.5)
+
+    def obstacle(self, repo: str, container_id: str) -> str | None:
+        """Say why the container could not have its host ports now. This lends nothing and asks no engine."""
+        config = read_host_config()
+        if repo not in config.repos:
+            return None
+        container = read_container(config.engine_data(repo), container_id)
+        if not container.ports:
+            return None
+        if rival := self._rival(repo, container, config):
+            return rival
+        wanted = _shared_ports(container, repo, config)
         with self._lock:
-            obstacles = self._settle(read_host_config())
-            said, self._said = self._said, [f"{self._who(key)} runs without a port: {why}" for key, why in obstacles]
-        for remark in self._said:
-            if remark not in said:
-                log.warning("%s", remark)
+            leases = dict(self._leases)
+            for port in wanted:
+                if why := _refusal(port, repo, leases, config) or self._try_reserving(port, keep=False):
+                    return why
+                leases[port] = repo
+        return None
 
     def claim(self, repo: str, container: str) -> None:
         """Get a container's ports for a start, or none of them."""
         if not re.fullmatch(r"[0-9a-f]+", container):
             raise GpugateError("that is no container's id.")
-        with self._lock:
-            config = read_host_config()
-            self._starting[repo, container] = time.monotonic() + _START_SECONDS
-            if reasons := [why for key, why in self._settle(config) if key == (repo, container)]:
-                del self._starting[repo, container]
-                self._settle(config)
-                raise GpugateError(
-                    f"{' '.join(reasons[:5])} Publish another host port, or leave the host port out to be given one."
-                )
+        config, publishers = read_host_config(), self._of(repo)
+        if not (config.shared_ports and repo in config.repos):
+            return
+        with publishers.lock:
+            publishers.starting[container] = time.monotonic() + _START_SECONDS
+        publishers.bell.ring()
+        publishers.look(config)
+        self._look_at_holders((publishers.known or {}).get(container), repo, config)
+        if reasons := [why for each, why in self._settle().get(repo, ()) if each.id == container]:
+            self.end_start(repo, container)
+            raise GpugateError(f"{' '.join(reasons[:5])} {_CURE}")
 
     def end_start(self, repo: str, container: str) -> None:
-        with self._lock:
-            self._starting.pop((repo, container), None)
-            self._settle(read_host_config())
+        config, publishers = read_host_config(), self._of(repo)
+        with publishers.lock:
+            publishers.starting.pop(container, None)
+        if config.shared_ports and repo in config.repos:
+            publishers.look(config)
+            self._settle()
 
     def choose(self, repo: str, limits: Sequence[Range], named: Sequence[int]) -> list[str]:
         """Return a host port within each of `limits`. `named` are those that the container has besides."""
@@ -93,65 +158,91 @@ class PortKeeper:
             self._chosen.update({int(port): now + _CREATE_SECONDS for port in ports if port.isdecimal()})
         return ports
 
-    def _settle(self, config: HostConfig) -> list[tuple[Key, str]]:
-        """Bring the leases in line with the containers. Return what each that lacks a port is kept from it by."""
-        wants = [
-            (key, port)
-            for key, container in self._follow(config).items()
-            for port in (Port(*each) for each in container.ports if each[1] in PROTOCOLS)
-            if covers(config.shared_ports, port.number) and not covers(config.repos[key[0]].ports, port.number)
-        ]
-        to_share = config.ports_to_share()
-        wanted = {(port, repo) for (repo, _id), port in wants if covers(to_share, port.number)}
-        self._leases = {port: repo for port, repo in self._leases.items() if (port, repo) in wanted}
-        for port in set(self._reservations) - set(self._leases):
-            self._reservations.pop(port).close()
-        obstacles = [(key, why) for key, port in wants if (why := self._lend(port, key[0], config))]
-        if self._leases != self._published:
-            publish_leases(self._leases)
-            self._published = dict(self._leases)
-        return obstacles
+    def _of(self, repo: str) -> _Publishers:
+        return self._publishers.get(repo) or self._publishers.setdefault(repo, _Publishers(repo))
+
+    def _rival(self, repo: str, container: StoredContainer, config: HostConfig) -> str | None:
+        """Within a repo it is the engine that refuses, and only once the container has been given its card."""
+        known = self._of(repo).known or {}
+        for other_id in cgroups.containers(repo).keys() - {container.id}:
+            other = known.get(other_id) or read_container(config.engine_data(repo), other_id)
+            if both := sorted(set(container.ports) & set(other.ports)):
+                return f"the host port {Port(*both[0])} is taken by the container {excerpt(other.name)}."
+        return None
+
+    def _look_at_holders(self, container: StoredContainer | None, repo: str, config: HostConfig) -> None:
+        """A holder's container may have ended a moment ago."""
+        holders = {self._leases.get(port) for port in _shared_ports(container, repo, config)} if container else set()
+        for holder in (self._of(each) for each in config.repos if each in holders and each != repo):
+            if holder.lock.acquire(timeout=_HOLDER_SECONDS):
+                holder.lock.release()
+                with contextlib.suppress(NoAnswerError):
+                    within(_HOLDER_SECONDS, holder.repo, partial(holder.look, config))
+
+    def _settle(self) -> dict[str, list[tuple[StoredContainer, str]]]:
+        """Bring the leases in line with the containers. Return, by repo, those that lack a port, and why."""
+        with self._lock:
+            config = read_host_config()
+            known = {repo: self._of(repo).known for repo in config.repos}
+            wants = [
+                (repo, container, port)
+                for repo, containers in known.items()
+                for container in (containers or {}).values()
+                for port in _shared_ports(container, repo, config)
+            ]
+            # A repo whose containers have not been read yet keeps what it had.
+            wanted = {(port, repo) for port, repo in self._leases.items() if known.get(repo, {}) is None}
+            wanted.update((port, repo) for repo, _container, port in wants)
+            to_share = config.ports_to_share() if self._leases else ()
+            self._leases = {
+                port: repo
+                for port, repo in self._leases.items()
+                if (port, repo) in wanted and covers(to_share, port.number)
+            }
+            for port in set(self._reservations) - set(self._leases):
+                self._reservations.pop(port).close()
+            obstacles: dict[str, list[tuple[StoredContainer, str]]] = {}
+            for repo, container, port in wants:
+                if why := self._lend(port, repo, config):
+                    obstacles.setdefault(repo, []).append((container, why))
+            if self._leases != self._published or (self._leases and not leases_file().exists()):
+                publish_leases(self._leases)
+                self._published = dict(self._leases)
+            return obstacles
 
     def _lend(self, port: Port, repo: str, config: HostConfig) -> str | None:
-        owners = (name for name, other in config.repos.items() if covers(other.ports, port.number))
-        if (holder := self._leases.get(port) or next(owners, repo)) != repo:
-            return f"the host port {port} is taken by repo {holder}."
-        if port not in self._leases and list(self._leases.values()).count(repo) >= MOST_SHARED_PORTS:
-            return f"repo {repo} may have {MOST_SHARED_PORTS} shared ports at once, and {port} is one too many."
+        if why := _refusal(port, repo, self._leases, config):
+            return why
+        if why := self._try_reserving(port, keep=True):
+            self._leases.pop(port, None)
+            return why
+        self._leases[port] = repo
+        return None
+
+    def _try_reserving(self, port: Port, keep: bool) -> str | None:
         if port not in self._reservations:
             try:
                 self._reservations[port] = _reserve(port)
             except OSError as error:
-                self._leases.pop(port, None)
                 return f"the host port {port} is taken by a service on the host ({error.strerror})."
-        self._leases[port] = repo
+            if not keep:
+                self._reservations.pop(port).close()
         return None
 
-    def _follow(self, config: HostConfig) -> dict[Key, StoredContainer]:
-        """Return the containers that have a right to ports, the longest known first. Each is read only once."""
-        if not config.shared_ports:
-            self._followed = None
-            return {}
-        if self._followed is None:
-            stored = ((repo, each) for repo in config.repos for each in read_containers(config.engine_data(repo)))
-            self._followed = {(repo, each.id): each for repo, each in stored}
-        self._starting = {key: until for key, until in self._starting.items() if until > time.monotonic()}
-        live = [*((repo, each) for repo in config.repos for each in cgroups.containers(repo)), *self._starting]
 
-        def read(key: Key) -> StoredContainer:
-            return read_container(config.engine_data(key[0]), key[1])
+def _shared_ports(container: StoredContainer, repo: str, config: HostConfig) -> list[Port]:
+    ports = (Port(*each) for each in container.ports if each[1] in PROTOCOLS)
+    own = config.repos[repo].ports
+    return [port for port in ports if covers(config.shared_ports, port.number) and not covers(own, port.number)]
 
-        def comes_back(key: Key, container: StoredContainer) -> bool:
-            # To the engine, one that waits for its restart, or that ran when the machine went down, is running.
-            return bool(container.ports) and container.has_restart_policy and read(key).is_running
 
-        known = {key: each for key, each in self._followed.items() if key[0] in config.repos}
-        self._followed = {key: each for key, each in known.items() if key in live or comes_back(key, each)}
-        self._followed.update({key: read(key) for key in live if key not in known and key[0] in config.repos})
-        return self._followed
-
-    def _who(self, key: Key) -> str:
-        return f"Container {(self._followed or {})[key].name} of repo {key[0]}"
+def _refusal(port: Port, repo: str, leases: Leases, config: HostConfig) -> str | None:
+    owners = (name for name, other in config.repos.items() if covers(other.ports, port.number))
+    if (holder := leases.get(port) or next(owners, repo)) != repo:
+        return f"the host port {port} is taken by repo {holder}."
+    if port not in leases and list(leases.values()).count(repo) >= MOST_SHARED_PORTS:
+        return f"repo {repo} may have {MOST_SHARED_PORTS} shared ports at once, and {port} is one too many."
+    return None
 
 
 def _reserve(port: Port) -> socket.socket:

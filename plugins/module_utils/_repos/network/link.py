@@ -6,6 +6,7 @@ a table in the repo's namespace passes `gpugate_host_ports` on to the host.
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -54,12 +55,18 @@ def host_networks() -> list[IPv4Network]:
 
 def is_connected(link: Link, view_pid: int) -> bool:
     """The kernel's files tell, so the warden can ask often. A link that loses its address loses its routes too."""
-    host_routes, repo_routes = (read_text(Path(f"/proc/{pid}/net/route")) or "" for pid in ("self", view_pid))
-    return (
-        f"\n{link.interface}\t" in host_routes
-        and "\neth0\t00000000\t" in repo_routes
-        and read_text(_loopback_routing(link)) == "1\n"
-    )
+    is_routed = f"\n{link.interface}\t" in _routes("self") and has_default_route(view_pid)
+    return is_routed and read_text(_loopback_routing(link)) == "1\n"
+
+
+def has_default_route(view_pid: int) -> bool:
+    return "\neth0\t00000000\t" in _routes(view_pid)
+
+
+def _routes(process: int | str) -> str:
+    with contextlib.suppress(OSError), open(f"/proc/{process}/net/route", "rb", 0) as table:
+        return table.readall().decode(errors="replace")
+    return ""
 
 
 def connect(link: Link, view_pid: int) -> None:
@@ -126,6 +133,7 @@ def _note(view_pid: int) -> Path:
     return Path(f"/proc/{view_pid}/root/run/gateway.nft")
 
 
+RESOLVER_FILES = (Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf"))
 _RESOLVED_STUBS = ("127.0.0.53", "127.0.0.54")
 
 
@@ -153,8 +161,7 @@ def choose_resolver(declared: Sequence[str], host_file: str, resolved_upstream_f
 
 
 def host_resolver(declared: Sequence[str]) -> Resolver:
-    files = (Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf"))
-    return choose_resolver(declared, *(read_text(file) or "" for file in files))
+    return choose_resolver(declared, *(read_text(file) or "" for file in RESOLVER_FILES))
 
 
 def _servers(resolv_conf: str) -> list[str]:

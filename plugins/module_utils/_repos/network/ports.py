@@ -11,14 +11,15 @@ import random
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..._base import paths
-from ..._base.codec import DamagedError, read_document
+from ..._base.codec import Codec, DamagedError
 from ..._base.errors import GpugateError
-from ..._base.files import read_text, to_json, write_atomically
+from ..._base.files import read_text
 from ..._base.ports import Range, Ranges, spelt, widest, within, without
 
+PROTOCOLS = ("tcp", "udp")
 _LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 
 
@@ -66,10 +67,6 @@ def _candidates(own: Ranges, shared: Ranges) -> Iterator[int]:
         yield from range(low, start)
 
 
-PROTOCOLS = ("tcp", "udp")
-_FORMAT = 1
-
-
 class Port(NamedTuple):
     number: int
     protocol: str
@@ -81,19 +78,27 @@ class Port(NamedTuple):
 Leases = Mapping[Port, str]
 
 
+@dataclass(frozen=True)
+class _StoredLeases:
+    # The protocol goes into the firewall's rules.
+    leases: tuple[tuple[int, Literal["tcp", "udp"], str], ...]
+
+
+_STORED = Codec(_StoredLeases, 1, "")
+
+
 def read_leases() -> dict[Port, str]:
     """A damaged file is as good as none: the warden finds the leases again from the containers that run."""
-    with contextlib.suppress(DamagedError, KeyError, TypeError, ValueError):
-        rows = (read_document(_file(), _FORMAT, "") or {"leases": []})["leases"]
-        return {Port(int(number), protocol): str(repo) for number, protocol, repo in rows if protocol in PROTOCOLS}
+    with contextlib.suppress(DamagedError):
+        stored = _STORED.read(leases_file()) or _StoredLeases(())
+        return {Port(number, protocol): repo for number, protocol, repo in stored.leases}
     return {}
 
 
 def write_leases(leases: Leases) -> None:
-    write_atomically(
-        _file(), to_json({"format": _FORMAT, "leases": [[*port, leases[port]] for port in sorted(leases)]})
-    )
+    rows: Any = tuple((*port, leases[port]) for port in sorted(leases))
+    _STORED.write(leases_file(), _StoredLeases(rows))
 
 
-def _file() -> Path:
+def leases_file() -> Path:
     return paths.RUN_DIR / "shared-ports.json"

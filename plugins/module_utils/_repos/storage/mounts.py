@@ -12,23 +12,30 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..._access.members import members_file
 from ..._base import paths
 from ..._base.changes import Changes
 from ..._base.commands import run
+from ..._base.duty import Again
 from ..._base.files import locked_unless, read_text, to_json, write_atomically
-from ..._declare.stored import HostConfig
+from ..._declare.stored import HostConfig, read_host_config
 from ..._gate.policy.folders import RootFacts, facts_document, parse_facts
 from ..._system import unit_names
-from ..._system.cgroups import gate_processes
+from ..._system.cgroups import gate_cgroup, gate_processes
 from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mounts
-from ..._system.view import show_folders, show_mounts_below, view_of
+from ..._system.news import MountNews
+from ..._system.view import shared_directories, show_folders, show_mounts_below, view_of
 from ..members import recorded_homes
 from .lent_folders import LentFolder, lent_folders
 
 # Tells our mount from one of the operator's. Like the mount, it ends with the boot and outlasts a deleted RUN_DIR.
 _MARKER = paths.RUN_DIR.with_name("gpugate.sealed")
-_MARKER_OF_1_0 = paths.RUN_DIR / "sealed"
 _SEAL = os.ST_NOSUID | os.ST_NODEV
+# After this, a caller goes on without the repo's folders.
+FOLDER_SECONDS = 10
+_RESOLV_CONF = "/etc/resolv.conf"
+# Until the next turn, if no sign comes. A file server gives none of what is done on other machines.
+_NEW_GATE_SECONDS, _RETRY_SECONDS, _OWN_FOLDERS_SECONDS, _REST_SECONDS = 0.25, 2.0, 30.0, 300.0
 
 
 def lacks_seal(folder: str) -> bool:
@@ -41,7 +48,7 @@ def seal(data_root: str) -> None:
 
 
 def sealed_by_us() -> str | None:
-    return read_text(_MARKER) or read_text(_MARKER_OF_1_0)
+    return read_text(_MARKER)
 
 
 def unseal(data_root: str) -> None:
@@ -49,12 +56,7 @@ def unseal(data_root: str) -> None:
         # Private first, or the unmount would spread to the operator's own mounts below it.
         run("mount", "--make-rprivate", "--", data_root)
         run("umount", "--lazy", "--", data_root)
-    for marker in (_MARKER, _MARKER_OF_1_0):
-        marker.unlink(missing_ok=True)
-
-
-# After this, a caller goes on without the repo's folders.
-FOLDER_SECONDS = 10
+    _MARKER.unlink(missing_ok=True)
 
 
 def holding_mounts(repo: str, changes: Changes) -> contextlib.AbstractContextManager[None]:
@@ -85,8 +87,8 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
             for folder in folders:
                 show_mounts_below(view, folder, on_host, changes, spare=[each.real for each in shown])
             # NetworkManager and others replace the host's file, which takes our mount off it.
-            if view.lacks(str(paths.resolv_conf(repo)), "/etc/resolv.conf"):
-                changes.do(f"give {repo} its resolv.conf", view.show, str(paths.resolv_conf(repo)), "/etc/resolv.conf")
+            if view.lacks(str(paths.resolv_conf(repo)), _RESOLV_CONF):
+                changes.do(f"give {repo} its resolv.conf", view.show, str(paths.resolv_conf(repo)), _RESOLV_CONF)
         # A member's own FUSE mounts are closed to root.
         reachable = {point: mount for point, mount in on_host.items() if mount.filesystem.partition(".")[0] != "fuse"}
         for namespace in filter(None, (view, *gates)):
@@ -99,6 +101,49 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
             _tell_gates(repo, workspace, roots, gates)
 
 
+class MountKeeper:
+    """One repo's duty."""
+
+    def __init__(self, repo: str) -> None:
+        self._repo, self._news = repo, MountNews()
+
+    def take_turn(self, changes: Changes) -> Again:
+        repo, config = self._repo, read_host_config()
+        files = [paths.HOST_CONFIG, paths.gate_socket(repo)]
+        # A repo that is being removed loses its socket first.
+        if not (repo in config.repos and paths.gate_socket(repo).exists()):
+            return Again(_REST_SECONDS, files=files, settle_seconds=0.5)
+        align_mounts(repo, config, changes)
+        own = _own_folders(repo, config)
+        seconds = _OWN_FOLDERS_SECONDS if own else _REST_SECONDS
+        if changes.actions or changes.warnings:
+            seconds = _RETRY_SECONDS
+        if gate_cgroup(repo).exists() and not any(_folders_note(pid).exists() for pid in gate_processes(repo)):
+            seconds = _NEW_GATE_SECONDS
+        files += [gate_cgroup(repo), paths.bind_roots(repo), Path(_RESOLV_CONF), paths.resolv_conf(repo)]
+        # Any folder on the way to one can be replaced, or opened to others.
+        files += {way for folder in (*own, *_gate_paths(repo, config)) for way in (folder, *folder.parents) if way.name}
+        if config.repos[repo].writable_paths or config.repos[repo].homes:
+            files += map(members_file, config.repos)
+        return Again(seconds, files=files, readable=[self._news], settle_seconds=0.5)
+
+
+def _own_folders(repo: str, config: HostConfig) -> set[Path]:
+    declared = config.repos[repo]
+    homes = recorded_homes(repo).get(repo, {}).values() if declared.homes else ()
+    listed = (*declared.read_only_paths, *declared.writable_paths, *homes)
+    return {Path(path) for each in listed for path in (each, os.path.realpath(each))}
+
+
+def keep_folders_shared(repo: str, changes: Changes) -> Again:
+    """One repo's duty. Those with NVIDIA's sockets are made anew whenever their service restarts."""
+    folders = shared_directories()
+    if folders and (view := view_of(repo)):
+        show_folders(view, folders, changes)
+    files = [paths.SHARED_DIRECTORIES, *map(Path, folders)]
+    return Again(_RETRY_SECONDS if changes.actions or changes.warnings else _REST_SECONDS, files=files)
+
+
 def align_data_root(config: HostConfig, changes: Changes) -> None:
     with locked_unless(changes.check_mode, paths.PLUMBING_LOCK):
         if config.repos and lacks_seal(config.data_root):
@@ -107,12 +152,16 @@ def align_data_root(config: HostConfig, changes: Changes) -> None:
 
 def _align_gate(gate: Namespace, repo: str, config: HostConfig, changes: Changes) -> None:
     """A gate's sandbox holds the folders themselves, and so would miss one that was restored from a copy."""
-    writable = {str(config.workspace(repo)), str(paths.gate_counters(repo).parent)}
-    readable = {str(paths.STATE_DIR), str(paths.repo_config_dir(repo)), str(paths.engine_socket(repo))}
-    for path in sorted(writable | readable):
+    for path, is_writable in _gate_paths(repo, config).items():
         with changes.warning_of(f"{gate.unit} cannot see {path}."):
-            if gate.lacks(path) and os.path.exists(f"/proc/{gate.pid}/root/"):
-                changes.do(f"show {path} to {gate.unit}", gate.show, path, None, path in writable)
+            if gate.lacks(str(path)) and os.path.exists(f"/proc/{gate.pid}/root/"):
+                changes.do(f"show {path} to {gate.unit}", gate.show, str(path), None, is_writable)
+
+
+def _gate_paths(repo: str, config: HostConfig) -> dict[Path, bool]:
+    """Return what a gate's sandbox holds, and whether for writing."""
+    readable = (paths.STATE_DIR, paths.repo_config_dir(repo), paths.engine_socket(repo))
+    return {**dict.fromkeys(readable, False), config.workspace(repo): True, paths.gate_counters(repo).parent: True}
 
 
 def _shown_before(repo: str) -> set[tuple[str, bool]]:
@@ -132,7 +181,11 @@ def _tell_gates(repo: str, workspace: str, roots: dict[str, RootFacts], gates: S
         write_atomically(paths.bind_roots(repo), facts)
     for gate in gates:
         with contextlib.suppress(OSError):
-            Path(f"/proc/{gate.pid}/root{paths.GATE_HAS_FOLDERS}").touch()
+            _folders_note(gate.pid).touch()
+
+
+def _folders_note(gate_pid: int) -> Path:
+    return Path(f"/proc/{gate_pid}/root{paths.GATE_HAS_FOLDERS}")
 
 
 def _lent_facts(folder: LentFolder, on_host: Mounts) -> RootFacts:

@@ -1,20 +1,15 @@
-"""Asking a Docker engine a question over its socket, and its program for its version."""
+"""Asking a Docker engine a question over its socket."""
 
 from __future__ import annotations
 
 import contextlib
 import http.client
 import json
-import os
-import re
 import socket
 from pathlib import Path
 from typing import Any
 
-from ..._base import paths
-from ..._base.commands import find_program, run
 from ..._base.errors import GpugateError
-from ..._base.files import read_text, to_json, write_atomically
 
 
 class EngineTimeoutError(GpugateError):
@@ -55,55 +50,3 @@ def exchange(engine: Path, method: str, target: str, timeout: float = 20, sent: 
         raise failure(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
     finally:
         connection.close()
-
-
-Version = tuple[int, ...]
-
-
-def parse_engine_version(text: str) -> Version | None:
-    """Read `Docker version 26.1.5+dfsg1, build 411e817`. A development build has no number."""
-    found = re.search(r"version v?(\d+(?:\.\d+)+)", text)
-    return tuple(map(int, found[1].split("."))) if found else None
-
-
-def ask_engine_version() -> Version | None:
-    """Raise GpugateError where the program is there and does not run."""
-    program = find_program("dockerd")
-    if not program:
-        return None
-    known_program, version = _last_answer()
-    return version if known_program == _identity(program) else parse_engine_version(run(program, "--version").stdout)
-
-
-def installed_engine_version() -> Version | None:
-    """Where the program fails, as for lack of memory or in mid-upgrade, its last answer stands."""
-    with contextlib.suppress(GpugateError, OSError):
-        if version := ask_engine_version():
-            return version
-    return _last_answer()[1]
-
-
-def remember_engine_version() -> None:
-    """Spare later callers the question, until the program is replaced. Callers exclude each other."""
-    with contextlib.suppress(GpugateError, OSError):
-        program = find_program("dockerd")
-        if program and (identity := _identity(program)) != _last_answer()[0]:
-            answer = {"format": 1, "program": identity, "version": ask_engine_version()}
-            write_atomically(_answer_file(), to_json(answer))
-
-
-def _answer_file() -> Path:
-    return paths.RUN_DIR / "engine-version.json"
-
-
-def _last_answer() -> tuple[str | None, Version | None]:
-    try:
-        answer = json.loads(read_text(_answer_file()) or "")
-        return answer["program"], tuple(map(int, answer["version"] or ())) or None
-    except (KeyError, OSError, TypeError, ValueError):
-        return None, None
-
-
-def _identity(program: str) -> str:
-    status = os.stat(program)
-    return f"{program} {status.st_ino} {status.st_size} {status.st_ctime_ns}"
