@@ -109,8 +109,8 @@
             _report: "{{ (_read_in_repo if _repo else _read).results | gpugate.host.image_report(_fleet) }}"
 
         - name: Show the report
-          gpugate.host.show:
-            text: "{{ _report.text }}"
+          ansible.builtin.debug:
+            msg: "{{ _report.text | gpugate.host.readable }}"
 
         # Without realpath, a relative name would land beside this playbook.
         - name: Write the JSON file

@@ -33,7 +33,7 @@
       block:
         - name: Show the report
           ansible.builtin.debug:
-            msg: "{{ _report.text }}"
+            msg: "{{ _report.text | gpugate.host.readable }}"
 
         - name: Check the names of the files
           ansible.builtin.assert:

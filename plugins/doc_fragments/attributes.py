@@ -19,6 +19,12 @@ attributes:
     support: full
 """
 
+    INTERNAL = r"""
+options: {}
+notes:
+  - This module is internal. It serves the collection's own roles and playbooks, and may change or go in any release.
+"""
+
     INFO = r"""
 options: {}
 attributes:

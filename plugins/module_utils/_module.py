@@ -9,6 +9,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ._base.changes import Changes
 from ._base.errors import GpugateError
+from ._migrate.stamp import OtherReleaseError, check_release
 
 
 @contextlib.contextmanager
@@ -16,12 +17,19 @@ def failing_clearly(module: AnsibleModule) -> Iterator[None]:
     """Turn the collection's errors, and the system's, into a failed task with no traceback."""
     try:
         yield
+    except OtherReleaseError as error:
+        module.fail_json(msg=str(error), other_release=True)
     except GpugateError as error:
         module.fail_json(msg=str(error))
     except PermissionError as error:
         module.fail_json(msg=f"{error}. Run this task as root, with `become: true`.")
     except OSError as error:
         module.fail_json(msg=f"{error}. Repair that on the host, then run again.")
+
+
+def require_this_release(module: AnsibleModule, only_reads: bool = False) -> None:
+    if warning := check_release(only_reads or module.check_mode):
+        module.warn(warning)
 
 
 def finish(module: AnsibleModule, changes: Changes, **returned: object) -> None:

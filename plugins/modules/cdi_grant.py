@@ -153,7 +153,7 @@ from ..module_utils._access.host import operators_host
 from ..module_utils._access.requests import read_request
 from ..module_utils._base.changes import Changes
 from ..module_utils._declare import repos
-from ..module_utils._module import failing_clearly, finish
+from ..module_utils._module import failing_clearly, finish, require_this_release
 
 ARGUMENT_SPEC = {
     "repos": {"type": "raw"},
@@ -186,6 +186,7 @@ def main() -> None:
     )
     changes = Changes(module.check_mode)
     with failing_clearly(module):
+        require_this_release(module)
         request, params = read_request(module.params), module.params
         drain = None if params["drain"] is None else repos.drain(params["drain"])
         on_unhealthy = params["on_unhealthy"] and repos.on_unhealthy(params["on_unhealthy"])

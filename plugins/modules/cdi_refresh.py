@@ -6,27 +6,24 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: cdi_refresh
-short_description: Keep the CDI specs true to the hardware between runs
+short_description: Internal. Keep the CDI specs true to the hardware between runs
 version_added: 1.0.0
 description:
   - Points NVIDIA's C(nvidia-cdi-refresh.service), where the toolkit has it, at C(/etc/cdi/nvidia.yaml), and keeps the
     rest of its settings. Removes the copy in C(/var/run/cdi) once C(/etc/cdi) has a spec.
   - Enables C(gpugate-cdi-refresh.service), which does the work of M(gpugate.host.cdi_specs) at each boot and waits
-    for slow drivers. M(gpugate.host.program) ships its program, C(refresher).
+    for slow drivers. The role ships its program, C(refresher).
   - Never reloads systemd.
 author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes
+  - gpugate.host.attributes.internal
   - gpugate.host.specs
   - gpugate.host.specs.state
 """
 
 EXAMPLES = r"""
-- name: Ship the program that runs at boot
-  gpugate.host.program:
-    name: refresher
-
 - name: Refresh the specs at boot and after driver upgrades
   gpugate.host.cdi_refresh:
 """

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: cdi_specs
-short_description: Publish a host's GPUs as CDI specs
+short_description: Internal. Publish a host's GPUs as CDI specs
 version_added: 1.0.0
 description:
   - Generates NVIDIA's spec with C(nvidia-ctk), checks it as the installed Docker Engine would, and replaces
@@ -19,6 +19,7 @@ requirements:
   - PyYAML, where there are specs in YAML
 extends_documentation_fragment:
   - gpugate.host.attributes
+  - gpugate.host.attributes.internal
   - gpugate.host.specs
   - gpugate.host.specs.state
 options:

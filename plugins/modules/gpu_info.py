@@ -240,7 +240,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._cards.machine import DRIVER_TIMEOUT
 from ..module_utils._declare import values
-from ..module_utils._module import failing_clearly
+from ..module_utils._module import failing_clearly, require_this_release
 from ..module_utils._report.bypass import find_bypassers
 from ..module_utils._report.status import take_status
 
@@ -254,6 +254,7 @@ ARGUMENT_SPEC = {
 def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     with failing_clearly(module):
+        require_this_release(module, only_reads=True)
         given_path = module.params["inventory_path"]
         status = take_status(
             inventory_path=Path(values.absolute_path(given_path, "inventory_path")) if given_path else None,

@@ -151,7 +151,7 @@ from ..module_utils._base.paths import DEFAULT_INVENTORY
 from ..module_utils._cards.inventory import record_inventory
 from ..module_utils._cards.machine import DRIVER_TIMEOUT, read_machine
 from ..module_utils._declare import values
-from ..module_utils._module import failing_clearly, finish
+from ..module_utils._module import failing_clearly, finish, require_this_release
 
 ARGUMENT_SPEC = {
     "path": {"type": "path", "default": str(DEFAULT_INVENTORY)},
@@ -163,6 +163,7 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     changes = Changes(module.check_mode)
     with failing_clearly(module):
+        require_this_release(module)
         path = Path(values.absolute_path(module.params["path"], "path"))
         timeout = values.whole_number(module.params["timeout"], "timeout", 1, 3600)
         inventory = record_inventory(read_machine(), path, timeout, changes)

@@ -6,18 +6,19 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: hardware
-short_description: Publish a host's GPUs, keep their specs fresh, and record them
+short_description: Internal. Publish a host's GPUs, keep their specs fresh, and record them
 version_added: 1.1.0
 description:
   - Does the work of M(gpugate.host.cdi_specs), M(gpugate.host.cdi_refresh) and M(gpugate.host.gpu_inventory), in that
     order and in one call. Use those for one step alone, or to remove what was added.
-  - M(gpugate.host.program) ships the program that runs at boot, C(refresher).
+  - The role ships the program that runs at boot, C(refresher).
 author:
   - gpugate contributors (!UNKNOWN)
 requirements:
   - PyYAML, where there are specs in YAML
 extends_documentation_fragment:
   - gpugate.host.attributes
+  - gpugate.host.attributes.internal
   - gpugate.host.specs
 options:
   inventory_path:
@@ -27,10 +28,6 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Ship the program that runs at boot
-  gpugate.host.program:
-    name: refresher
-
 - name: Publish and record every GPU
   gpugate.host.hardware:
 """

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: nvidia_driver
-short_description: Take one step of an upgrade of NVIDIA's driver
+short_description: Internal. Take one step of an upgrade of NVIDIA's driver
 version_added: 1.1.0
 description:
   - The role C(gpugate.host.driver) takes the steps in order, and reboots before V(verify). Use that, or the playbook
@@ -16,6 +16,7 @@ author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes
+  - gpugate.host.attributes.internal
 options:
   step:
     description: The step to take.
@@ -108,7 +109,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._base.changes import Changes
 from ..module_utils._declare.hardware import read_driver_request
 from ..module_utils._driver import plan, steps, verify
-from ..module_utils._module import failing_clearly, finish
+from ..module_utils._module import failing_clearly, finish, require_this_release
 
 ARGUMENT_SPEC = {
     "step": {"type": "str", "required": True, "choices": ["plan", "drain", "wait", "install", "verify", "lift"]},
@@ -137,6 +138,7 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, required_if=needs, supports_check_mode=True)
     changes, step = Changes(module.check_mode), module.params["step"]
     with failing_clearly(module):
+        require_this_release(module)
         request = read_driver_request(module.params)
         if step == "wait":
             returned = steps.wait(request, module.params["deadline"], changes)

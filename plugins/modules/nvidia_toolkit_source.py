@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: nvidia_toolkit_source
-short_description: Give the package manager a verified source for the NVIDIA Container Toolkit
+short_description: Internal. Give the package manager a verified source for the NVIDIA Container Toolkit
 version_added: 1.0.0
 description:
   - Decides whether C(nvidia-container-toolkit-base) must be installed. If so, checks the repository's key against a
@@ -19,6 +19,7 @@ author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes
+  - gpugate.host.attributes.internal
 options:
   install:
     description: One of V(auto), V(true) and V(false). V(auto) means where there is an NVIDIA GPU, driver or not.

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: preflight
-short_description: Check that a host can carry the declared repos
+short_description: Internal. Check that a host can carry the declared repos
 version_added: 1.0.0
 description:
   - Fails, before anything has changed, on an engine older than 26.1, a host without systemd or cgroup v2, an unknown
@@ -18,6 +18,7 @@ author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
+  - gpugate.host.attributes.internal
   - gpugate.host.repos
   - gpugate.host.repos.places
 options:
@@ -76,6 +77,10 @@ package_manager:
   description: V(apt), V(dnf) or V(zypper), or V(null) when nothing is missing.
   returned: success
   type: str
+release:
+  description: As M(gpugate.host.release) returns it.
+  returned: success
+  type: dict
 nvidia_toolkit_settled:
   description: Whether the host meets O(nvidia_toolkit), which leaves nothing to install or to mend.
   returned: success
@@ -90,6 +95,7 @@ from ..module_utils._cards.machine import read_machine
 from ..module_utils._cards.toolkit import is_settled
 from ..module_utils._declare.hardware import DEFAULT_MIRROR
 from ..module_utils._declare.settings import read_declaration
+from ..module_utils._migrate.stamp import survey
 from ..module_utils._module import failing_clearly
 from ..module_utils._repos import requirements
 from ..module_utils._repos.preflight import check_host_fits, kernel_gaps
@@ -119,6 +125,7 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     with failing_clearly(module):
         requirements.check_platform()
+        release = survey()
         repos, settings = read_declaration(module.params)
         installed = installed_config(settings)
         check_host_fits(repos, settings, installed)
@@ -130,7 +137,11 @@ def main() -> None:
         toolkit = module.params["nvidia_toolkit"]
         settled = toolkit is not None and is_settled(read_machine(), toolkit)
     module.exit_json(
-        changed=False, packages=packages, package_manager=manager and manager.name, nvidia_toolkit_settled=settled
+        changed=False,
+        packages=packages,
+        package_manager=manager and manager.name,
+        nvidia_toolkit_settled=settled,
+        release=release,
     )
 
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: reload_guard
-short_description: Stop before a systemd reload would cut a container off its GPU
+short_description: Internal. Stop before a systemd reload would cut a container off its GPU
 version_added: 1.0.0
 description:
   - A container of the machine's own Docker that got its GPU from C(--gpus) or the C(nvidia) runtime loses it when
@@ -16,6 +16,7 @@ author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
+  - gpugate.host.attributes.internal
 options:
   allow:
     description: Pass even when containers would lose their GPU.

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: repos
-short_description: Give each repo a workspace, a Docker daemon and a gate
+short_description: Internal. Give each repo a workspace, a Docker daemon and a gate
 version_added: 1.0.0
 description:
   - Reconciles all of a host's repos in one call. A repo that is not listed has its containers, daemon and gate
@@ -18,6 +18,7 @@ author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes
+  - gpugate.host.attributes.internal
   - gpugate.host.repos
   - gpugate.host.repos.places
 options:
@@ -128,11 +129,6 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Ship the programs
-  gpugate.host.program:
-    name: "{{ item }}"
-  loop: [agent, gate]
-
 - name: Set up two repos
   gpugate.host.repos:
     repos:
@@ -162,6 +158,7 @@ revision:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._declare.settings import read_declaration, read_settings
+from ..module_utils._migrate.stamp import stamp_host
 from ..module_utils._module import failing_clearly, finish
 from ..module_utils._repos.converge import converge
 from ..module_utils._repos.removal import uninstall
@@ -209,6 +206,7 @@ def main() -> None:
             changes, revision = uninstall(read_settings(module.params), module.params["purge"], module.check_mode), None
         else:
             changes, revision = converge(*read_declaration(module.params), module.check_mode)
+            stamp_host(changes)
     finish(module, changes, revision=revision)
 
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: validate
-short_description: Check a host's gpugate variables without contacting it
+short_description: Internal. Check a host's gpugate variables without contacting it
 version_added: 1.0.0
 description:
   - Reads every C(gpugate_*) variable of the host, on the controller, and fails with all of its mistakes, each on
@@ -17,6 +17,7 @@ author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
+  - gpugate.host.attributes.internal
 options:
   conflicts:
     description:

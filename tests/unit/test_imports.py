@@ -23,6 +23,7 @@ ORDER = (
     "_driver",
     "_report",
     "_warden",
+    "_migrate",
 )
 
 

@@ -17,6 +17,7 @@ REPO_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", 
 
 STATE_DIR = Path("/var/lib/gpugate")
 GRANTS = STATE_DIR / "grants.json"
+FORMER_GRANTS = STATE_DIR / "grants.json"
 IN_SERVICE = STATE_DIR / "in-service.json"
 MAINTENANCE = STATE_DIR / "maintenance.json"
 DRIVER_UPGRADE = STATE_DIR / "driver-upgrade.json"
@@ -31,6 +32,7 @@ UNIT_DIR = Path("/etc/systemd/system")
 PROGRAM_DIR = Path("/usr/local/lib/gpugate")
 GATE_PROGRAM = PROGRAM_DIR / "gate.pyz"
 AGENT_PROGRAM = PROGRAM_DIR / "agent.pyz"
+RELEASE_STAMP = PROGRAM_DIR / "release.json"
 COMMAND = Path("/usr/local/bin/gpugate")
 # In a gate's private /tmp. It says that the gate's sandbox has been given the repo's folders.
 GATE_HAS_FOLDERS = "/tmp/has-folders"

@@ -138,7 +138,7 @@ def _stop(repo: str, config: HostConfig, reason: str) -> None:
 
 
 _CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
-_PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz")
+_PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz", paths.RELEASE_STAMP.name)
 _RECORDS = (paths.GRANTS.name, LOANS_FILE, "grants.lock", "audit.log", paths.IN_SERVICE.name)
 _USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
 _HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')

@@ -1,7 +1,17 @@
 ---
+- name: Make sure that the host runs this release
+  ansible.builtin.import_role:
+    name: gpugate.host.host
+    tasks_from: current
+
 - name: Ship the program that refreshes the specs at boot
-  gpugate.host.program:
-    name: refresher
+  ansible.builtin.include_role:
+    name: gpugate.host.host
+    tasks_from: ship
+  loop: "{{ query('gpugate.host.shipment', 'refresher', on_host=host_found.release.files) }}"
+  loop_control:
+    loop_var: host_file
+    label: "{{ host_file.src | basename }}"
 
 - name: Refresh the specs at boot and after driver upgrades
   gpugate.host.cdi_refresh:

@@ -1,4 +1,9 @@
 ---
+- name: Make sure that the host runs this release
+  ansible.builtin.import_role:
+    name: gpugate.host.host
+    tasks_from: current
+
 - name: Give up an upgrade, and lift its drain
   gpugate.host.nvidia_driver:
     step: lift
@@ -20,8 +25,8 @@
       register: driver_plan
 
     - name: Show the plan
-      gpugate.host.show:
-        text: "{{ inventory_hostname }}: {{ driver_plan.plan }}"
+      ansible.builtin.debug:
+        msg: "{{ (inventory_hostname ~ ': ' ~ driver_plan.plan) | gpugate.host.readable }}"
 
     - name: Carry it out
       ansible.builtin.include_tasks: upgrade.yml

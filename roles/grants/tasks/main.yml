@@ -1,13 +1,10 @@
 ---
-- name: Reconcile the grants
-  gpugate.host.cdi_grant:
-    repos: "{{ gpugate_repos }}"
-    pool: "{{ gpugate_pool | default(omit) }}"
-    on_revoke: "{{ gpugate_on_revoke | default('report') }}"
-    grace_seconds: "{{ gpugate_revoke_grace_seconds | default(30) }}"
-    drain: "{{ gpugate_drain | default([], true) }}"
-    on_unhealthy: "{{ gpugate_on_unhealthy | default('report') }}"
-    accept_moved_cards: "{{ gpugate_accept_moved_cards | default(omit) }}"
-    specs_pending: "{{ cdi_specs_result.changed | default(false) }}"
-    repos_revision: "{{ grants_repos_revision | default(omit) }}"
-  register: grants_result
+# The module itself finds out which release the host runs, so a current host costs one call.
+- name: Reconcile the grants, on a host of this release
+  ansible.builtin.import_tasks: reconcile.yml
+  vars:
+    grants_may_upgrade: true
+
+- name: Bring the host up to date, and its grants with it
+  ansible.builtin.include_tasks: upgrade.yml
+  when: grants_result.other_release is defined

@@ -1,4 +1,10 @@
 ---
-- name: List the folders that the warden shows to every repo's daemon
-  gpugate.host.shared_directories:
-    directories: "{{ persistenced_directories }}"
+- name: Make sure that the host runs this release
+  ansible.builtin.import_role:
+    name: gpugate.host.host
+    tasks_from: current
+
+- name: Share the folders
+  ansible.builtin.import_tasks: list.yml
+  vars:
+    persistenced_on_host: "{{ host_found.release.files }}"

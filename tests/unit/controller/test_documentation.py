@@ -46,6 +46,16 @@ def test_a_modules_documentation_matches_its_arguments(name):
     assert essentials(documented_options(documentation), "suboptions") == essentials(code.ARGUMENT_SPEC, "options")
 
 
+@pytest.mark.parametrize("name", MODULES)
+def test_a_module_is_public_or_says_that_it_is_internal(name):
+    documentation = yaml.safe_load(importlib.import_module(f"{PLUGINS}.modules.{name}").DOCUMENTATION)
+    marks = {
+        documentation["short_description"].startswith("Internal. "),
+        "gpugate.host.attributes.internal" in documentation["extends_documentation_fragment"],
+    }
+    assert marks == {name not in ("cdi_grant", "gpu_inventory", "gpu_info", "cuda_compat_info", "image_layers_info")}
+
+
 def test_every_variable_is_accepted_and_in_the_manual():
     sources = [*PROJECT.glob("roles/**/*.yml"), *PROJECT.glob("playbooks/*.yml")]
     used = {name for source in sources for name in re.findall(r"\bgpugate_[a-z_]+[a-z]\b", source.read_text())}

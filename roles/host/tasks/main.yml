@@ -1,0 +1,54 @@
+---
+- name: Check the declaration
+  gpugate.host.validate:
+    conflicts: false
+    playbook: site
+
+- name: Check the host
+  ansible.builtin.import_role:
+    name: gpugate.host.preflight
+
+- name: Install NVIDIA's toolkit
+  ansible.builtin.import_role:
+    name: gpugate.host.nvidia_toolkit
+  when: not preflight_result.nvidia_toolkit_settled
+
+- name: Ship the programs that the host lacks
+  ansible.builtin.include_tasks: ship.yml
+  loop: "{{ query('gpugate.host.shipment', 'gate', 'agent', 'refresher', on_host=preflight_result.release.files) }}"
+  loop_control:
+    loop_var: host_file
+    label: "{{ host_file.src | basename }}"
+
+# The roles cdi_specs and cdi_refresh and the module gpu_inventory, at the cost of one call.
+- name: Publish the GPUs as CDI specs, keep those fresh, and record the inventory
+  gpugate.host.hardware:
+    nvidia: "{{ gpugate_install_nvidia_toolkit | default(omit) }}"
+    dri_kind: "{{ gpugate_dri_kind | default(omit) }}"
+    amd_kind: "{{ gpugate_amd_kind | default(omit) }}"
+    inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+  register: hardware_result
+
+- name: Tell the grants whether specs are pending, as the role cdi_specs does
+  ansible.builtin.set_fact:
+    cdi_specs_result: "{{ hardware_result.specs }}"
+
+- name: Share NVIDIA's sockets
+  ansible.builtin.import_role:
+    name: gpugate.host.persistenced
+    tasks_from: list
+  vars:
+    persistenced_on_host: "{{ preflight_result.release.files }}"
+
+# Before the grants: a removed repo must stop before its card can be handed over.
+- name: Set up the repos
+  ansible.builtin.import_role:
+    name: gpugate.host.gate
+    tasks_from: repos
+
+- name: Grant the devices
+  ansible.builtin.import_role:
+    name: gpugate.host.grants
+    tasks_from: reconcile
+  vars:
+    grants_repos_revision: "{{ gate_result.revision | default(none) }}"

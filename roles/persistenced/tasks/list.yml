@@ -1,0 +1,9 @@
+---
+- name: List the folders that the warden shows to every repo's daemon
+  ansible.builtin.include_role:
+    name: gpugate.host.host
+    tasks_from: ship
+  loop: "{{ query('gpugate.host.shipment', 'shared-directories', folders=persistenced_directories, on_host=persistenced_on_host) }}"
+  loop_control:
+    loop_var: host_file
+    label: "{{ host_file.src | basename }}"
