@@ -23,6 +23,7 @@ sys.path[:0] = [str(PROJECT / "collections"), str(PROJECT / "tests")]
 
 from support.engine_model import breaches  # noqa: E402
 from support.gate import Rig, http_response, read_to_end  # noqa: E402
+from support.status import inventory  # noqa: E402
 from support.stock import GPUS, NAMES, UUIDS, gpus, nodes  # noqa: E402
 
 GRANTED = "nvidia.com/gpu=0"
@@ -134,7 +135,7 @@ def furnish(rig):
         for home, uid in ((own, os.getuid()), (other, os.getuid() + 1))
     }
     (rig.folder / "bind-roots.json").write_text(json.dumps({"format": 1, "roots": roots}))
-    (rig.folder / "inventory.json").write_text(json.dumps({"format": 1, "platform": "native", "gpus": GPUS}))
+    (rig.folder / "inventory.json").write_text(json.dumps(inventory(*GPUS)))
     rig.grant(*GRANTS)
     rig.engine.scripts["/json"] = http_response({"Id": "c", "HostConfig": {}, "NetworkSettings": {}})
 

@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+from support import status
+
 GB = 10**9
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
@@ -27,7 +29,7 @@ RTX_5090 = gpu("NVIDIA GeForce RTX 5090", "580.95.05", "13.0", "GeForce", "12.0"
 
 
 def inventory(*gpus, platform="native"):
-    return {"format": 1, "platform": platform, "gpus": list(gpus), "cdi_devices": [], "problems": []}
+    return status.inventory(*gpus, platform=platform, cdi_devices=[])
 
 
 def run(command):

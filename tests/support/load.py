@@ -43,7 +43,7 @@ def record_use(cards, hours, end):
 
 def holdings(card_map):
     """Tests set `holders`, and `has_changed` for the next turn."""
-    fake = SimpleNamespace(holders=[], accounts={}, card_map=card_map, has_changed=False)
+    fake = SimpleNamespace(holders=[], accounts={}, card_map=card_map, folders=[], has_changed=False)
 
     def update(thoroughly):
         has_changed, fake.has_changed = fake.has_changed, False

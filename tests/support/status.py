@@ -34,7 +34,15 @@ def gpu(number, **changes):
 
 
 def inventory(*gpus, **changes):
-    facts = {"format": 1, "recorded_at": "2027-01-04T06:30:00Z", "platform": "native", "problems": []}
+    """What a card's record leaves out is unknown."""
+    facts = {
+        "format": 1,
+        "recorded_at": "2027-01-04T06:30:00Z",
+        "platform": "native",
+        "machine": "x86_64",
+        "problems": [],
+    }
+    gpus = [{**asdict(Gpu("nvidia", "NVIDIA GPU")), **each} if isinstance(each, dict) else each for each in gpus]
     return json.loads(json.dumps({**facts, "gpus": gpus, "cdi_devices": ["nvidia.com/gpu=0"], **changes}))
 
 

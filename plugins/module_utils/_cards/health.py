@@ -1,111 +1,26 @@
-"""Each card's health over time: the XIDs in the kernel's log, what makes a card sick or well, and the record.
-
-A tenant chooses the names of its processes and files, and those appear in the log. So a record counts only if the
-kernel wrote it, and only by its first and last words, which no name can be.
-"""
+"""Each card's health over time: what makes it sick or well, the record of that, and the duty that keeps it."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from .._base.codec import DamagedError, read_document
-from .._base.files import to_json
-from .gpu import LOST, RESEAT, RESET, RESET_OR_REPLACE, WORKING, Fault, Gpu
+from .._base import paths
+from .._base.changes import Changes
+from .._base.codec import Codec
+from .._base.duty import Again, fingerprint
+from .._base.errors import GpugateError
+from .._base.files import read_text, write_atomically
+from .._system.machine import boot_id
+from .gpu import LOST, RESEAT, WORKING, Fault, Gpu
+from .kernel_log import MEANINGS, XID_KIND, KernelLog, Notice, fault_of
+from .live import read_live_devices
 
-XID_KIND = "xid"
-KERNEL_LOG = Path("/dev/kmsg")
-
-_FELL_OFF_THE_BUS = 79
-_RECOVERY_ACTION = 154
-# Any other number is left alone: an application can cause it, as with 13, 31, 43 and 109, or it needs no action.
-_MEANINGS = {
-    46: ("it has stopped processing", RESET),
-    48: ("its memory has had a double-bit ECC error", RESET_OR_REPLACE),
-    62: ("its microcontroller has halted", RESET),
-    64: ("a row of its memory could not be remapped", RESET_OR_REPLACE),
-    _FELL_OFF_THE_BUS: ("it has fallen off the bus", RESEAT),
-    95: ("a memory error could not be contained", RESET_OR_REPLACE),
-    140: ("it has not recovered from an ECC error", RESET_OR_REPLACE),
-    _RECOVERY_ACTION: ("the driver has asked for a recovery action", RESET),
-    **dict.fromkeys((119, 120), ("its firmware has failed or does not answer", RESET)),
-    **dict.fromkeys((110, 143, 158), ("it has had an internal fault", RESET_OR_REPLACE)),
-    **dict.fromkeys((74, 136, *range(144, 151), 155, 156), ("one of its NVLinks has failed", RESET_OR_REPLACE)),
-}
-
-# Priorities below 8 are the kernel's own: it gives a higher one to whatever a process writes there.
-_RECORD = re.compile(r"[0-7],(\d+),\d+,[^;]*;(NVRM: .*)")
-_SLOT = "([0-9a-fA-F]{4,8}):([0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
-_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_SLOT}(?:\.[0-7])?(?: GPU-I:\d+(?: GPU-CI:\d+)?)?\): (\d+),(.*)")
-_LOST = re.compile(rf"NVRM: GPU (?:at )?{_SLOT}\.[0-7](?:: GPU)? has fallen off the bus")
-# NVLink 5 logs errors that it has recovered from under the same numbers.
-_NOT_FATAL = re.compile(r" *[A-Z_0-9]+ +Nonfatal ")
-
-
-class Event(NamedTuple):
-    sequence: int
-    # None for every card.
-    address: str | None
-    # None where the driver says that all is well again.
-    xid: int | None
-
-
-def fault_of(xid: int, address: str) -> Fault:
-    meaning, cure = _MEANINGS[xid]
-    return Fault(XID_KIND, f"{meaning} (XID {xid})", cure.format(card=address))
-
-
-def read_events(records: str) -> list[Event]:
-    """Read text of /dev/kmsg, in which the kernel has escaped every line break within a record."""
-    found = filter(None, map(_RECORD.fullmatch, records.split("\n")))
-    return list(filter(None, (_event(int(record[1]), record[2]) for record in found)))
-
-
-def _event(sequence: int, message: str) -> Event | None:
-    if message.startswith("NVRM: loading NVIDIA"):
-        return Event(sequence, None, None)
-    if lost := _LOST.match(message):
-        return Event(sequence, _address(lost), _FELL_OFF_THE_BUS)
-    found = _XID.match(message)
-    if not found or int(found[3]) not in _MEANINGS or _NOT_FATAL.match(found[4]):
-        return None
-    is_over = int(found[3]) == _RECOVERY_ACTION and message.endswith("to 0x0 (None)")
-    return Event(sequence, _address(found), None if is_over else int(found[3]))
-
-
-def _address(slot: re.Match[str]) -> str:
-    return f"{int(slot[1], 16):04x}:{slot[2].lower()}.0"
-
-
-class KernelLog:
-    """Gives each record once, starting with the oldest that the kernel still has."""
-
-    def __init__(self) -> None:
-        self._descriptor: int | None = None
-
-    def new_events(self) -> list[Event]:
-        if self._descriptor is None:
-            if not KERNEL_LOG.exists():
-                return []
-            self._descriptor = os.open(KERNEL_LOG, os.O_RDONLY | os.O_NONBLOCK)
-        records = []
-        while True:
-            try:
-                records.append(os.read(self._descriptor, 1 << 16))
-            except BrokenPipeError:
-                # The kernel has overwritten records that were not read yet.
-                continue
-            except BlockingIOError:
-                break
-            if not records[-1]:
-                break
-        return read_events(b"".join(records).decode(errors="replace"))
-
-
+_LOOK_SECONDS = 1.0
 # A reset leaves no line in the kernel's log. So an XID that the driver's report never bears out ends after this long.
 QUIET_SECONDS = 900
 
@@ -134,11 +49,11 @@ class CardHealth:
 Health = Mapping[str, CardHealth]
 
 
-def after_event(health: Health, event: Event, uptime: float) -> Health:
-    if event.address is None:
+def after_notice(health: Health, notice: Notice, uptime: float) -> Health:
+    if notice.address is None:
         return {address: replace(card, xids={}) for address, card in health.items()}
-    card = health.get(event.address) or CardHealth((f"pci-{event.address}",))
-    return {**health, event.address: replace(card, xids={**card.xids, event.xid: uptime} if event.xid else {})}
+    card = health.get(notice.address) or CardHealth((f"pci-{notice.address}",))
+    return {**health, notice.address: replace(card, xids={**card.xids, notice.xid: uptime} if notice.xid else {})}
 
 
 def after_report(health: Health, gpus: Sequence[Gpu], uptime: float) -> Health:
@@ -162,7 +77,27 @@ def _reported(before: CardHealth, gpu: Gpu, uptime: float) -> CardHealth:
     return replace(card, xids={} if before.needs_reset else recent)
 
 
-_CURE = "The warden writes it anew within seconds."
+@dataclass(frozen=True)
+class _StoredCard:
+    address: str
+    known_as: tuple[str, ...]
+    # Those of its XIDs too, in words, for whoever reads the file.
+    faults: tuple[Fault, ...]
+    xids: tuple[tuple[int, float], ...]
+
+    def to_health(self) -> CardHealth:
+        reported = tuple(fault for fault in self.faults if fault.kind != XID_KIND)
+        return CardHealth(self.known_as, reported, {xid: seen for xid, seen in self.xids if xid in MEANINGS})
+
+
+@dataclass(frozen=True)
+class _StoredHealth:
+    boot: str
+    sequence: int
+    cards: tuple[_StoredCard, ...]
+
+
+_CODEC = Codec(_StoredHealth, 1, "The warden writes it anew within seconds.")
 
 
 @dataclass(frozen=True)
@@ -173,34 +108,77 @@ class HealthRecord:
     cards: Health = field(default_factory=dict)
 
     def to_text(self) -> str:
-        cards = [
-            {
-                "address": address,
-                "known_as": card.known_as,
-                "faults": list(map(asdict, card.faults(address))),
-                "xids": list(card.xids.items()),
-            }
+        cards = (
+            _StoredCard(address, card.known_as, tuple(card.faults(address)), tuple(card.xids.items()))
             for address, card in sorted(self.cards.items())
-        ]
-        return to_json({"format": 1, "boot": self.boot, "sequence": self.sequence, "cards": cards})
+        )
+        return _CODEC.text(_StoredHealth(self.boot, self.sequence, tuple(cards)))
 
 
 def read_health(path: Path) -> HealthRecord:
-    document = read_document(path, 1, _CURE)
-    if document is None:
+    stored = _CODEC.read(path)
+    if stored is None:
         return HealthRecord()
-    try:
-        cards = {
-            card["address"]: CardHealth(
-                tuple(card["known_as"]),
-                tuple(Fault(**fault) for fault in card["faults"] if fault["kind"] != XID_KIND),
-                {int(xid): float(seen) for xid, seen in card["xids"]},
-            )
-            for card in document["cards"]
-        }
-        record = HealthRecord(str(document["boot"]), int(document["sequence"]), cards)
-        # It raises for what this release cannot put into words, such as another XID.
-        record.to_text()
-    except (KeyError, TypeError, ValueError) as error:
-        raise DamagedError(path, f"is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
-    return record
+    return HealthRecord(stored.boot, stored.sequence, {card.address: card.to_health() for card in stored.cards})
+
+
+class HealthKeeper:
+    """The record's only writer. It is a duty of its own, since the worst faults hang the sampler's question."""
+
+    def __init__(self, uptime: Callable[[], float] = time.monotonic) -> None:
+        self._uptime, self._kernel_log = uptime, KernelLog()
+        self._reports: queue.SimpleQueue[Sequence[Gpu]] = queue.SimpleQueue()
+        self._record = HealthRecord(boot_id())
+        # Until it has, the last boot's cordons stand.
+        self._knows_this_boot = False
+        with contextlib.suppress(GpugateError):
+            if (stored := read_health(paths.HEALTH)).boot == self._record.boot:
+                self._record, self._knows_this_boot = stored, True
+        self._stored: object = None
+        self._faults: list[str] = []
+
+    def hear(self, gpus: Sequence[Gpu]) -> None:
+        self._reports.put(gpus)
+
+    def take_turn(self, changes: Changes) -> Again:
+        while not self._reports.empty():
+            cards = after_report(self._record.cards, self._reports.get(), self._uptime())
+            self._record, self._knows_this_boot = replace(self._record, cards=cards), True
+        with changes.warning_of("XIDs go unseen, since the kernel's log cannot be read."):
+            self._read_kernel_log()
+        faults = [each.describe(at) for at, card in self._record.cards.items() for each in card.faults(at)]
+        if self._knows_this_boot and self._stored != (self._record, fingerprint([paths.HEALTH])):
+            with changes.warning_of("The cards' health is not on record."):
+                self._store(is_well=not faults)
+        changes.warnings += faults
+        changes.actions += [f"no longer so: {fault.rstrip('.')}" for fault in self._faults if fault not in faults]
+        self._faults = faults
+        return Again(_LOOK_SECONDS)
+
+    def _read_kernel_log(self) -> None:
+        for notice in self._kernel_log.new_notices():
+            if notice.sequence > self._record.sequence:
+                cards = _identified(after_notice(self._record.cards, notice, self._uptime()))
+                self._record = replace(self._record, sequence=notice.sequence, cards=cards)
+                self._knows_this_boot |= notice.address is not None
+
+    def _store(self, is_well: bool) -> None:
+        # Writing would make a folder that is missing, and `cp -a` would put the copy that is being restored inside it.
+        if paths.STATE_DIR.exists():
+            text, stored = self._record.to_text(), read_text(paths.HEALTH)
+            # A host that has never had a fault has no record.
+            if text != stored and not (is_well and stored is None):
+                write_atomically(paths.HEALTH, text)
+            self._stored = self._record, fingerprint([paths.HEALTH])
+
+
+def _identified(health: Health) -> Health:
+    """The kernel's log gives only the address of a card, and grants know it by its UUID."""
+    with contextlib.suppress(GpugateError, OSError):
+        if any(len(card.known_as) < 2 for card in health.values()):
+            best_name = read_live_devices().card_map.best_name
+            return {
+                address: replace(card, known_as=tuple(sorted({*card.known_as, *map(best_name, card.known_as)})))
+                for address, card in health.items()
+            }
+    return health

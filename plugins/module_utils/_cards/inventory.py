@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,14 @@ from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._base.files import INVENTORY, locked_unless, to_json, write_atomically
 from .._base.paths import CDI_DIR, RUN_DIR
-from .._base.times import format_time, utc_now
+from .._base.times import utc_now
 from .._system.engine.programs import installed_engine_version
 from .catalog import Catalog, read_catalog
 from .cdi_format import MissingYamlError
 from .detect import find_drm_cards, find_nvidia_cards
 from .gpu import Findings, Gpu
 from .machine import Machine
-from .record import INVENTORY_FORMAT, read_inventory
+from .record import Inventory, read_inventory
 from .staleness import stale_specs
 
 
@@ -51,19 +50,18 @@ def take_inventory(machine: Machine, timeout: float, check_mode: bool) -> dict[s
             raise
         catalog = Catalog({}, ())
         findings.problems.append(str(error))
-    return {
-        "format": INVENTORY_FORMAT,
-        "recorded_at": format_time(utc_now()),
-        "platform": "wsl" if machine.is_wsl else "native",
-        "machine": os.uname().machine,
-        "gpus": [json.loads(to_json(asdict(_with_names(gpu, catalog)))) for gpu in findings.gpus],
-        "cdi_devices": list(catalog.devices),
-        "problems": [
+    return Inventory(
+        recorded_at=utc_now(),
+        platform="wsl" if machine.is_wsl else "native",
+        machine=os.uname().machine,
+        gpus=tuple(_with_names(gpu, catalog) for gpu in findings.gpus),
+        cdi_devices=tuple(catalog.devices),
+        problems=(
             *findings.problems,
             *_spec_problems(catalog, findings.gpus),
             *_unnamed(machine, catalog, nvidia.gpus),
-        ],
-    }
+        ),
+    ).to_record()
 
 
 def _with_names(gpu: Gpu, catalog: Catalog) -> Gpu:

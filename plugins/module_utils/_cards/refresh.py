@@ -5,18 +5,18 @@ Neither needs a systemd reload. NVIDIA's unit reads its settings at each start, 
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._base.changes import Changes
+from .._base.codec import Codec
 from .._base.errors import GpugateError
-from .._base.files import make_directory, read_text, to_json
+from .._base.files import make_directory, read_text
 from .._base.paths import CDI_DIR, CONFIG_DIR, PROGRAM_DIR, UNIT_DIR
 from .._system import systemd
 from .._system.machine import lasting_python
@@ -28,7 +28,6 @@ from .specs import (
     SpecSettings,
     holding_specs,
     manages_nvidia_spec,
-    read_spec_settings,
     rival_nvidia_spec,
     update_nvidia_spec,
     update_specs,
@@ -39,7 +38,7 @@ from .specs import (
 log = logging.getLogger(__name__)
 
 SETTINGS_FILE = CONFIG_DIR / "cdi-refresh.json"
-SETTINGS_FORMAT = 1
+_SETTINGS = Codec(SpecSettings, 1, "Run site.yml.")
 NVIDIA_SERVICE = "nvidia-cdi-refresh.service"
 NVIDIA_TRIGGER = "nvidia-cdi-refresh.path"
 
@@ -47,6 +46,8 @@ _PROGRAM = PROGRAM_DIR / "refresher.pyz"
 _UNIT = UNIT_DIR / "gpugate-cdi-refresh.service"
 _UNIT_LINK = UNIT_DIR / "multi-user.target.wants" / _UNIT.name
 _VOLATILE_SPEC = Path("/run/cdi") / NVIDIA_FILE
+# Seconds between attempts: often while a driver is likely to be starting, then seldom. About an hour in all.
+_PAUSES = (*[2] * 45, *[10] * 21, *[60] * 55)
 _NVIDIA_UNIT_DIRS = (UNIT_DIR, Path("/lib/systemd/system"), Path("/usr/lib/systemd/system"))
 
 # No mount namespace: the unit has to see, and make, the machine's own device nodes.
@@ -75,7 +76,7 @@ def set_up_refresh(machine: Machine, settings: SpecSettings, python: str, change
     with holding_specs(machine, changes):
         if wants_toolkit(settings.nvidia, machine) and _has_nvidia_unit(machine):
             _redirect_nvidia_unit(machine, changes)
-        changes.write(machine.path(SETTINGS_FILE), to_json({"format": SETTINGS_FORMAT, **asdict(settings)}))
+        changes.write(machine.path(SETTINGS_FILE), _SETTINGS.text(settings))
         unit = _UNIT_TEXT.format(python=shlex.quote(lasting_python(python)), program=_PROGRAM)
         changes.write(machine.path(_UNIT), unit)
         if not machine.path(_UNIT_LINK).is_symlink():
@@ -83,11 +84,10 @@ def set_up_refresh(machine: Machine, settings: SpecSettings, python: str, change
 
 
 def read_stored_settings(file: Path = SETTINGS_FILE) -> SpecSettings:
-    stored = json.loads(file.read_text())
-    # Releases before 1.1.0 wrote format 1 without saying so.
-    if not isinstance(stored, dict) or stored.get("format", 1) != SETTINGS_FORMAT:
-        raise GpugateError(f"{file} is damaged, or was written by a newer release. Run site.yml.")
-    return read_spec_settings(stored)
+    settings = _SETTINGS.read(file)
+    if settings is None:
+        raise GpugateError(f"{file} is missing. Run site.yml.")
+    return settings
 
 
 def remove_refresh(machine: Machine, changes: Changes) -> None:
@@ -133,10 +133,6 @@ def _enable(link: Path) -> None:
     link.symlink_to(_UNIT)
 
 
-# Seconds between attempts: often while a driver is likely to be starting, then seldom. About an hour in all.
-_PAUSES = (*[2] * 45, *[10] * 21, *[60] * 55)
-
-
 def main(argv: Sequence[str]) -> int:
     logging.basicConfig(format="gpugate: %(message)s", level=logging.INFO)
     refresher = _Refresher()
@@ -145,7 +141,7 @@ def main(argv: Sequence[str]) -> int:
             if refresher.attempt():
                 return 0
             time.sleep(pause)
-    except (GpugateError, OSError, ValueError) as error:
+    except (GpugateError, OSError) as error:
         log.error("Cannot refresh the CDI specs; site.yml sets this unit up again. %s", error)
         return 1
     log.warning("A GPU's driver did not come up within an hour. Once it has, run site.yml.")

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import time
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from .._base import paths
-from .._base.codec import DamagedError, read_document
-from .._base.files import to_json, write_atomically
+from .._base.codec import Codec
+from .._base.doorbell import ring
 from .catalog import overlap
 from .gpu import OK, Fault
 
-SAMPLE_FORMAT = 1
 # Longer than any pause of a sampler that runs.
 STALE_SECONDS = 180
-_CURE = "The warden writes it anew within a minute."
 
 
 @dataclass(frozen=True)
@@ -112,6 +107,9 @@ class Sample:
         return next((card for card in self.cards if overlap([name], card.known_as)), None)
 
 
+_CODEC = Codec(Sample, 1, "The warden writes it anew within a minute.", compact=True)
+
+
 def sample_file() -> Path:
     return paths.RUN_DIR / "load" / "sample.json"
 
@@ -121,28 +119,17 @@ def request_pipe() -> Path:
 
 
 def write_sample(sample: Sample) -> None:
-    write_atomically(sample_file(), to_json({"format": SAMPLE_FORMAT, **asdict(sample)}))
+    _CODEC.write(sample_file(), sample)
 
 
 def read_sample() -> Sample | None:
     """Return None where there is none yet. Ask `is_stale` before you act on it."""
-    document = read_document(sample_file(), SAMPLE_FORMAT, _CURE)
-    try:
-        return None if document is None else _built(Sample, document)
-    except (KeyError, TypeError) as error:
-        raise DamagedError(sample_file(), f"is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
+    return _CODEC.read(sample_file())
 
 
 def request_sample() -> bool:
     """Ask the warden to look now, and return whether it listens. Any account may."""
-    try:
-        pipe = os.open(request_pipe(), os.O_WRONLY | os.O_NONBLOCK)
-    except OSError:
-        return False
-    with contextlib.suppress(OSError):
-        os.write(pipe, b"\n")
-    os.close(pipe)
-    return True
+    return ring(request_pipe())
 
 
 def fresh_sample(patience_seconds: float) -> Sample | None:
@@ -154,17 +141,3 @@ def fresh_sample(patience_seconds: float) -> Sample | None:
         if not listens or (sample and sample.uptime >= asked) or time.monotonic() > asked + patience_seconds:
             return sample
         time.sleep(0.01)
-
-
-_NESTED: dict[str, Any] = {"cards": CardSample, "load": Load, "processes": Process, "jobs": Job, "faults": Fault}
-
-
-def _built(kind: Any, record: dict[str, Any]) -> Any:
-    """Keys that a later release has added are passed over."""
-
-    def value(key: str, stored: Any) -> Any:
-        if isinstance(stored, list):
-            return tuple(value(key, each) for each in stored)
-        return _built(_NESTED[key], stored) if isinstance(stored, dict) else stored
-
-    return kind(**{each.name: value(each.name, record[each.name]) for each in fields(kind) if each.name in record})

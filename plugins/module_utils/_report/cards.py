@@ -14,7 +14,8 @@ from .._base import paths
 from .._base.errors import GpugateError
 from .._cards.catalog import CardMap, overlap
 from .._cards.gpu import LOST, OK, UNHEALTHY, WORKING, Fault
-from .._cards.health import LOST_FAULT, XID_KIND, Health, read_health
+from .._cards.health import LOST_FAULT, Health, read_health
+from .._cards.kernel_log import XID_KIND
 
 Record = dict[str, Any]
 
@@ -123,5 +124,4 @@ def fault_problems(cards: Sequence[Record]) -> Iterator[str]:
 
 
 def _faults(card: Record) -> list[Fault]:
-    # An inventory that release 1.0 recorded has none.
-    return [Fault(**fault) for fault in card.get("faults", ())]
+    return [Fault(**fault) for fault in card["faults"]]

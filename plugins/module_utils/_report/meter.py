@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -15,11 +14,21 @@ from typing import Any, NamedTuple
 from .._access.grants import POOL, Grant, in_force
 from .._access.ledger import read_store
 from .._base import paths
-from .._base.codec import DamagedError, read_document
+from .._base.changes import Changes
+from .._base.codec import Codec, DamagedError
+from .._base.duty import Again
 from .._base.errors import GpugateError
-from .._base.files import to_json, write_atomically
+from .._base.times import utc_now
 from .._cards.catalog import overlap
-from .._cards.sample import CardSample, Sample
+from .._cards.sample import CardSample, Sample, read_sample, sample_file
+
+# Counted in files and not by the calendar, so that a clock that jumps ahead erases nothing.
+DAYS_KEPT = 400
+HOUR, DAY = 3600, 86400
+# The most that a crash loses.
+SAVE_SECONDS = 10.0
+# A longer step means that the warden was held up, and nobody knows what ran meanwhile.
+_LONGEST_STEP = 120.0
 
 
 class User(NamedTuple):
@@ -71,16 +80,9 @@ def idle_reservations(grants: Sequence[Grant], sample: Sample, now: datetime) ->
     for grant in (grant for grant in in_force(grants, now) if grant.exclusive and grant.repo != POOL):
         cards = list(filter(None, map(sample.card, grant.cards)))
         held = [card for card in cards if card.jobs is None or any(overlap(j.parts, grant.cards) for j in card.jobs)]
-        if cards and all(card.jobs and card.load.percent == 0 for card in held):
+        if cards and all(card.jobs and card.is_idle for card in held):
             idle[grant.key] = bool(held)
     return idle
-
-
-DAYS_FORMAT = 1
-# Counted in files and not by the calendar, so that a clock that jumps ahead erases nothing.
-DAYS_KEPT = 400
-HOUR, DAY = 3600, 86400
-_CURE = "Restore it, or remove it and do without that day."
 
 
 class Entry(NamedTuple):
@@ -89,6 +91,20 @@ class Entry(NamedTuple):
     card: str
     repo: str | None
     account: str | None
+
+
+_COLUMNS = (*Entry._fields, *(f"{name}_seconds" for name in Use._fields))
+
+
+@dataclass(frozen=True)
+class _Day:
+    columns: tuple[str, ...] = _COLUMNS
+    # A year has some 100,000, so `_read_day` checks them itself, in a third of the codec's time.
+    rows: Any = ()
+
+
+_DAY_CURE = "Restore it, or remove it and do without that day."
+_DAY = Codec(_Day, 1, _DAY_CURE, compact=True)
 
 
 def day_of(moment: float) -> str:
@@ -112,7 +128,7 @@ def add_to_day(day: str, use: Mapping[Entry, Use]) -> None:
         rows[entry] = rows.get(entry, Use()).plus(more)
     lines = [[*entry, *(round(seconds, 2) for seconds in amounts)] for entry, amounts in rows.items()]
     is_new = not file.exists()
-    write_atomically(file, _as_text(lines))
+    _DAY.write(file, _Day(rows=lines))
     for old in day_files()[:-DAYS_KEPT] if is_new else ():
         old.unlink()
 
@@ -136,24 +152,14 @@ def held_hours(since: float) -> dict[str, float]:
     return hours
 
 
-def _as_text(rows: list[list[Any]]) -> str:
-    columns = [*Entry._fields, *(f"{name}_seconds" for name in Use._fields)]
-    return json.dumps({"format": DAYS_FORMAT, "columns": columns, "rows": rows}, separators=(",", ":")) + "\n"
-
-
 def _read_day(file: Path) -> list[tuple[Entry, Use]]:
-    document = read_document(file, DAYS_FORMAT, _CURE) or {"rows": []}
     try:
         return [
             (Entry(int(hour), card, repo, account), Use(float(held), float(busy), float(unknown)))
-            for hour, card, repo, account, held, busy, unknown in document["rows"]
+            for hour, card, repo, account, held, busy, unknown in (_DAY.read(file) or _Day()).rows
         ]
-    except (KeyError, TypeError, ValueError) as error:
-        raise DamagedError(file, f"is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
-
-
-_TOTALS_FORMAT = 1
-_TOTALS_CURE = "Remove it, and the warden counts from zero."
+    except (OverflowError, TypeError, ValueError) as error:
+        raise DamagedError(file, f"is unreadable ({error}). {_DAY_CURE}") from error
 
 
 class Idle(NamedTuple):
@@ -170,40 +176,53 @@ class Totals:
     idle: dict[tuple[str, str], Idle] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _StoredTotals:
+    seconds: tuple[tuple[str, str | None, float, float, float], ...] = ()
+    idle: tuple[tuple[str, str, int, bool], ...] = ()
+
+
+_TOTALS = Codec(_StoredTotals, 1, "Remove it, and the warden counts from zero.")
+
+
 def totals_file() -> Path:
     return paths.usage_dir() / "totals.json"
 
 
 def read_totals() -> Totals:
-    document = read_document(totals_file(), _TOTALS_FORMAT, _TOTALS_CURE) or {"seconds": [], "idle": []}
-    try:
-        return Totals(
-            {(card, repo): Use(*map(float, amounts)) for card, repo, *amounts in document["seconds"]},
-            {(repo, device): Idle(int(since), bool(is_held)) for repo, device, since, is_held in document["idle"]},
-        )
-    except (KeyError, TypeError, ValueError) as error:
-        raise DamagedError(totals_file(), f"is unreadable ({type(error).__name__}: {error}). {_TOTALS_CURE}") from error
+    stored = _TOTALS.read(totals_file()) or _StoredTotals()
+    return Totals(
+        {(card, repo): Use(*amounts) for card, repo, *amounts in stored.seconds},
+        {(repo, device): Idle(since, is_held) for repo, device, since, is_held in stored.idle},
+    )
 
 
 def write_totals(totals: Totals) -> None:
-    seconds = [[*key, *use] for key, use in totals.seconds.items()]
-    idle = [[*key, *each] for key, each in totals.idle.items()]
-    write_atomically(totals_file(), to_json({"format": _TOTALS_FORMAT, "seconds": seconds, "idle": idle}))
-
-
-# The most that a crash loses.
-SAVE_SECONDS = 10.0
-# A longer step means that the warden was held up, and nobody knows what ran meanwhile.
-_LONGEST_STEP = 120.0
+    seconds = tuple((*key, *use) for key, use in totals.seconds.items())
+    idle = tuple((*key, *each) for key, each in totals.idle.items())
+    _TOTALS.write(totals_file(), _StoredTotals(seconds, idle))
 
 
 class Meter:
-    def __init__(self) -> None:
+    """A duty apart from the sampler, which a slow disk must not hold up."""
+
+    def __init__(self, latest: Callable[[], Sample | None] = read_sample) -> None:
+        self._latest = latest
         self._last: tuple[float, Sample] | None = None
         self._saved_at = 0.0
+        # When the host booted, by the time of day as it was at the last save.
+        self._booted_at: float | None = None
         # What is not on the disk yet, as while that is full.
         self._days: dict[str, dict[Entry, Use]] = defaultdict(lambda: defaultdict(Use))
         self._totals: dict[tuple[str, str | None], Use] = defaultdict(Use)
+
+    def take_turn(self, _changes: Changes) -> Again:
+        if sample := self._latest():
+            uptime, now = time.monotonic(), utc_now()
+            self.count(sample, uptime, now)
+            if self.is_due(uptime):
+                self.save(sample, uptime, now)
+        return Again(SAVE_SECONDS - (time.monotonic() - self._saved_at) % SAVE_SECONDS, files=[sample_file()])
 
     def count(self, sample: Sample, uptime: float, now: datetime) -> None:
         """Add the time since the last call, as the cards were then. The time of day only says which hour gets it."""
@@ -219,7 +238,6 @@ class Meter:
         return uptime >= self._saved_at + SAVE_SECONDS and paths.STATE_DIR.exists()
 
     def save(self, sample: Sample, uptime: float, now: datetime) -> None:
-        self._saved_at = uptime
         for day in list(self._days):
             add_to_day(day, self._days[day])
             del self._days[day]
@@ -229,10 +247,15 @@ class Meter:
             stored = None
         old = stored or Totals()
         seconds = {**old.seconds, **{key: old.seconds.get(key, Use()).plus(use) for key, use in self._totals.items()}}
-        new = Totals(seconds, _idle(old.idle, sample, now))
+        booted_at = now.timestamp() - uptime
+        # A step of the clock makes no reservation idle for longer or shorter.
+        step = 0 if self._booted_at is None else round(booted_at - self._booted_at)
+        idle = {key: each._replace(since=each.since + step) for key, each in old.idle.items()}
+        new = Totals(seconds, _idle(idle, sample, now))
         if new != stored:
             write_totals(new)
         self._totals.clear()
+        self._saved_at, self._booted_at = uptime, booted_at
 
 
 def _idle(before: dict[tuple[str, str], Idle], sample: Sample, now: datetime) -> dict[tuple[str, str], Idle]:

@@ -1,37 +1,50 @@
-"""The one place that polls the drivers. A question costs CPU and keeps idle cards awake, so it asks seldom."""
+"""The one place that polls the drivers, and joins what they say with who holds the cards.
+
+A question costs CPU and keeps idle cards awake, so it asks seldom.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import select
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
 from .._access.holders import Holder
 from .._access.stops import find_holders, stored_container
+from .._base.changes import Changes
+from .._base.doorbell import Doorbell
+from .._base.duty import Again, Bell, Readable, fingerprint
 from .._base.errors import GpugateError
 from .._base.files import make_directory
 from .._base.times import format_time, utc_now
 from .._cards.catalog import CardMap, Catalog, overlap
-from .._cards.gpu import DRIVER_BROKEN, Gpu
+from .._cards.gpu import DRIVER_BROKEN, OK, Gpu
 from .._cards.live import LiveDevices, evidence, read_live_devices
 from .._cards.load import Reading, card_id, take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
-from .._cards.record import read_record
+from .._cards.record import INVENTORY_CODEC
 from .._cards.sample import CardSample, Job, Load, Process, Sample, request_pipe, write_sample
 from .._declare.stored import HostConfig, read_host_config
 from .._system import cgroups
-from .._warden.duty import LOOK_SECONDS, Mender, attempt
-from .._warden.grants import fingerprint
 from .cards import names_of
 from .history import started_by
-from .meter import Meter
+
+IN_USE_SECONDS = 15.0
+IDLE_SECONDS = 60.0
+# However often anybody asks, the drivers rest this many times as long as they took, within these bounds.
+_REST_FACTOR, _SHORTEST_REST, _LONGEST_REST = 3, 1.0, IDLE_SECONDS
+# A slow driver spends its time starting the cards, and reads them last.
+_OLDEST_ANSWER = 3.0
+# Between two looks at the containers while they come and go, and while nothing says that they do.
+_LOOK_SECONDS, _RECHECK_SECONDS = 1.0, 15.0
+_NO_ANSWER = (
+    f"The GPU driver has given no answer for over {DRIVER_TIMEOUT} s, so the load is unknown. "
+    "See `dmesg`, then reboot the host."
+)
 
 
 def sample_cards(
@@ -81,9 +94,13 @@ def _own_name(known_as: Sequence[str], card_map: CardMap) -> str | None:
 
 
 class Holdings:
+    """Who holds which card. It takes no lock."""
+
     def __init__(self) -> None:
         # None while they cannot be read.
         self.holders: list[Holder] | None = None
+        # A container that starts or ends shows in one of these.
+        self.folders: list[Path] = []
         self._starters: dict[Holder, str | None] = {}
         self._running: object = None
         self._live: LiveDevices | None = None
@@ -102,6 +119,7 @@ class Holdings:
         before = self.holders
         try:
             config = read_host_config()
+            self.folders = [folder for repo in config.repos for folder in cgroups.container_parents(repo)]
             running = [cgroups.containers(repo) for repo in config.repos]
             if thoroughly or running != self._running:
                 self._running, live = running, self._live_devices()
@@ -123,44 +141,6 @@ def _starter(holder: Holder, config: HostConfig) -> str | None:
     return started_by(holder.repo, holder.id) or stored_container(holder.repo, holder.id, config).owner
 
 
-IN_USE_SECONDS = 15.0
-IDLE_SECONDS = 60.0
-# However often anybody asks, the drivers rest this many times as long as they took, within these bounds.
-_REST_FACTOR, _SHORTEST_REST, _LONGEST_REST = 3, 1.0, IDLE_SECONDS
-# A slow driver spends its time starting the cards, and reads them last.
-_OLDEST_ANSWER = 3.0
-_NO_ANSWER = (
-    f"The GPU driver has given no answer for over {DRIVER_TIMEOUT} s, so the load is unknown. "
-    "See `dmesg`, then reboot the host."
-)
-
-# It gets each reading, in the sampler's thread, so it must not wait. A hung driver gives one with no reports.
-Listener = Callable[[Reading], object]
-
-
-def sample_the_cards(listeners: Sequence[Listener] = ()) -> None:
-    sampler, requests, meter = Sampler(Holdings(), listeners), Requests(), Meter()
-    sampling, saving = Mender(), Mender()
-    while True:
-        sampling.mend(lambda _changes: sampler.take_turn(time.monotonic()))
-        if sampler.sample:
-            _count_use(meter, sampler.sample, saving)
-        if sampler.question:
-            futures.wait([sampler.question], LOOK_SECONDS)
-        elif sampler.is_wanted:
-            # Not on the pipe, or an account that floods it would keep this thread running.
-            time.sleep(LOOK_SECONDS / 4)
-        else:
-            sampler.is_wanted = requests.wait(LOOK_SECONDS)
-
-
-def _count_use(meter: Meter, sample: Sample, saving: Mender) -> None:
-    uptime, now = time.monotonic(), utc_now()
-    meter.count(sample, uptime, now)
-    if meter.is_due(uptime):
-        saving.mend(lambda _changes: meter.save(sample, uptime, now))
-
-
 def _ask_in_a_thread() -> futures.Future[Reading]:
     question: futures.Future[Reading] = futures.Future()
 
@@ -176,36 +156,75 @@ def _ask_in_a_thread() -> futures.Future[Reading]:
 
 
 class Sampler:
-    """One question is open at a time, and no turn waits for it."""
+    """One question is open at a time, and no turn waits for it. `tell` gets the cards of each answer."""
 
     def __init__(
         self,
-        holdings: Holdings,
-        listeners: Sequence[Listener] = (),
+        tell: Callable[[Sequence[Gpu]], object],
+        holdings: Holdings | None = None,
         ask: Callable[[], futures.Future[Reading]] = _ask_in_a_thread,
+        uptime: Callable[[], float] = time.monotonic,
     ) -> None:
         self.sample: Sample | None = None
         self.question: futures.Future[Reading] | None = None
-        self.is_wanted = True
-        self._holdings, self._listeners, self._ask = holdings, listeners, ask
+        self._tell, self._holdings, self._ask, self._uptime = tell, holdings or Holdings(), ask, uptime
+        self._doorbell, self._answered = Doorbell(request_pipe()), Bell()
         self._reading = Reading()
-        self._asked_at = self._rested_at = 0.0
+        self._published: Sample | None = None
+        self._is_wanted = True
+        self._asked_at = self._rested_at = self._looked_at = self._woken_at = self._wake_at = 0.0
 
-    def take_turn(self, now: float) -> None:
-        answer = self._answer(now)
-        has_changed = self._holdings.update(thoroughly=answer is not None)
-        self.is_wanted |= has_changed and self.sample is not None
-        if self.question is None and now >= self._rested_at and (self.is_wanted or now >= self._due()):
-            self.question, self._asked_at, self.is_wanted = self._ask(), now, False
+    def take_turn(self, changes: Changes) -> Again:
+        now = self._uptime()
+        if now < self._wake_at:
+            self._woken_at = now
+        listens = self._hear_requests()
+        answer, has_changed = self._answer(now), False
+        if answer or now >= self._next_look():
+            self._looked_at, has_changed = now, self._holdings.update(thoroughly=answer is not None)
+        self._is_wanted |= has_changed and self.sample is not None
         if answer:
             self._reading, self.sample = answer
-            for listener in self._listeners:
-                attempt(partial(listener, self._reading))
+            self._tell(self._reading.gpus)
         if self.sample and (answer or has_changed):
             holdings = self._holdings
             cards = sample_cards(self._reading, holdings.holders, holdings.accounts, holdings.card_map)
             self.sample = replace(self.sample, cards=cards)
-            write_sample(self.sample)
+        if self.question is None and now >= self._next_question():
+            self.question, self._asked_at, self._is_wanted = self._ask(), now, False
+            self.question.add_done_callback(lambda _question: self._answered.ring())
+        if self.sample and self.sample is not self._published:
+            with changes.warning_of("The cards' load is not published."):
+                write_sample(self.sample)
+                self._published = self.sample
+        self._wake_at = min(self._next_look(), self._given_up_at() if self.question else self._next_question())
+        # Not while a request waits, or an account that floods the pipe would keep this duty running.
+        readable: list[Readable] = [self._doorbell] if listens and not self._is_wanted else []
+        return Again(self._wake_at - now, self._holdings.folders, [self._doorbell.path], [self._answered, *readable])
+
+    def _hear_requests(self) -> bool:
+        """Return whether requests can come in."""
+        self._answered.clear()
+        with contextlib.suppress(OSError):
+            make_directory(self._doorbell.path.parent)
+        listens, rings = self._doorbell.install(), self._doorbell.rings()
+        self._doorbell.answer(rings)
+        self._is_wanted |= bool(rings)
+        return listens
+
+    def _next_look(self) -> float:
+        """A container's cgroup is made a moment before it has a process, so the look that it prompts is repeated."""
+        is_stirred = self._looked_at < self._woken_at + _LOOK_SECONDS / 2
+        return self._looked_at + (_LOOK_SECONDS if is_stirred else _RECHECK_SECONDS)
+
+    def _next_question(self) -> float:
+        cards = self.sample.cards if self.sample else ()
+        is_in_use = any(card.jobs or card.load.outsiders for card in cards)
+        pause = 0 if self._is_wanted else IN_USE_SECONDS if is_in_use else IDLE_SECONDS
+        return max(self._rested_at, self._asked_at + pause)
+
+    def _given_up_at(self) -> float:
+        return max(self._asked_at, self.sample.uptime if self.sample else 0) + DRIVER_TIMEOUT + 1
 
     def _answer(self, now: float) -> tuple[Reading, Sample] | None:
         if self.question is None:
@@ -217,7 +236,7 @@ class Sampler:
             # On WSL, a broken driver cannot even tell which cards there are.
             if reading.problems and not any(gpu.pci_address or gpu.uuid for gpu in reading.gpus):
                 reading = replace(reading, gpus=self._unanswered_cards() or reading.gpus)
-        elif now - max(self._asked_at, self.sample.uptime if self.sample else 0) > DRIVER_TIMEOUT:
+        elif now >= self._given_up_at():
             reading, uptime = Reading(self._unanswered_cards(), (_NO_ANSWER,)), now
         else:
             return None
@@ -229,42 +248,9 @@ class Sampler:
         suspect = "nvidia" if any(gpu.vendor == "nvidia" for gpu in gpus) else "amd"
         return tuple(replace(gpu, state=DRIVER_BROKEN) if gpu.vendor == suspect else gpu for gpu in gpus)
 
-    def _due(self) -> float:
-        cards = self.sample.cards if self.sample else ()
-        is_in_use = any(card.jobs or card.load.outsiders for card in cards)
-        return self._asked_at + (IN_USE_SECONDS if is_in_use else IDLE_SECONDS)
-
 
 def _recorded_cards() -> tuple[Gpu, ...]:
-    try:
-        recorded = read_record(Path(read_host_config().inventory_path))["gpus"]
-    except GpugateError:
-        return ()
-    keys = ("vendor", "name", "uuid", "pci_address", "memory_mib")
-    return tuple(Gpu(**{key: gpu[key] for key in keys}, device_nodes=tuple(gpu["device_nodes"])) for gpu in recorded)
-
-
-class Requests:
-    """A named pipe on which any account can ask for a fresh sample. Unlike a file, it cannot be made to fill /run."""
-
-    def __init__(self) -> None:
-        self._pipe: int | None = None
-
-    def wait(self, seconds: float) -> bool:
-        with contextlib.suppress(OSError):
-            self._keep_open()
-        ready = select.select([] if self._pipe is None else [self._pipe], [], [], seconds)[0]
-        return bool(ready and os.read(ready[0], 1 << 16))
-
-    def _keep_open(self) -> None:
-        path = request_pipe()
-        if self._pipe is not None and path.is_fifo():
-            return
-        make_directory(path.parent)
-        with contextlib.suppress(FileExistsError):
-            os.mkfifo(path, 0o600)
-        # For writing too, or it would read as ended whenever no one else has it open.
-        stale, self._pipe = self._pipe, os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
-        os.fchmod(self._pipe, 0o622)
-        if stale is not None:
-            os.close(stale)
+    with contextlib.suppress(GpugateError):
+        if inventory := INVENTORY_CODEC.read(Path(read_host_config().inventory_path)):
+            return tuple(replace(gpu, state=OK, faults=()) for gpu in inventory.gpus)
+    return ()

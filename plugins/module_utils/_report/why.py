@@ -4,29 +4,44 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
+import logging
 import os
 import re
 import signal
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from .._access.host import WARDEN_ACCOUNT
+from .._access.ledger import read_store
+from .._access.pool.claims import claims_path, read_book
 from .._base import paths
+from .._base.doorbell import ring
 from .._base.errors import GpugateError
 from .._base.files import to_json
 from .._base.text import excerpt
-from .._base.times import format_time
+from .._base.times import format_time, utc_now
 from .._declare.stored import HostConfig, read_host_config
 from .._system.engine.api import ask
 from . import wording
 from .cards import Record
-from .history import SECOND, Event, from_description, progress_file, read_history
+from .history import POOL_EVENTS, SECOND, Event, doorbell_of, from_audit_entry, from_description, read_history
+from .pool import read_pool
 from .terminal import add_output_option, own_repo, show
 from .wording import printable
 
+log = logging.getLogger(__name__)
+
+HELP = "tell why a container of your repo waits, did not start, ended or was removed, or who removed a volume"
+
+_FORMAT = 1
+_PATIENCE_SECONDS = 5
+# Compose makes a container anew under the old one's name, so the job in question is often not the latest.
+_MOST_NAMESAKES = 3
+_MOST_STEPS = 10
 # A job that ends this soon after a signal, or after the kernel killed one of its processes, ended because of it.
 _AFTERMATH = 60 * SECOND
 # The engine can report the kill for lack of memory after the exit, and the warden sees the kernel's count later still.
@@ -42,9 +57,9 @@ _MEMORY = (
 
 class Step(NamedTuple):
     ns: int
-    # started, ended or removed
+    # queued, dequeued, failed, started, ended or removed
     step: str
-    # member, gpugate, memory, reboot, exit, root, engine or unknown
+    # member, gpugate, error, memory, reboot, exit, root, engine or unknown
     cause: str
     account: str | None
     text: str
@@ -62,8 +77,41 @@ def steps_of(kind: str, subject: str, events: Sequence[Event]) -> list[Step]:
         run = [event for event in own if begin <= event.ns + (SECOND - 1 if event.event == "stopped" else 0) < end]
         reboot = next((boot for boot in boots if begin and begin < boot.ns < end), None)
         steps += _ending(run, reboot)
+    steps += [*_in_the_pool(own), *(_failure(event, event.ns) for event in own if event.action == "fail")]
     steps += [_removal(event, own) for event in own if event.event == "destroy"]
-    return sorted(steps, key=lambda step: step.ns)
+    # The warden may learn of a removal, and the gate of an error, after the container has gone.
+    steps.sort(key=lambda step: (kind == "container" and step.step == "removed", step.ns))
+    # Of the tries that failed in a row, the latest says why.
+    return [a for a, b in zip(steps, [*steps[1:], None]) if not (b and a.step == b.step == "failed")]
+
+
+def _in_the_pool(own: Sequence[Event]) -> Iterator[Step]:
+    """These have whole seconds for times, so each is put after what it must follow."""
+    ns, claimed_at = 0, None
+    for event in sorted((event for event in own if event.event in POOL_EVENTS), key=lambda event: event.serial):
+        until = event.ns + SECOND
+        requests = [each.ns for each in own if each.action in ("start", "restart") and each.ns < until]
+        ns = max([ns, event.ns, *requests])
+        if event.event == "queue":
+            yield Step(ns, "queued", "member", event.account, f"queued by {event.account}, because {event.reason}")
+        elif event.event == "dequeue":
+            yield _leaving(event, ns)
+        elif event.event == "claim":
+            claimed_at = event.ns
+        elif claimed_at and not any(each.event in ("start", "die") and claimed_at <= each.ns < until for each in own):
+            yield _failure(event, ns)
+
+
+def _leaving(event: Event, ns: int) -> Step:
+    text = f"left the queue, because {event.reason}"
+    if event.account == WARDEN_ACCOUNT:
+        return Step(ns, "dequeued", "gpugate", None, text)
+    return Step(ns, "dequeued", "member", event.account, text)
+
+
+def _failure(event: Event, ns: int) -> Step:
+    error = event.reason.removeprefix("its start failed: ").rstrip(".")
+    return Step(ns, "failed", "error", None, f"did not start: {error}")
 
 
 def _start(ns: int, previous: int, own: Sequence[Event]) -> Step:
@@ -151,8 +199,9 @@ def _removal(destroy: Event, own: Sequence[Event]) -> Step:
     if asked:
         how = f" with docker {destroy.kind} prune" if asked[-1].action == "prune" else ""
         return Step(destroy.ns, "removed", "member", asked[-1].account, f"removed by {asked[-1].account}{how}")
-    if any(event.auto_remove for event in earlier):
-        return Step(destroy.ns, "removed", "engine", None, "removed as soon as it ended, as --rm asks")
+    if any(event.auto_remove for event in own):
+        when = " as soon as it ended" if any(event.event == "start" for event in earlier) else ""
+        return Step(destroy.ns, "removed", "engine", None, f"removed{when}, as --rm asks")
     how = "with a container that had --rm" if destroy.kind == "volume" else "by the engine itself"
     return Step(destroy.ns, "removed", "unknown", None, f"removed {how}, or {_PAST_THE_GATE}")
 
@@ -161,12 +210,9 @@ def _signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
-# Compose makes a container anew under the old one's name, so the job in question is often not the latest.
-_MOST_NAMESAKES = 3
-_MOST_STEPS = 10
-
-
-def find_subjects(reference: str, events: Sequence[Event], existing: str | None = None) -> list[Record]:
+def find_subjects(
+    reference: str, events: Sequence[Event], places: Mapping[str, Record], existing: str | None = None
+) -> list[Record]:
     """Return the containers that have gone by that name or ID, the latest first. Failing that, the volume."""
     named = [event for event in events if event.name == reference or event.id == existing]
     if not named and re.fullmatch("[0-9a-f]{4,64}", reference):
@@ -174,8 +220,8 @@ def find_subjects(reference: str, events: Sequence[Event], existing: str | None 
     containers = [event for event in named if event.kind == "container"]
     ids = dict.fromkeys([*filter(None, [existing]), *(event.id for event in reversed(containers or named))])
     kind = "container" if containers else "volume"
-    subjects = [_subject(kind, each, events) for each in list(ids)[:_MOST_NAMESAKES]]
-    return [subject for subject in subjects if subject["steps"] or subject["id"] == existing]
+    subjects = [{**_subject(kind, each, events), "waiting": places.get(each)} for each in list(ids)[:_MOST_NAMESAKES]]
+    return [subject for subject in subjects if subject["steps"] or subject["waiting"] or subject["id"] == existing]
 
 
 def _subject(kind: str, subject: str, events: Sequence[Event]) -> Record:
@@ -204,17 +250,14 @@ def _paragraph(subject: Record, is_first: bool) -> list[str]:
     facts += [f"made by {subject['owner']}"] if subject["owner"] else []
     title = f"{'The' if is_first else 'An earlier'} {subject['kind']} {subject['name']}"
     title += f" ({', '.join(facts)})" if facts else ""
-    if not steps:
-        return [wording.printable(f"{title} has never run.")]
-    is_running = is_first and steps[-1]["step"] == "started"
+    if waiting := subject["waiting"]:
+        title += f" waits at place {waiting['place']} of its repo's queue, because {waiting['reason'].rstrip('.')}."
+    elif not steps:
+        title += " has never run."
+    else:
+        title += " is running." if is_first and steps[-1]["step"] == "started" else ":"
     lines = wording.aligned([[step["time"], step["text"]] for step in steps])
-    return [wording.printable(title + (" is running." if is_running else ":")), *(f"  {line}" for line in lines)]
-
-
-HELP = "tell who or what stopped or removed a container of your repo, or removed a volume"
-
-_FORMAT = 1
-_PATIENCE_SECONDS = 5
+    return [wording.printable(title), *(f"  {line}" for line in lines)]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -225,12 +268,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
     name = options.name.strip().lstrip("/")
-    _await_the_warden()
     repo = _repo_of(name, options.repo, read_host_config(paths.HOST_CONFIG))
-    events, container = read_history(repo), _describe(repo, name)
+    container, events = _describe(repo, name), _all_events(repo)
     if container:
         events = sorted([*events, *from_description(container, events)])
-    subjects = find_subjects(name, events, container["Id"] if container else None) if name else []
+    subjects = find_subjects(name, events, _places(repo), container["Id"] if container else None) if name else []
     if not subjects:
         raise GpugateError(
             f"Repo {repo} has no record of a container or a removed volume '{printable(excerpt(name))}'. "
@@ -246,18 +288,39 @@ def _repo_of(name: str, chosen: str | None, config: HostConfig) -> str:
         return own_repo(chosen, config)
     except GpugateError:
         own = [repo for repo in config.repos if not chosen and os.access(paths.history_files(repo)[0], os.R_OK)]
-        knowing = [repo for repo in own if find_subjects(name, read_history(repo))]
+        knowing = [repo for repo in own if find_subjects(name, _all_events(repo), {})]
         if len(knowing) != 1:
             raise
         return knowing[0]
 
 
-def _await_the_warden() -> None:
-    """The history is up to a second behind, and people ask at once."""
-    asked = time.time()
-    with contextlib.suppress(OSError):
-        while progress_file().stat().st_mtime < asked and time.time() < asked + _PATIENCE_SECONDS:
-            time.sleep(0.05)
+def _all_events(repo: str) -> list[Event]:
+    """People ask at once, so this follows an entry's own way: the book, the audit log, the history."""
+    pending: list[Event] = []
+    with _doing_without_the_queue():
+        entries = [entry for entry in read_book(claims_path(paths.GRANTS)).unlogged if entry["repo"] == repo]
+        pending += filter(None, map(from_audit_entry, entries))
+    ring(doorbell_of(repo), _PATIENCE_SECONDS)
+    events = read_history(repo)
+    logged = {replace(event, serial=0) for event in events if event.serial}
+    serials = itertools.count(1 + max((event.serial for event in events), default=0))
+    return sorted([*events, *(replace(event, serial=next(serials)) for event in pending if event not in logged)])
+
+
+def _places(repo: str) -> dict[str, Record]:
+    with _doing_without_the_queue():
+        if pool := read_pool(read_store(paths.GRANTS).grants, utc_now()):
+            waiting = (entry for entry in pool["waiting"] if entry["repo"] == repo)
+            return {entry["id"]: {"place": entry["place"], "reason": entry["reason"]} for entry in waiting}
+    return {}
+
+
+@contextlib.contextmanager
+def _doing_without_the_queue() -> Iterator[None]:
+    try:
+        yield
+    except GpugateError as error:
+        log.warning("The pool's queue is left out. %s", error)
 
 
 def _describe(repo: str, name: str) -> dict[str, Any] | None:

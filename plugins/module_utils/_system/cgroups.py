@@ -20,10 +20,15 @@ def jobs_cgroup(repo: str) -> Path:
     return cgroup_of(repo) / unit_names.jobs_slice(repo)
 
 
+def container_parents(repo: str) -> tuple[Path, Path]:
+    """A folder comes into one of these when a container starts, and leaves it when the container has ended."""
+    return cgroup_of(repo), jobs_cgroup(repo)
+
+
 def processes(repo: str, units: str) -> list[int]:
     """Return the processes of the units that match a glob."""
     pids: set[int] = set()
-    for parent in (cgroup_of(repo), jobs_cgroup(repo)):
+    for parent in container_parents(repo):
         # A cgroup can go while it is read.
         with contextlib.suppress(OSError):
             for listing in parent.glob(f"{units}/**/cgroup.procs"):

@@ -15,8 +15,11 @@ from .._access.pool.keeper import PoolDuty
 from .._base import paths
 from .._base.changes import Changes
 from .._base.duty import Again, Duty
+from .._cards.health import HealthKeeper
 from .._declare.stored import read_host_config
-from .._report.sampler import sample_the_cards
+from .._report.history import Historian
+from .._report.meter import Meter
+from .._report.sampler import Sampler
 from .._repos.host_shells import keep_shells_off_cards
 from .._repos.members import follow_directory
 from .._repos.network.align import NetworkKeeper
@@ -28,8 +31,6 @@ from .._repos.storage.retired import Measurer
 from .._repos.upgrades import UpgradeFollower
 from .duty import attempt
 from .grants import keep_grants
-from .health import HealthKeeper
-from .history import keep_histories
 from .outages import keep_masks
 from .revocations import act_on_revocations
 from .runner import Runner
@@ -50,12 +51,12 @@ _REPO_DUTIES: dict[str, Callable[[str], Duty]] = {
     "mounts": lambda repo: MountKeeper(repo).take_turn,
     "shared folders": lambda repo: partial(keep_folders_shared, repo),
     "sockets and modes": lambda repo: partial(keep_sockets_and_modes, repo),
+    "history": lambda repo: Historian(repo).take_turn,
     "engine upgrades": lambda repo: UpgradeFollower(repo).take_turn,
 }
 _LOOPS = (
     keep_masks,
     revive_jobs,
-    keep_histories,
 )
 
 
@@ -63,6 +64,7 @@ def watch() -> NoReturn:
     attempt(wake_repos)
     host, grants_changed = Host(WARDEN_ACCOUNT), threading.Event()
     ports, health = PortKeeper(), HealthKeeper()
+    sampler = Sampler(health.hear)
     pool = PoolDuty(host, Engines(ports))
     # What a gate may ask for, by verb.
     handlers: dict[str, Handler] = {
@@ -80,11 +82,11 @@ def watch() -> NoReturn:
         "switchboard": lambda repo: Switchboard(handlers, repo).take_turn,
     }
     runner.keep({**_DUTIES, "shared ports": ports.follow_declaration})
+    runner.keep({"sampler": sampler.take_turn, "health": health.take_turn})
+    runner.keep({"usage": Meter(lambda: sampler.sample).take_turn})
     runner.keep({"repos": _EachRepo(runner, repo_duties).take_turn})
     for duty in (
         *_LOOPS,
-        health.keep,
-        lambda: sample_the_cards([lambda reading: health.hear(reading.gpus)]),
         pool.keep,
         lambda: act_on_revocations(host, grants_changed),
     ):

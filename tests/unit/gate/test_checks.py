@@ -12,6 +12,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts i
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay import client
 from support.gate import http_response, read_to_end, read_until
+from support.status import inventory
 
 GPU = "nvidia.com/gpu=0"
 WITH_GPU = {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": [GPU]}]}
@@ -188,7 +189,7 @@ def old_driver(rig):
     """The granted card has a CUDA 12.2 driver, and the image is built on CUDA 13."""
     card = {"vendor": "nvidia", "name": "Tesla T4", "driver_version": "535.154.05", "cuda_version": "12.2"}
     gpus = [{**card, "brand": "GeForce", "compute_capability": "7.5", "cdi_names": [GPU]}]
-    (rig.folder / "inventory.json").write_text(json.dumps({"format": 1, "platform": "native", "gpus": gpus}))
+    (rig.folder / "inventory.json").write_text(json.dumps(inventory(*gpus)))
     env = ["CUDA_VERSION=13.0.0", "NVIDIA_REQUIRE_CUDA=cuda>=13.0"]
     rig.engine.scripts["/train/json"] = http_response({"Id": "sha256:1", "Config": {"Env": env, "Labels": None}})
     rig.engine.scripts["/history"] = http_response([{"CreatedBy": "ENV CUDA_VERSION=13.0.0"}])

@@ -10,11 +10,10 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._access.outages import Maintenance, outage_of, read_outages
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._cards import health as xids
+from ansible_collections.gpugate.host.plugins.module_utils._cards import health, kernel_log
 from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import interrogate, question_driver
 from ansible_collections.gpugate.host.plugins.module_utils._cards.health import QUIET_SECONDS
 from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import faults_in, read_report
-from ansible_collections.gpugate.host.plugins.module_utils._warden import health
 from lab.rootfs.usr.local.lib.lab.simulator import faults, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.lab_hardware import change
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
@@ -134,11 +133,11 @@ def test_the_name_of_a_process_makes_no_card_sick(build, name):
     ],
 )
 def test_one_record_of_the_kernels_log(message, event):
-    assert xids.read_events(faults.kernel_record(7, message)) == ([(7, *event)] if event else [])
+    assert kernel_log.read_notices(faults.kernel_record(7, message)) == ([(7, *event)] if event else [])
 
 
 def test_a_record_that_a_process_wrote_counts_for_nothing():
-    assert xids.read_events("12,7,100,-;NVRM: Xid (PCI:0000:01:00): 79, x\n") == []
+    assert kernel_log.read_notices("12,7,100,-;NVRM: Xid (PCI:0000:01:00): 79, x\n") == []
 
 
 def test_the_simulator_writes_to_no_device(monkeypatch):
@@ -154,15 +153,18 @@ class Watched:
         monkeypatch.setattr(paths, "STATE_DIR", folder)
         for name in ("GRANTS", "HEALTH", "MAINTENANCE"):
             monkeypatch.setattr(paths, name, folder / getattr(paths, name).name)
-        for module in (xids, faults):
+        for module in (kernel_log, faults):
             monkeypatch.setattr(module, "KERNEL_LOG", folder / "kmsg")
-        monkeypatch.setattr(health, "align_masks", lambda _changes: None)
         monkeypatch.setattr(health, "boot_id", lambda: self.boot)
         monkeypatch.setattr(os, "fsync", lambda _descriptor: None)
         paths.MAINTENANCE.write_text(Maintenance(on_unhealthy="cordon").to_text())
         self.simulated, self.boot, self.uptime = from_profile("nvidia"), "first", 0
-        self.machine, self.keeper = build(self.simulated), health.HealthKeeper()
+        self.machine = build(self.simulated)
+        self.restart()
         self.after()
+
+    def restart(self):
+        self.keeper = health.HealthKeeper(lambda: self.uptime)
 
     def after(self, *commands, is_sampled=True):
         """Return the numbers of the cordoned cards."""
@@ -170,7 +172,7 @@ class Watched:
             change(self.simulated, *command.split())
         if is_sampled:
             self.keeper.hear(question_driver(self.machine, lambda *a: nvidia_smi.answer(self.simulated, a)[1]).gpus)
-        self.keeper.take_turn(self.uptime, Changes(check_mode=False))
+        self.keeper.take_turn(Changes(check_mode=False))
         outages = read_outages(paths.STATE_DIR)
         return [number for number, card in enumerate(self.simulated.cards) if outage_of(outages, "", [card.uuid])]
 
@@ -214,18 +216,29 @@ def test_an_xid_that_the_report_bore_out_ends_with_it(watched):
     assert watched.after("restore-card 0") == []
 
 
+def test_a_record_that_could_not_be_written_or_was_spoilt_is_mended_with_no_further_news(watched):
+    obstacle = paths.HEALTH.with_name(".health.json.new")
+    obstacle.mkdir()
+    assert watched.after("xid 0 119", is_sampled=False) == []
+    obstacle.rmdir()
+    assert watched.after(is_sampled=False) == [0]
+    for spoil in (paths.HEALTH.unlink, lambda: paths.HEALTH.write_text("{")):
+        spoil()
+        assert watched.after(is_sampled=False) == [0]
+
+
 def test_a_new_warden_neither_forgets_an_xid_nor_repeats_one(watched):
     watched.after("xid 0 74", "xid 1 48", "fault 1 ecc")
     faults.reset(watched.simulated.cards[1])
     assert watched.after() == [0]
-    watched.keeper = health.HealthKeeper()
+    watched.restart()
     assert watched.after() == [0]
 
 
 def test_a_cordon_outlasts_a_boot_until_the_driver_has_answered(watched):
     watched.after("xid 0 74")
-    xids.KERNEL_LOG.unlink()
+    kernel_log.KERNEL_LOG.unlink()
     watched.boot = "second"
-    watched.keeper = health.HealthKeeper()
+    watched.restart()
     assert watched.after(is_sampled=False) == [0]
     assert watched.after() == []

@@ -123,18 +123,13 @@ def test_the_cause_of_a_failure_is_its_last_error(log, cause):
     assert specs.failure_in(log) == cause
 
 
-def test_the_refresh_settings_carry_a_format_and_those_of_1_0_1_still_open(build, root):
+def test_the_refresh_settings_are_read_as_written_or_refused_with_the_cure(build, root):
     settings, file = SpecSettings("false", "a.org/dri", "a.org/amd"), root / "etc/gpugate/cdi-refresh.json"
     set_up_refresh(build(from_profile("none")), settings, "/usr/bin/python3", Changes(False))
-    as_1_0_1_wrote = {"nvidia": "false", "dri_kind": "a.org/dri", "amd_kind": "a.org/amd"}
-    # Its refresher looks up those three keys, and ignores any other.
-    assert json.loads(file.read_text()) == {**as_1_0_1_wrote, "format": 1}
     assert read_stored_settings(file) == settings
-    file.write_text(json.dumps(as_1_0_1_wrote))
-    assert read_stored_settings(file) == settings
-    for unreadable in ({**as_1_0_1_wrote, "format": 2}, []):
-        file.write_text(json.dumps(unreadable))
-        with pytest.raises(GpugateError, match="newer release"):
+    for spoil in (lambda: file.write_text("[]"), file.unlink):
+        spoil()
+        with pytest.raises(GpugateError, match=r"Run site\.yml"):
             read_stored_settings(file)
 
 

@@ -75,7 +75,7 @@ def test_other_peoples_text_cannot_steer_the_terminal(host, gpugate):
 
 
 def test_json_is_the_inventory_as_recorded(host, gpugate):
-    recorded = inventory(gpu(0, name=MARKUP), added_by_a_later_release=True)
+    recorded = inventory(gpu(0, name=MARKUP))
     host.record(recorded)
     assert json.loads(gpugate("list", "-o", "JSON")) == recorded
 

@@ -18,6 +18,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims i
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, terms_path, write_terms
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._report.history import Event, append_events
 from ansible_collections.gpugate.host.plugins.module_utils._report.meter import idle_reservations
 from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
@@ -37,6 +38,12 @@ def pooled(host):
     write_terms(terms_path(paths.GRANTS), Terms({"alpha": 1, "beta": 2}, 86400, 1800))
     write_book(claims_path(paths.GRANTS), Book((TRAIN, SWEEP)))
     return host
+
+
+def test_why_a_job_waits(pooled, gpugate):
+    append_events("beta", [Event(1, "asked", id=SWEEP.id, name="sweep", action="start", account="bob")])
+    told = gpugate("why", "sweep", "--repo", "beta")
+    assert told.endswith("waits at place 1 of its repo's queue, because it needs 2 cards, with 1 free.\n")
 
 
 def test_the_queue(pooled, gpugate):

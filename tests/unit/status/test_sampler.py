@@ -1,26 +1,30 @@
 """When the warden asks the drivers, and what it publishes."""
 
-import json
+import select
 import stat
 from concurrent.futures import Future
 
 import pytest
 
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._cards import sample as published
 from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
 from ansible_collections.gpugate.host.plugins.module_utils._cards.load import Reading
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Job, Load, Process
-from ansible_collections.gpugate.host.plugins.module_utils._report.sampler import Requests, Sampler
+from ansible_collections.gpugate.host.plugins.module_utils._report.sampler import Sampler
 from support.load import IDLE, card, holdings, reading, sample
 from support.status import holder
 
 
 class Rig:
+    """Takes a turn only when the last one has asked for it."""
+
     def __init__(self, host):
         self.now, self.asked, self.heard, self.answer = 1000, [], [], reading(IDLE, IDLE)
         self.holdings = holdings(host.live.card_map)
-        self.sampler = Sampler(self.holdings, [self.heard.append], self._ask)
+        self.sampler = Sampler(self.heard.append, self.holdings, self._ask, lambda: self.now)
+        self.turns, self._due, self._readable = 0, 0, []
 
     def _ask(self):
         self.asked.append(self.now - 1000)
@@ -31,13 +35,17 @@ class Rig:
 
     def run(self, seconds, wanted=False):
         for _second in range(seconds):
-            self.sampler.is_wanted |= wanted
-            self.sampler.take_turn(self.now)
+            if wanted:
+                published.request_sample()
+            if self.now >= self._due or select.select(self._readable, [], [], 0)[0]:
+                again = self.sampler.take_turn(Changes(check_mode=False))
+                self.turns, self._due, self._readable = self.turns + 1, self.now + again.seconds, again.readable
             self.now += 1
 
     def start_job(self):
         self.holdings.holders, self.holdings.has_changed = [holder("alpha", "train", "GPU-0")], True
         self.holdings.accounts = {"0" * 64: "alice"}
+        self._due = self.now
 
 
 @pytest.fixture
@@ -50,7 +58,31 @@ def test_idle_cards_are_left_in_peace_and_a_new_job_is_seen_at_once(rig):
     rig.start_job()
     rig.run(40)
     assert rig.asked == [0, 60, 100, 115, 130]
-    assert rig.heard == [rig.answer] * 5
+    assert rig.heard == [rig.answer.gpus] * 5
+
+
+def test_an_idle_host_gets_a_few_turns_a_minute(rig):
+    rig.run(600)
+    assert rig.turns < 80
+
+
+def test_a_container_whose_cgroup_was_still_empty_is_seen_a_second_later(rig):
+    rig.run(20)
+    rig.sampler.take_turn(Changes(check_mode=False))
+    rig.start_job()
+    rig.now += 1
+    rig.run(1)
+    assert len(published.read_sample().cards[0].jobs) == 1
+
+
+def test_a_full_run_stops_no_question_and_the_sample_is_published_once_there_is_room(rig):
+    obstacle = published.sample_file().with_name(".sample.json.new")
+    obstacle.mkdir(parents=True)
+    rig.run(70)
+    assert (published.read_sample(), len(rig.heard)) == (None, 2)
+    obstacle.rmdir()
+    rig.run(15)
+    assert (published.read_sample(), len(rig.heard)) == (rig.sampler.sample, 2)
 
 
 def test_the_drivers_rest_however_often_members_ask(rig):
@@ -104,21 +136,21 @@ def test_holders_that_cannot_be_read_are_unknown(rig):
     assert published.read_sample().cards[0].jobs is None
 
 
-def test_a_reader_knows_an_old_sample_a_later_releases_and_a_damaged_one(host):
+def test_a_reader_knows_an_old_sample_and_a_damaged_one(host):
     assert published.fresh_sample(60) is None
     published.write_sample(sample(card(0), age=600))
-    document = json.loads(published.sample_file().read_text())
-    published.sample_file().write_text(json.dumps({**document, "later": {"a": 1}}))
     assert published.read_sample().is_stale()
     published.sample_file().write_text('{"format": 1}')
     with pytest.raises(GpugateError, match="writes it anew"):
         published.read_sample()
 
 
-def test_any_account_can_ask_for_a_sample_even_after_run_was_tidied(host):
-    requests = Requests()
-    for _round in range(2):
-        assert (published.request_sample(), requests.wait(0)) == (False, False)
+def test_any_account_can_ask_for_a_sample_even_after_run_was_tidied(rig):
+    for asked in (2, 3):
+        assert not published.request_sample()
+        rig.run(20)
         assert stat.S_IMODE(published.request_pipe().stat().st_mode) == 0o622
-        assert (published.request_sample(), requests.wait(0), requests.wait(0)) == (True, True, False)
+        assert published.request_sample()
+        rig.run(2)
+        assert len(rig.asked) == asked
         published.request_pipe().unlink()

@@ -94,6 +94,14 @@ def test_a_reservation_stays_idle_across_restarts_until_it_is_used(host):
     assert read_totals().idle == {}
 
 
+@pytest.mark.parametrize("step", [25, -1])
+def test_a_step_of_the_clock_changes_no_reservations_idle_time(host, step):
+    meter, later = Meter(), NOW + timedelta(hours=step, seconds=30)
+    meter.save(sample(card(0)), 100, NOW)
+    meter.save(sample(card(0)), 130, later)
+    assert [later.timestamp() - idle.since for idle in read_totals().idle.values()] == [30]
+
+
 def test_a_new_warden_adds_to_the_record_and_counts_no_time_that_it_did_not_see(host):
     for boot in (5000, 20):
         meter = Meter()
