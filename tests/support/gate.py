@@ -8,6 +8,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -72,6 +73,13 @@ def read_until(connection, ending):
     return received
 
 
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it did not come about"
+        time.sleep(0.002)
+
+
 @dataclass
 class Seen:
     line: str
@@ -134,7 +142,7 @@ class Rig:
         self.engine = ScriptedEngine(self.folder / "engine.sock")
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(self.folder / "gate.sock"))
-        listener.listen()
+        listener.listen(socket.SOMAXCONN)
         self._log = os.open(self.folder / "journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         settings = SettingsFile(self.folder / "gate.json")
         self.server = Server(listener, settings, Journal("alpha", self._log), **server_options)

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from .._base import paths
-from .._base.codec import read_document
+from .._base.codec import Codec, Sparse
 from .._base.errors import GpugateError
 from .policy.calls import Call
 from .policy.refusal import Refusal
 from .policy.schema import decode, encode
 
-_VARIABLES = {"http": "http_proxy", "https": "https_proxy", "no_proxy": "no_proxy"}
+
+@dataclass(frozen=True)
+class _BuildProxy(Sparse):
+    http: str | None = None
+    https: str | None = None
+    no_proxy: str | None = None
+
+
+_PROXY_FILE = Codec(_BuildProxy, 1, "Ask the operator to run site.yml.")
 
 
 def proxy_variables(repo: str, given: Iterable[str]) -> dict[str, str]:
     """Return those that a build does not set itself, in both spellings."""
-    document = read_document(paths.build_proxy(repo), 1, "Ask the operator to run site.yml.") or {}
+    proxy = _PROXY_FILE.read(paths.build_proxy(repo)) or _BuildProxy()
+    declared = {"http_proxy": proxy.http, "https_proxy": proxy.https, "no_proxy": proxy.no_proxy}
     taken = {name.lower() for name in given}
-    wanted = {name: document[key] for key, name in _VARIABLES.items() if key in document and name not in taken}
+    wanted = {name: value for name, value in declared.items() if value is not None and name not in taken}
     return {**wanted, **{name.upper(): value for name, value in wanted.items()}}
 
 
@@ -26,7 +36,7 @@ def with_proxy(call: Call, repo: str) -> Call:
     """Docker keeps these build arguments out of an image's history and of the cache's keys."""
     if not paths.build_proxy(repo).exists():
         return call
-    given = decode(next((value for key, value in call.query if key == "buildargs"), "").encode("latin-1"))
+    given = decode(call.parameter("buildargs").encode("latin-1"))
     try:
         arguments = encode({**proxy_variables(repo, given), **given}).decode()
     except GpugateError as error:

@@ -1,39 +1,31 @@
-"""Where the policy meets the host: gathers the facts that a route's verdict needs.
-
-With no answer it does not know the daemon's system, and refuses `--device /dev/...`. Other clients wait.
-"""
+"""Where the policy meets the host: gathers the facts that a route's verdict needs."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import pwd
 import re
-import select
 import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, ClassVar
 
 from .._access.admission import Admission, read_admission
+from .._access.members import members_file, read_members
 from .._base.cdi_names import as_typed, own_wish
+from .._base.errors import GpugateError
 from .._base.times import utc_now
 from .build_proxy import with_proxy
-from .journal import Journal
-from .lookups import (
-    PLAIN_IMAGES,
-    HomeGuard,
-    account_name,
-    claim_ports,
-    cuda_warning,
-    find_image,
-    lookups,
-    mark_new_container,
-    may_change_images,
-    open_relays,
-)
-from .policy.calls import Call, container_actions, judge_body, pruning, volume_removal
-from .policy.containers import judge_creation, marked, stored_devices
+from .creation import PLAIN_IMAGES, cuda_warning, find_image, lookups, mark_new_container, may_change_images
+from .journal import Journal, container_actions, failed_start, pruning, volume_removal
+from .ping import early_answer
+from .policy.calls import Call, judge_body
+from .policy.containers import Creation, judge_creation, marked, stored_devices
 from .policy.devices import require_grants
-from .policy.host_binds import require_own_socket
+from .policy.host_binds import confine_neighbours, require_entry, require_own_socket
 from .policy.mounts import require_current_roots, require_own_volume
 from .policy.pool import concerns_the_pool, with_own_name, without_own_name
 from .policy.refusal import Refusal
@@ -41,95 +33,51 @@ from .policy.routes import Step
 from .policy.schema import encode
 from .policy.settings import Settings, require_member
 from .policy.views import container_as_requested, engine_as_granted, with_warnings, without_reserved_volumes
-from .pool import QUEUE_PATHS, PoolCalls, current_book
-from .relay.engine import Engine, Reply, error_reply, own_reply
+from .pool import PoolCalls
+from .prune import Pruner
+from .relay.engine import Clearance, Engine, Outcome, Reply, error_reply, own_reply
+from .waiting import QueueWatch
+from .warden import claim_ports, open_relays
 from .workspace import provide_source, read_link, read_root_facts
 
-# The CLI waits 2 s, of which the gate's own start may have taken one.
-_PATIENCE_MS = 500
-# What every supported engine speaks. The CLI keeps to it for this one command.
-_HEADERS = ((b"Api-Version", b"1.45"), (b"Ostype", b"linux"), (b"Builder-Version", b"2"))
-
-_have_answered: set[str] = set()
-
-
-def early_answer(call: Call, engine: Engine, address: str) -> Reply | None:
-    """A daemon that has answered once speaks for itself from then on, however slowly."""
-    is_from_cli = dict(call.headers).get(b"user-agent", b"").startswith(b"Docker-Client/")
-    if address in _have_answered or not is_from_cli:
-        return None
-    answers = select.poll()
-    answers.register(engine.send(address, b"HEAD /_ping HTTP/1.1\r\nHost: docker\r\n\r\n"), select.POLLIN)
-    is_up = answers.poll(_PATIENCE_MS)
-    engine.close()
-    if not is_up:
-        return own_reply(HTTPStatus.OK, headers=_HEADERS)
-    _have_answered.add(address)
-    return None
-
-
-class Clearance(NamedTuple):
-    """What to send to the engine, and any edit to make to its JSON response if it succeeds."""
-
-    call: Call
-    body: bytes = b""
-    edit: Callable[[Any], Any] | None = None
-    # Called once the engine has answered, or has failed to.
-    afterwards: Callable[[], None] | None = None
+_WAYS_IN = (Step.ENTER_CONTAINER, Step.ATTACH, Step.START_EXEC, Step.START_CONTAINER, Step.COPY_FILES)
 
 
 class Checks:
-    def __init__(self, engine: Engine, journal: Journal, uid: int, client: socket.socket) -> None:
+    """Serves one client."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        journal: Journal,
+        watch: QueueWatch,
+        uid: int,
+        client: socket.socket,
+        count_as_stream: Callable[[], None],
+    ) -> None:
         self._engine = engine
         self._journal = journal
+        self._watch = watch
         self._uid = uid
         self._known_account = ""
-        self._pool = PoolCalls(engine, client, uid, self._account)
+        self._pool = PoolCalls(watch, engine, client, count_as_stream)
 
-    def clear(self, call: Call, body: bytes, settings: Settings) -> Clearance | Reply:
-        """Raise a Refusal, or return a clearance, or an answer that needs no more of the engine."""
+    def clear(self, call: Call, body: bytes, settings: Settings) -> Outcome:
+        """Raise a Refusal, or say what becomes of the request."""
         step = call.route.step
         if step is Step.CREATE_CONTAINER:
             return self._clear_creation(call, body, settings)
-        if step is Step.MAY_START:
-            return self._may_start(call, settings)
         document = judge_body(call.route, body) if body else {}
         if settings.guards_homes:
-            cleared = HomeGuard(self._engine, settings, self._uid).clear_entry(call)
+            cleared = _HomeGuard(self._engine, settings, self._uid).clear_entry(call)
             if isinstance(cleared, Reply):
                 return cleared
             call = cleared
-        if call.route.path in QUEUE_PATHS:
-            minded = self._pool.mind_the_queue(call, settings)
-            if isinstance(minded, Reply):
-                return minded
-            call = minded
-        if step in (Step.START_CONTAINER, Step.COPY_FILES):
-            return self._clear_stored_container(call, settings)
-        if step is Step.RENAME_CONTAINER:
-            renamed = self._pool.rename(call, settings)
-            return renamed if isinstance(renamed, Reply) else Clearance(renamed)
-        if step is Step.PING:
-            return early_answer(call, self._engine, settings.engine_socket) or Clearance(call)
-        if step is Step.INSPECT_CONTAINER:
-            return Clearance(call, edit=partial(container_as_requested, settings=settings))
-        if step is Step.LIST_VOLUMES:
-            return Clearance(call, edit=without_reserved_volumes)
-        if step is Step.DESCRIBE_ENGINE:
-            return Clearance(call, edit=partial(engine_as_granted, admission=_admission(settings), settings=settings))
-        if step is Step.CLASSIC_BUILD:
-            return Clearance(with_proxy(call, settings.repo))
+        if step in self._STEPS:
+            return self._STEPS[step](self, call, settings)
         if step is Step.CREATE_VOLUME:
             require_own_volume(document.get("Name", ""))
             document = marked(document, self._account(settings))
-        if step is Step.REMOVE_VOLUME:
-            require_own_volume(call.name)
-            self._record([volume_removal(call.name)], settings)
-        if step is Step.PRUNE:
-            self._record([pruning(call)], settings)
-        if step is Step.END_CONTAINER:
-            container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]
-            self._record(container_actions(call, container) if container else [], settings)
         end_change = PLAIN_IMAGES.begin_change() if may_change_images(call.route) else None
         return Clearance(call, encode(document) if call.route.body else b"", afterwards=end_change)
 
@@ -145,10 +93,10 @@ class Checks:
             lookups(settings, self._engine),
         )
         if settings.guards_homes:
-            creation = HomeGuard(self._engine, settings, self._uid).clear_creation(creation)
+            creation = _HomeGuard(self._engine, settings, self._uid).clear_creation(creation)
         if concerns_the_pool(creation):
-            token = os.urandom(8).hex()
-            creation = with_own_name(creation, _admission(settings), current_book(settings), token, utc_now())
+            token, book = os.urandom(8).hex(), self._watch.current(settings).book
+            creation = with_own_name(creation, _admission(settings), book, token, utc_now())
         reference = creation.document.get("Image", "")
         look_up = partial(find_image, reference, settings, self._engine)
         image = look_up() if creation.devices else PLAIN_IMAGES.find(settings.engine_socket, reference, look_up)
@@ -162,41 +110,27 @@ class Checks:
         document = mark_new_container(creation.document, image, self._account(settings), settings, self._engine)
         return Clearance(creation.call, encode(document), edit)
 
-    def _clear_stored_container(self, call: Call, settings: Settings) -> Clearance | Reply:
+    def _clear_start(self, call: Call, settings: Settings) -> Outcome:
         reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
         if container is None:
             return reply
-        if call.route.step is Step.COPY_FILES:
-            require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
-            return Clearance(call)
-        if wish := own_wish(stored_devices(container)):
-            return self._pool.start(call, container, wish, settings, partial(self._admit, call, container, settings))
-        end_start = self._admit(call, container, settings)
-        # By ID, because the name could pass to another container before the engine reads it.
-        return Clearance(call._replace(name=container["Id"]), afterwards=end_start)
+        admit = partial(self._admit, call, container, settings)
 
-    def _may_start(self, call: Call, settings: Settings) -> Reply:
-        """Judge a start as that of the member named. A no is an answer, so it is neither counted nor logged."""
-        if self._uid != 0:
-            raise Refusal("this route is the warden's. To start a container, use `docker start`.")
-        number = dict(call.query).get("uid", "")
-        if not re.fullmatch("[0-9]{1,10}", number):
-            raise Refusal("the query parameter uid is not a number. Send the uid of whoever asked for the start.", 400)
-        reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
-        if container is None:
-            return reply
-        if container["Id"] != call.name:
-            # Another container has taken the ID for its name.
-            return error_reply(HTTPStatus.NOT_FOUND, f"No such container: {call.name}")
-        uid = int(number)
+        def record_failure(error: str | bytes) -> None:
+            """Nothing else keeps the error of a container that --rm then removes."""
+            self._record([failed_start(without_own_name(container), error)], settings)
+
         try:
-            require_member(uid, settings)
-            if settings.guards_homes:
-                HomeGuard(self._engine, settings, uid).require_entry(container)
-            _prepare_start(container, uid, settings)
+            if (wish := own_wish(stored_devices(container))) is None:
+                # By ID, because the name could pass to another container before the engine reads it.
+                return Clearance(call._replace(name=container["Id"]), afterwards=admit(), on_error=record_failure)
+            outcome = self._pool.start(call, container, wish, self._caller(settings), settings, admit)
         except Refusal as refusal:
-            return error_reply(HTTPStatus(refusal.status), str(refusal))
-        return own_reply(HTTPStatus.NO_CONTENT)
+            record_failure(str(refusal))
+            raise
+        if isinstance(outcome, Reply) and outcome.head.status_code >= HTTPStatus.BAD_REQUEST:
+            record_failure(outcome.body)
+        return outcome
 
     def _admit(self, call: Call, container: dict[str, Any], settings: Settings) -> Callable[[], None] | None:
         """Refuse a start, or return what to call once the engine has answered it."""
@@ -212,14 +146,140 @@ class Checks:
         self._record(container_actions(call, without_own_name(container)), settings)
         return end_start
 
+    def _may_start(self, call: Call, settings: Settings) -> Outcome:
+        """Judge a start as that of the member named. A no is an answer, so it is neither counted nor logged."""
+        if self._uid != 0:
+            raise Refusal("this route is the warden's. To start a container, use `docker start`.")
+        if not re.fullmatch("[0-9]{1,10}", call.parameter("uid")):
+            raise Refusal("the query parameter uid is not a number. Send the uid of whoever asked for the start.", 400)
+        reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
+        if container is None:
+            return reply
+        if container["Id"] != call.name:
+            # Another container has taken the ID for its name.
+            return error_reply(HTTPStatus.NOT_FOUND, f"No such container: {call.name}")
+        uid = int(call.parameter("uid"))
+        try:
+            require_member(uid, settings)
+            if settings.guards_homes:
+                _HomeGuard(self._engine, settings, uid).require_entry(container)
+            _prepare_start(container, uid, settings)
+        except Refusal as refusal:
+            return error_reply(HTTPStatus(refusal.status), str(refusal))
+        return own_reply(HTTPStatus.NO_CONTENT)
+
+    def _clear_copy(self, call: Call, settings: Settings) -> Outcome:
+        reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
+        if container is None:
+            return reply
+        require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
+        return Clearance(call)
+
+    def _clear_attachment(self, call: Call, _settings: Settings) -> Outcome:
+        self._pool.note_attachment(call)
+        return Clearance(call)
+
+    def _clear_end(self, call: Call, settings: Settings) -> Outcome:
+        container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]
+        if container and self._pool.leave_queue(call, container, self._account(settings), settings):
+            return own_reply(HTTPStatus.NO_CONTENT)
+        self._record(container_actions(call, container) if container else [], settings)
+        return Clearance(call)
+
+    def _clear_volume_removal(self, call: Call, settings: Settings) -> Outcome:
+        require_own_volume(call.name)
+        self._record([volume_removal(call.name)], settings)
+        return Clearance(call)
+
+    def _clear_volume_prune(self, call: Call, settings: Settings) -> Outcome:
+        self._record([pruning("volume")], settings)
+        return Clearance(call)
+
+    def _clear_container_prune(self, call: Call, settings: Settings) -> Outcome:
+        self._record([pruning("container")], settings)
+        return self._pruner(settings).prune_containers(call)
+
+    def _pruner(self, settings: Settings) -> Pruner:
+        return Pruner(self._watch, self._engine, settings)
+
     def _account(self, settings: Settings) -> str:
-        self._known_account = self._known_account or account_name(self._uid, settings)
+        self._known_account = self._known_account or _account_name(self._uid, settings)
         return self._known_account
+
+    def _caller(self, settings: Settings) -> dict[str, Any]:
+        return {"uid": self._uid, "account": self._account(settings)}
 
     def _record(self, actions: list[dict[str, Any]], settings: Settings) -> None:
         if actions:
-            who = {"uid": self._uid, "account": self._account(settings)}
-            self._journal.record([{**action, **who} for action in actions], settings.counters_path)
+            self._journal.record([{**action, **self._caller(settings)} for action in actions], settings.counters_path)
+
+    # The steps of the routes that have no body.
+    _STEPS: ClassVar[Mapping[Step, Callable[[Checks, Call, Settings], Outcome]]] = {
+        Step.PING: lambda self, call, settings: (
+            early_answer(call, self._engine, settings.engine_socket) or Clearance(call)
+        ),
+        Step.DESCRIBE_ENGINE: lambda _self, call, settings: Clearance(
+            call, edit=partial(engine_as_granted, admission=_admission(settings), settings=settings)
+        ),
+        Step.INSPECT_CONTAINER: lambda _self, call, settings: Clearance(
+            call, edit=partial(container_as_requested, settings=settings)
+        ),
+        Step.START_CONTAINER: _clear_start,
+        Step.MAY_START: _may_start,
+        Step.ATTACH: _clear_attachment,
+        Step.WAIT: lambda self, call, settings: self._pool.wait(call, settings),
+        Step.LOGS: lambda self, call, settings: self._pool.logs(call, settings),
+        Step.RENAME_CONTAINER: lambda self, call, settings: self._pool.rename(call, settings),
+        Step.COPY_FILES: _clear_copy,
+        Step.END_CONTAINER: _clear_end,
+        Step.PRUNE_CONTAINERS: _clear_container_prune,
+        Step.CLASSIC_BUILD: lambda _self, call, settings: Clearance(with_proxy(call, settings.repo)),
+        Step.LIST_VOLUMES: lambda _self, call, _settings: Clearance(call, edit=without_reserved_volumes),
+        Step.REMOVE_VOLUME: _clear_volume_removal,
+        Step.PRUNE_VOLUMES: _clear_volume_prune,
+        Step.REMOVE_NETWORK: lambda self, call, settings: self._pruner(settings).remove_network(call),
+        Step.PRUNE_NETWORKS: lambda self, call, settings: self._pruner(settings).prune_networks(call),
+    }
+
+
+@dataclass(frozen=True)
+class _HomeGuard:
+    """Keeps a member out of the containers that can reach another's home."""
+
+    engine: Engine
+    settings: Settings
+    uid: int
+
+    def clear_entry(self, call: Call) -> Call | Reply:
+        """Return the call, by the ID of what was judged, or the engine's own word that there is no such thing."""
+        if call.route.step not in _WAYS_IN:
+            return call
+        name, is_exec = call.name, call.route.step is Step.START_EXEC
+        if is_exec:
+            reply, process = self.engine.look_up(self.settings.engine_socket, f"/exec/{name}/json")
+            if process is None:
+                return reply
+            name = process["ContainerID"]
+        reply, container = self._look_up(name)
+        if container is None:
+            return reply
+        self.require_entry(container)
+        return call if is_exec else call._replace(name=container["Id"])
+
+    def require_entry(self, container: dict[str, Any]) -> None:
+        require_entry(container, self.uid, self._describe)
+
+    def clear_creation(self, creation: Creation) -> Creation:
+        host_config = creation.document["HostConfig"]
+        binds_home = any(bind.folder.owner is not None for bind in creation.binds)
+        pinned = confine_neighbours(host_config, self.uid, binds_home, self._describe)
+        return replace(creation, document={**creation.document, "HostConfig": {**host_config, **pinned}})
+
+    def _look_up(self, name: str) -> tuple[Reply, Any]:
+        return self.engine.look_up(self.settings.engine_socket, f"/containers/{name.lstrip('/')}/json")
+
+    def _describe(self, name: str) -> Any:
+        return self._look_up(name)[1]
 
 
 def _prepare_start(container: dict[str, Any], uid: int, settings: Settings) -> None:
@@ -232,3 +292,13 @@ def _prepare_start(container: dict[str, Any], uid: int, settings: Settings) -> N
 
 def _admission(settings: Settings) -> Admission:
     return read_admission(settings.grants_path, settings.repo, utc_now())
+
+
+def _account_name(uid: int, settings: Settings) -> str:
+    """The sandbox reaches no directory service, so the names that site.yml recorded come first."""
+    with contextlib.suppress(GpugateError, StopIteration):
+        members = read_members(members_file(settings.repo)).uids
+        return next(name for name, number in members.items() if number == uid)
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    return str(uid)

@@ -25,7 +25,9 @@ from .reload import LISTENER_DESCRIPTOR, await_successor, request_reload, take_o
 from .server import Server
 from .settings_file import SettingsFile
 
-# systemd starts it again at the next connection, from the program that is then on disk.
+_USAGE = "usage: gate.pyz REPO | gate.pyz --reload PID | gate.pyz --relay REPO/UID\n"
+_FOLDERS_SECONDS = 5
+# systemd starts the relay again at the next connection, from the program that is then on disk.
 _IDLE_SECONDS = 60.0
 
 
@@ -55,10 +57,6 @@ def _relay(client: socket.socket, address: Path) -> None:
     with client, contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as gate:
         gate.connect(str(address))
         run_both_ways(client, gate, lambda: copy_to_end(client, gate), lambda: copy_to_end(gate, client))
-
-
-_USAGE = "usage: gate.pyz REPO | gate.pyz --reload PID | gate.pyz --relay REPO/UID\n"
-_FOLDERS_SECONDS = 5
 
 
 def main(argv: Sequence[str]) -> int:

@@ -1,147 +1,165 @@
-"""Containers of the pool. The warden starts them, and until it has, they are to the engine merely created."""
+"""Calls about containers of the pool. The warden starts them, and until it has, they are in the queue."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import select
 import socket
 import weakref
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from .._access.pool.claims import STARTING, WAITING, Book, claims_path, read_book
-from .._base.cdi_names import QUEUE_LABEL, Wish, own_wish
-from .._base.errors import GpugateError
+from .._access.pool.claims import WAITING
+from .._base.cdi_names import Wish, own_wish
 from .policy.calls import Call
 from .policy.containers import stored_devices
 from .policy.refusal import Refusal
+from .policy.schema import encode
 from .policy.settings import Settings
-from .relay.engine import Engine, Reply, error_reply, own_reply
+from .relay.engine import Clearance, Engine, Outcome, Postponed, Reply, error_reply, own_reply
+from .waiting import NextRun, QueueWatch, has_ever_run
 from .warden import ask_warden
 
-_ATTACH = "/containers/{name}/attach"
-_STOP, _KILL, _PRUNE = "/containers/{name}/stop", "/containers/{name}/kill", "/containers/prune"
-_WAIT, _LOGS = "/containers/{name}/wait", "/containers/{name}/logs"
-QUEUE_PATHS = frozenset({_ATTACH, _STOP, _KILL, _PRUNE, _WAIT, _LOGS})
-
 _ENDING_SIGNALS = frozenset({"", "KILL", "9", "TERM", "15", "INT", "2", "QUIT", "3"})
-_POLL_MILLISECONDS = 100
+_RETRY_MILLISECONDS = 100
 _START_SECONDS = 3600.0
+# What Docker's own clients exit with, where the fault is not the job's.
+_NO_RUN = 125
 
 # The clients that are attached, by the container as they named it. A start names it in the same way.
 _attached: weakref.WeakValueDictionary[str, socket.socket] = weakref.WeakValueDictionary()
 
 
 class PoolCalls:
-    """Serves one client."""
+    """Serves one client. `count_as_stream` is for a request that may last, and refuses if there are too many."""
 
-    def __init__(self, engine: Engine, client: socket.socket, uid: int, account: Callable[[Settings], str]) -> None:
-        self._engine, self._client, self._uid, self._account = engine, client, uid, account
+    def __init__(
+        self, watch: QueueWatch, engine: Engine, client: socket.socket, count_as_stream: Callable[[], None]
+    ) -> None:
+        self._watch, self._engine, self._client, self._count_as_stream = watch, engine, client, count_as_stream
+
+    def note_attachment(self, call: Call) -> None:
+        _attached[call.name] = self._client
 
     def start(
-        self, call: Call, container: dict[str, Any], wish: Wish, settings: Settings, judge: Callable[[], object]
-    ) -> Reply:
+        self,
+        call: Call,
+        container: dict[str, Any],
+        wish: Wish,
+        caller: dict[str, Any],
+        settings: Settings,
+        judge: Callable[[], object],
+    ) -> Outcome:
         """`judge` may refuse. The engine is never asked from here, or a start could slip past the end of its claim."""
         is_running, is_restart = container["State"]["Running"], call.route.path.endswith("/restart")
         if is_running and not is_restart:
             return own_reply(HTTPStatus.NOT_MODIFIED)
         restart = dict(call.query) if is_restart else None
-        caller = {"uid": self._uid, "account": self._account(settings)}
+        attached = _attached.get(call.name)
+        # An attached client would never learn that the container has left the queue, unless its start fails.
+        awaits_turn = not wish.queues or (attached is not None and attached.fileno() >= 0)
         try:
+            if wish.queues and awaits_turn:
+                self._count_as_stream()
             judge()
             answer = ask_warden(settings, "start", _START_SECONDS, container=container["Id"], restart=restart, **caller)
         except Refusal:
             # As the engine does when a start fails. The CLI waits for it.
-            is_queued = self._is_queued(container["Id"], settings, (WAITING,))
-            if (wish.removes or container["HostConfig"].get("AutoRemove")) and not (is_running or is_queued):
+            is_removed = wish.removes or container["HostConfig"].get("AutoRemove")
+            if is_removed and not is_running and not self._is_waiting(container["Id"], settings):
                 target = b"/containers/%b?v=1&force=1" % container["Id"].encode()
                 self._engine.ask(settings.engine_socket, "DELETE", target)
             raise
         if answer["state"] == "failed":
             return error_reply(HTTPStatus.INTERNAL_SERVER_ERROR, answer["error"])
-        watcher = _attached.get(call.name)
-        is_watched = watcher is not None and watcher.fileno() >= 0
-        # An attached client would never learn that the container has left the queue, unless its start fails.
-        if answer["state"] == "queued" and (is_watched or not wish.queues):
-            self._await_turn(container["Id"], settings)
-            if reason := current_book(settings).left.get(container["Id"]):
-                raise Refusal(f"this container has left the queue: {reason}.", HTTPStatus.CONFLICT.value)
+        if answer["state"] == "queued" and awaits_turn:
+            return Postponed(partial(_answer_start, self._next_run(container, settings)))
         return own_reply(HTTPStatus.NO_CONTENT)
 
-    def rename(self, call: Call, settings: Settings) -> Call | Reply:
+    def wait(self, call: Call, settings: Settings) -> Outcome:
+        container, wish = self._pooled(call, settings)
+        if wish is None or container["State"]["Running"]:
+            return Clearance(call)
+        place, condition = self._watch.current(settings).place(container["Id"]), call.parameter("condition")
+        if condition in ("", "not-running"):
+            if place.is_queued or place.reason or (wish.queues and not has_ever_run(container)):
+                return Postponed(partial(_answer_wait, self._next_run(container, settings)))
+        elif condition in ("next-exit", "removed") and (place.is_queued or wish.queues):
+            run = self._next_run(container, settings)
+            answer = partial(_answer_early_wait, run, not place.is_queued, condition == "removed")
+            return Postponed(answer, is_acknowledged=True)
+        return Clearance(call)
+
+    def logs(self, call: Call, settings: Settings) -> Outcome:
+        if not call.is_set("follow"):
+            return Clearance(call)
+        container, wish = self._pooled(call, settings)
+        if wish is None or container["State"]["Running"]:
+            return Clearance(call)
+        return Postponed(partial(_follow_logs, self._next_run(container, settings), call))
+
+    def leave_queue(self, call: Call, container: dict[str, Any], account: str, settings: Settings) -> bool:
+        """Return whether a stop or a kill has taken the container out of the queue, and so needs no engine."""
+        signal = call.parameter("signal").upper().removeprefix("SIG")
+        ends = call.route.path.endswith("/stop") or (call.route.path.endswith("/kill") and signal in _ENDING_SIGNALS)
+        if not ends or not own_wish(stored_devices(container)) or container["State"]["Running"]:
+            return False
+        hangup = select.poll()
+        hangup.register(self._client, select.POLLHUP)
+        # The warden says no while a start is under way.
+        while container["Id"] in self._watch.current(settings).entries:
+            if ask_warden(settings, "leave", container=container["Id"], account=account):
+                return True
+            if hangup.poll(_RETRY_MILLISECONDS):
+                raise ConnectionAbortedError
+        return False
+
+    def rename(self, call: Call, settings: Settings) -> Outcome:
         """The book shows names, so the warden is told."""
-        container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]
-        if container is None or not own_wish(stored_devices(container)):
-            return call
+        container, wish = self._pooled(call, settings)
+        if wish is None:
+            return Clearance(call)
         reply = self._engine.ask(settings.engine_socket, "POST", call._replace(name=container["Id"]).target)
         if reply.head.status_code == HTTPStatus.NO_CONTENT:
             with contextlib.suppress(Refusal):
                 ask_warden(settings, "renamed", container=container["Id"])
         return reply
 
-    def mind_the_queue(self, call: Call, settings: Settings) -> Call | Reply:
-        """For a call to one of QUEUE_PATHS. Return the call to go on with, or the answer."""
-        path, query = call.route.path, dict(call.query)
-        if path == _ATTACH:
-            _attached[call.name] = self._client
-        if path == _ATTACH or not _acts_at_once(path, query):
-            return call
-        if not any(c.repo == settings.repo and c.state in (WAITING, STARTING) for c in current_book(settings).claims):
-            return call
-        if path == _PRUNE:
-            return call._replace(query=[("filters", _sparing_the_queue(query.get("filters", "")))])
+    def _pooled(self, call: Call, settings: Settings) -> tuple[dict[str, Any], Wish | None]:
         container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]
-        if container is None or container["State"]["Running"]:
-            return call
-        if path in (_WAIT, _LOGS):
-            self._await_turn(container["Id"], settings)
-            return call
-        while self._is_queued(container["Id"], settings):
-            if ask_warden(settings, "leave", container=container["Id"], account=self._account(settings)):
-                return own_reply(HTTPStatus.NO_CONTENT)
-            self._pause()
-        return call
+        return container, own_wish(stored_devices(container)) if container else None
 
-    def _await_turn(self, container_id: str, settings: Settings) -> None:
-        while self._is_queued(container_id, settings):
-            self._pause()
+    def _is_waiting(self, container_id: str, settings: Settings) -> bool:
+        entry = self._watch.current(settings).entries.get(container_id)
+        return entry is not None and entry.state == WAITING
 
-    def _is_queued(self, container_id: str, settings: Settings, states: tuple[str, ...] = (WAITING, STARTING)) -> bool:
-        claim = current_book(settings).find(settings.repo, container_id)
-        return claim is not None and claim.state in states
-
-    def _pause(self) -> None:
-        hangup = select.poll()
-        hangup.register(self._client, select.POLLHUP)
-        if hangup.poll(_POLL_MILLISECONDS):
-            raise ConnectionAbortedError
+    def _next_run(self, container: dict[str, Any], settings: Settings) -> NextRun:
+        return NextRun(container, self._watch, settings, self._engine, self._client)
 
 
-def current_book(settings: Settings) -> Book:
-    """Containers that have nothing to do with the pool must not suffer for a damaged book."""
+def _answer_start(run: NextRun) -> Reply:
+    run.await_start()
+    return own_reply(HTTPStatus.NO_CONTENT)
+
+
+def _follow_logs(run: NextRun, call: Call) -> Clearance:
+    run.await_departure()
+    return Clearance(call)
+
+
+def _answer_wait(run: NextRun) -> Reply:
+    """`docker wait` overlooks an error in the body, so the status is held back until it is known."""
+    return own_reply(HTTPStatus.OK, encode({"StatusCode": run.await_exit(may_yet_join=False)}))
+
+
+def _answer_early_wait(run: NextRun, may_yet_join: bool, awaits_removal: bool) -> Reply:
+    """Its client starts the container only once it has a status, so an error can only go in the body."""
     try:
-        return read_book(claims_path(settings.grants_path))
-    except GpugateError:
-        return Book()
-
-
-def _acts_at_once(path: str, query: dict[str, str]) -> bool:
-    """Tell whether the engine would take a container in the queue for one that has ended."""
-    if path == _WAIT:
-        return query.get("condition", "") in ("", "not-running")
-    if path == _LOGS:
-        return query.get("follow", "").lower() not in ("", "0", "no", "false", "none")
-    return path != _KILL or query.get("signal", "").upper().removeprefix("SIG") in _ENDING_SIGNALS
-
-
-def _sparing_the_queue(filters: str) -> str:
-    with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
-        given = json.loads(filters or "{}")
-        # The engine spares only a container that has all of these labels.
-        if not given.get("label!"):
-            is_old_form = any(isinstance(values, list) for values in given.values())
-            spared = [QUEUE_LABEL] if is_old_form else {QUEUE_LABEL: True}
-            return json.dumps({**given, "label!": spared}, ensure_ascii=False)
-    raise Refusal("a prune with these filters would remove the containers in the queue. Leave out `label!`, or wait.")
+        code = run.await_exit(may_yet_join)
+    except Refusal as refusal:
+        return own_reply(HTTPStatus.OK, encode({"StatusCode": _NO_RUN, "Error": {"Message": f"gpugate: {refusal}"}}))
+    if awaits_removal:
+        run.await_removal()
+    return own_reply(HTTPStatus.OK, encode({"StatusCode": code}))

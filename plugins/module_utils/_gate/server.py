@@ -9,10 +9,9 @@ import threading
 import time
 
 from .journal import Journal
-from .policy.refusal import MAX_CONNECTIONS, Refusal
+from .policy.refusal import MAX_CONNECTIONS, MAX_STREAMS, Refusal
 from .relay.client import error_response
-from .relay.streams import PollableEvent
-from .session import Session
+from .session import Session, SharedState, StreamLimit
 from .settings_file import SettingsFile
 
 # Connections over the limit that may be waiting for their refusal. Any more are told at once, unread and unlogged.
@@ -30,14 +29,15 @@ class Server:
         settings: SettingsFile,
         journal: Journal,
         most_connections: int = MAX_CONNECTIONS,
+        most_streams: int = MAX_STREAMS,
         folders_deadline: float = 0,
     ) -> None:
         self._listener = listener
         self._settings = settings
         self._journal = journal
         self._most_connections = most_connections
-        self._folders_deadline = folders_deadline
-        self._retiring = PollableEvent()
+        self._shared = SharedState(settings, journal, StreamLimit(most_streams), folders_deadline)
+        self._retiring = self._shared.retiring
         self._changed = threading.Condition()
         self._served: set[socket.socket] = set()
         self._turned_away: set[socket.socket] = set()
@@ -82,7 +82,7 @@ class Server:
 
     def _dispatch(self, connection: socket.socket) -> None:
         with self._changed:
-            if not self._has_room() and self._abandon_departed():
+            if not self._has_room() and (self._abandon_departed() | self._dismiss_idle()):
                 self._changed.wait_for(self._has_room, _RELEASE_SECONDS)
             if self._has_room():
                 pool = self._served
@@ -113,9 +113,16 @@ class Server:
                 session.abandon()
         return bool(departed)
 
+    def _dismiss_idle(self) -> bool:
+        """A client that streams often keeps a second connection, which it opens again if it needs to."""
+        idle = {session: since for session in self._sessions.values() if (since := session.idle_since) is not None}
+        if idle:
+            min(idle, key=idle.__getitem__).dismiss()
+        return bool(idle)
+
     def _attend(self, connection: socket.socket, pool: set[socket.socket]) -> None:
         try:
-            session = Session(connection, self._settings, self._journal, self._retiring, self._folders_deadline)
+            session = Session(connection, self._shared)
             with self._changed:
                 self._sessions[connection] = session
             if pool is self._served:
@@ -135,6 +142,6 @@ class Server:
     def _crowded(self) -> Refusal:
         return Refusal(
             f"this repo already has {self._most_connections} connections open, which is the limit. "
-            "Close some, such as forgotten `docker logs -f`, and try again.",
+            "Try again once some requests have been answered.",
             429,
         )

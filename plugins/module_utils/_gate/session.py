@@ -6,9 +6,12 @@ import contextlib
 import json
 import select
 import socket
+import threading
+import time
 import traceback
+from dataclasses import dataclass, field
 
-from .checks import Checks, Clearance
+from .checks import Checks
 from .journal import Journal
 from .policy.calls import judge_head
 from .policy.refusal import MAX_REQUEST_SECONDS, Refusal
@@ -17,37 +20,65 @@ from .policy.schema import encode
 from .policy.settings import Settings, is_member, require_member
 from .relay.buildkit import copy_build
 from .relay.client import Client, Head, error_response
-from .relay.engine import Engine, EngineError, Reply, ResponseTracker, message_head, receive
-from .relay.streams import PollableEvent, copy_to_end, discard, run_both_ways, shut_down, tunnel
+from .relay.engine import Clearance, Engine, EngineError, Postponed, Reply, ResponseTracker, message_head, receive
+from .relay.streams import PollableEvent, SocketCopy, copy_to_end, discard, run_both_ways, shut_down, tunnel
 from .settings_file import SettingsFile
+from .waiting import QueueWatch
 from .workspace import await_folders
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
 _RETIRING_GRACE_MS = 2000
 _TURN_AWAY_SECONDS = 1.0
 _LONGEST_LOGGED_PATH = 200
+_ACKNOWLEDGEMENT = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n"
+
+
+class StreamLimit:
+    def __init__(self, most: int) -> None:
+        self._most, self._room = most, threading.BoundedSemaphore(most)
+
+    def enter(self) -> None:
+        if not self._room.acquire(blocking=False):
+            raise Refusal(
+                f"this repo already has {self._most} streams and waits open, which is the limit. "
+                "Close some, such as forgotten `docker logs -f`, or queue jobs with `docker run -d`.",
+                429,
+            )
+
+    def leave(self) -> None:
+        self._room.release()
+
+
+@dataclass(frozen=True)
+class SharedState:
+    """What all of a gate's sessions use."""
+
+    settings: SettingsFile
+    journal: Journal
+    streams: StreamLimit
+    folders_deadline: float
+    retiring: PollableEvent = field(default_factory=PollableEvent)
+    queue: QueueWatch = field(default_factory=QueueWatch)
 
 
 class Session:
-    def __init__(
-        self,
-        connection: socket.socket,
-        settings: SettingsFile,
-        journal: Journal,
-        retiring: PollableEvent,
-        folders_deadline: float,
-    ) -> None:
+    def __init__(self, connection: socket.socket, shared: SharedState) -> None:
         self._client = Client(connection)
         self._engine = Engine()
-        self._checks = Checks(self._engine, journal, self._client.uid, connection)
-        self._settings = settings
-        self._journal = journal
-        self._retiring = retiring
-        self._folders_deadline = folders_deadline
+        uid = self._client.uid
+        self._checks = Checks(self._engine, shared.journal, shared.queue, uid, connection, self._count_as_stream)
+        self._settings = shared.settings
+        self._journal = shared.journal
+        self._streams = shared.streams
+        self._retiring = shared.retiring
+        self._folders_deadline = shared.folders_deadline
         self._idle = select.poll()
         self._idle.register(connection, select.POLLIN)
-        self._idle.register(retiring, select.POLLIN)
+        self._idle.register(shared.retiring, select.POLLIN)
+        # Set while a connection that has served a request waits for another.
+        self.idle_since: float | None = None
         # Of the current request
+        self._is_stream = False
         self._request: Head | None = None
         self._is_admitted = False
         self._closing = False
@@ -61,7 +92,9 @@ class Session:
         with contextlib.closing(self._engine), contextlib.suppress(OSError):
             try:
                 while self._await_request() and self._serve_request():
+                    self._end_stream()
                     self._client.next_request()
+                    self.idle_since = time.monotonic()
             except Refusal as refusal:
                 self._refuse(refusal)
             except EngineError as error:
@@ -73,6 +106,13 @@ class Session:
                 places = [f"{frame.f_code.co_name}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)]
                 self._journal.log("error", message=type(error).__name__, places=places)
                 self._fail(500, "the gate failed on this request. Ask the operator to report what its journal shows.")
+            finally:
+                self._end_stream()
+
+    def dismiss(self) -> None:
+        """End an idle connection. A request that has already come is still served. Another thread calls this."""
+        self.idle_since = None
+        shut_down(self._client.socket, socket.SHUT_RD)
 
     def abandon(self) -> None:
         if not (self._is_expelled and self._is_attached):
@@ -103,6 +143,7 @@ class Session:
 
     def _serve_request(self) -> bool:
         """Return whether the connection can serve another."""
+        self.idle_since = None
         request = self._request = self._client.read_head(MAX_REQUEST_SECONDS)
         if request is None:
             return False
@@ -110,24 +151,41 @@ class Session:
         require_member(self._client.uid, settings)
         self._is_admitted = True
         call = judge_head(request.method, request.target, request.headers, settings.translates)
-        self._is_attached = call.route.flow is Flow.TUNNEL and call.route.step is Step.ENTER_CONTAINER
+        self._is_attached = call.route.step is Step.ATTACH
         self._client.note_framing(request)
         flow = call.route.flow
         self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
+        if flow is not Flow.REPLY:
+            self._count_as_stream()
 
         body = b"" if flow is Flow.UPLOAD else self._client.read_body()
         # The CLI gives up on its ping sooner than the folders may come.
         if call.route.step is not Step.PING:
             await_folders(settings, self._folders_deadline)
         clearance = self._checks.clear(call, body, settings)
+        if isinstance(clearance, Postponed):
+            if clearance.is_acknowledged:
+                self._responding = True
+                self._client.socket.sendall(_ACKNOWLEDGEMENT)
+            clearance = clearance.resume()
         if isinstance(clearance, Reply):
-            self._client.send_last(clearance.serialise(closing=True, head_only=request.method == b"HEAD"))
+            whole = clearance.serialise(closing=True, head_only=request.method == b"HEAD")
+            self._client.send_last(clearance.body if self._responding else whole)
             return False
         try:
             return self._forward(clearance, request, settings)
         finally:
             if clearance.afterwards:
                 clearance.afterwards()
+
+    def _count_as_stream(self) -> None:
+        self._streams.enter()
+        self._is_stream = True
+
+    def _end_stream(self) -> None:
+        if self._is_stream:
+            self._is_stream = False
+            self._streams.leave()
 
     def _forward(self, clearance: Clearance, request: Head, settings: Settings) -> bool:
         call, flow = clearance.call, clearance.call.route.flow
@@ -141,10 +199,13 @@ class Session:
             return not self._closing
         engine = self._engine.send(settings.engine_socket, message)
         if flow in (Flow.STREAM, Flow.UPLOAD):
-            self._relay_stream(engine, upload=flow is Flow.UPLOAD)
+            (self._relay_upload if flow is Flow.UPLOAD else self._relay_download)(engine)
             return False
         tracker = ResponseTracker(head_only=request.method == b"HEAD", upgrade=call.upgrade)
-        return self._relay_reply(engine, tracker, may_tunnel=flow is Flow.TUNNEL) and not self._closing
+        keeps_alive = self._relay_reply(engine, tracker, may_tunnel=flow is Flow.TUNNEL)
+        if tracker.error and clearance.on_error:
+            clearance.on_error(tracker.error)
+        return keeps_alive and not self._closing
 
     def _message(self, clearance: Clearance, http_version: bytes) -> bytes:
         """The gate's own serialisation of what it judged."""
@@ -188,22 +249,30 @@ class Session:
                 events.modify(client, select.POLLHUP)
         return tracker.keeps_alive
 
-    def _relay_stream(self, engine: socket.socket, *, upload: bool) -> None:
+    def _relay_download(self, engine: socket.socket) -> None:
         """The engine was asked to close after this response, so its end needs no parsing to find."""
+        with contextlib.closing(SocketCopy(engine, self._client.socket)) as download:
+            download.heed_sink()
+            download.await_source()
+            self._relay_first_bytes(engine)
+            download.copy()
+
+    def _relay_upload(self, engine: socket.socket) -> None:
         client = self._client.socket
 
         def upstream() -> None:
-            if upload:
-                self._client.forward_upload(engine)
+            self._client.forward_upload(engine)
             discard(client)
 
         def downstream() -> None:
-            client.sendall(receive(engine) or error_response(502, _no_answer("it closed the connection")))
+            self._relay_first_bytes(engine)
             copy_to_end(engine, client)
 
-        if upload:
-            self._client.invite_body()
+        self._client.invite_body()
         run_both_ways(client, engine, upstream, downstream)
+
+    def _relay_first_bytes(self, engine: socket.socket) -> None:
+        self._client.socket.sendall(receive(engine) or error_response(502, _no_answer("it closed the connection")))
 
     def _refuse(self, refusal: Refusal) -> None:
         request = self._request

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import stat
 import time
+from collections.abc import Mapping
 
 from .._base import paths
-from .policy.folders import RootFacts, parse_facts
+from .._base.errors import GpugateError
+from .policy.folders import ROOTS_FILE, RootFacts
 from .policy.mounts import Bind
 from .policy.refusal import Refusal, quoted
 from .policy.settings import Settings
@@ -33,12 +34,13 @@ def read_link(path: str) -> str | None:
         return None
 
 
-def read_root_facts(settings: Settings) -> dict[str, RootFacts]:
+def read_root_facts(settings: Settings) -> Mapping[str, RootFacts]:
     """Without them only the workspace and the read-only paths can be bound, as they were asked for."""
     try:
-        return parse_facts(json.loads(settings.counters_path.with_name(paths.bind_roots("").name).read_bytes()))
-    except (OSError, ValueError):
+        stored = ROOTS_FILE.read(settings.counters_path.with_name(paths.bind_roots("").name))
+    except GpugateError:
         return {}
+    return stored.roots if stored else {}
 
 
 def provide_source(bind: Bind, uid: int, workspace: str) -> None:

@@ -136,7 +136,7 @@ ExecStart={python} -IS {paths.GATE_PROGRAM} --relay %I
 SyslogIdentifier=gpugate-relay
 TasksMax={3 * MAX_CONNECTIONS}
 LimitNOFILE={8 * MAX_CONNECTIONS}
-MemoryMax=256M
+MemoryMax=1G
 Environment=MALLOC_ARENA_MAX=1
 
 # It gives these up, with root, before it takes a connection.
@@ -182,7 +182,7 @@ RuntimeDirectoryPreserve=yes
 # A connection takes up to two threads, two sockets and two pipes. A reload briefly doubles the threads.
 TasksMax={5 * MAX_CONNECTIONS}
 LimitNOFILE={8 * MAX_CONNECTIONS}
-MemoryMax=512M
+MemoryMax=1G
 Environment=MALLOC_ARENA_MAX=1
 
 # These two let it create a bind's missing folder inside a member's own, and give it to that member.

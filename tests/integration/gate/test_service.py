@@ -2,18 +2,19 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_CONNECTIONS
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_STREAMS
 from lab.process import eventually
 from support.gate_host import GATE, SOCKET, WORKSPACE, await_output, gate_pid, in_background, reconfigured, shell
 
 PROGRAM = "/usr/local/lib/gpugate/gate.pyz"
 
 HOLD_CONNECTIONS = f"""
-import os, socket, time
-held = [socket.socket(socket.AF_UNIX) for _ in range({MAX_CONNECTIONS})]
+import os, resource, socket, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
+held = [socket.socket(socket.AF_UNIX) for _ in range({MAX_STREAMS})]
 for connection in held:
     connection.connect("{SOCKET}")
-    connection.sendall(b"GET /events HTTP/1.1\\r\\nHost: d\\r\\n\\r\\n")
+    connection.sendall(b"GET /events?filters=%7B%22type%22:%5B%22plugin%22%5D%7D HTTP/1.1\\r\\nHost: d\\r\\n\\r\\n")
     assert b" 200 " in connection.recv(4096)
 print("full", flush=True)
 while not os.path.exists("/tmp/let-go"):
@@ -43,16 +44,18 @@ def test_oversized_requests_get_a_clear_refusal(host):
     assert "exceed 64 KiB" in shell(host, "docker ps -f name=$(printf '%70000s' | tr ' ' x)", check=False).stderr
 
 
-def test_a_repo_at_its_connection_limit_affects_no_other(host):
+def test_a_repo_at_its_limit_of_streams_can_still_stop_its_jobs_and_affects_no_other(host):
+    shell(host, "docker run -d --init --name job busybox sleep 97")
     host.write("/tmp/hold.py", HOLD_CONNECTIONS)
     in_background(host, "hold", "python3 /tmp/hold.py")
     try:
         await_output(host, "hold", "full")
-        assert f"{MAX_CONNECTIONS} connections" in shell(host, "docker ps", check=False).stderr
+        assert f"{MAX_STREAMS} streams" in shell(host, "docker wait job", check=False).stderr
+        shell(host, "docker ps; docker stop job; docker rm job")
         assert works(host, "beta")
     finally:
         host.run("touch /tmp/let-go")
-    eventually(lambda: works(host), "the connections to be given back")
+    eventually(lambda: not shell(host, "docker events --until 0s", check=False).code, "the streams to be given back")
 
 
 def test_a_killed_gate_restarts_and_stops_no_container(host):

@@ -4,8 +4,6 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import (
     RootFacts,
-    facts_document,
-    parse_facts,
     reserved_volume,
     root_of,
 )
@@ -58,10 +56,3 @@ def test_a_container_starts_while_the_repo_may_still_bind_its_root(root, is_writ
         assert not is_current
     else:
         assert is_current
-
-
-def test_facts_are_read_as_written_and_a_later_format_tells_nothing():
-    assert parse_facts(facts_document(FACTS)) == FACTS
-    assert parse_facts({**facts_document(FACTS), "format": 2}) == {}
-    with pytest.raises(ValueError, match="edition"):
-        parse_facts({"format": 1, "roots": {"/data": {}}})

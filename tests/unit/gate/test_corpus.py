@@ -18,6 +18,7 @@ def _leave_out_of_the_coverage():
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["id"])
 def test_verdict(rig, record):
     rig.grant(*record["grants"])
+    rig.engine.scripts["/containers/json"] = http_response([])
     rig.engine.scripts["/json"] = http_response({"Id": "c1", "HostConfig": {}, "NetworkSettings": {}})
     body = (record["body"] or "").replace(WORKSPACE, str(rig.workspace)).encode()
     head = f"{record['method']} {record['path']} HTTP/1.1\r\nHost: docker\r\nContent-Length: {len(body)}\r\n\r\n"

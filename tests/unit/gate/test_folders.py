@@ -1,8 +1,8 @@
 """Writable paths and homes, as the gate judges them."""
 
-import json
 import os
 import posixpath
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import (
+    ROOTS_FILE,
+    BindRoots,
     RootFacts,
-    facts_document,
     owner_of,
     reserved_volume,
     root_of,
@@ -108,7 +109,7 @@ def test_only_a_bind_of_the_workspace_brings_the_repos_group():
     ("source", "changes", "facts"),
     [
         ("/scratch", {"writable_paths": [], "read_only_paths": ["/mnt/disk"]}, FACTS),
-        ("/scratch", {}, {"/mnt/disk": FACTS["/mnt/disk"]._replace(obstacle="it lost its options.")}),
+        ("/scratch", {}, {"/mnt/disk": replace(FACTS["/mnt/disk"], obstacle="it lost its options.")}),
         ("/home/alice", {"homes": "ro"}, FACTS),
         ("/home/alice", {}, {"/home/alice": FACTS["/home/bob"]}),
     ],
@@ -183,7 +184,7 @@ def test_a_missing_folder_in_a_home_is_its_owners_alone(rig):
     home, uid = rig.folder / "home", os.getuid()
     home.mkdir()
     facts = {str(home): RootFacts("1", listed_as=str(home), is_writable=True, owner=uid)}
-    (rig.folder / "bind-roots.json").write_text(json.dumps(facts_document(facts)))
+    ROOTS_FILE.write(rig.folder / "bind-roots.json", BindRoots(facts))
     rig.configure(homes="rw", guards_homes=True)
     rig.call("POST", "/containers/create", {"HostConfig": {"Binds": [f"{home}/.cache/hf:/hf"]}})
     assert (home / ".cache/hf").stat().st_mode & 0o7777 == 0o755

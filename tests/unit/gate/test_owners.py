@@ -8,8 +8,8 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.members import MEMBERS, Members, members_file
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._gate.creation import PlainImages
 from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import taken_requests
-from ansible_collections.gpugate.host.plugins.module_utils._gate.lookups import PlainImages
 from support.gate import http_response
 
 MARK = {"gpugate.owner": "alice"}

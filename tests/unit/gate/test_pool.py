@@ -4,8 +4,6 @@ import json
 import os
 import pwd
 import re
-import threading
-from urllib.parse import unquote
 
 import pytest
 
@@ -15,7 +13,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims i
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, write_terms
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay import client
-from support.gate import http_response, read_to_end, read_until
+from support.gate import http_response
 
 ANY, OWN = "nvidia.com/gpu=any", f"nvidia.com/gpu=any:1:{'a' * 16}:queue"
 QUEUE = {"gpugate.queue": "true"}
@@ -154,34 +152,6 @@ def test_a_refused_start_removes_a_container_that_has_rm_since_the_cli_waits_for
     assert changes(rig) == ["DELETE /containers/c1?v=1&force=1"]
 
 
-@pytest.mark.parametrize(("left", "status"), [({}, b"204"), ({"c1": "bob stopped it"}, b"409")])
-def test_the_start_of_an_attached_client_lasts_until_its_turn_or_until_it_has_left(rig, left, status):
-    give_pool(rig)
-    enqueue(rig)
-    rig.engine.scripts["/attach"] = lambda engine: (
-        engine.wfile.write(b"HTTP/1.1 101 UP\r\n\r\n") and engine.rfile.read()
-    )
-    attached = rig.connect(
-        b"POST /containers/job/attach HTTP/1.1\r\nHost: d\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n"
-    )
-    read_until(attached, b"\r\n\r\n")
-    turn = threading.Timer(0.15, write_book, (rig.folder / "claims.json", Book(left=left)))
-    with rig.warden(start=lambda _repo, **_arguments: turn.start() or {"state": "queued"}):
-        assert read_to_end(rig.connect(b"POST /containers/job/start HTTP/1.1\r\nHost: d\r\n\r\n")).split()[1] == status
-    assert json.loads((rig.folder / "claims.json").read_text())["claims"] == []
-
-
-@pytest.mark.parametrize("call", ["POST /containers/job/wait", "GET /containers/job/logs?follow=1"])
-def test_wait_and_follow_do_not_take_a_queued_container_for_one_that_has_ended(rig, call):
-    enqueue(rig)
-    rig.engine.scripts[call.partition("job")[2].partition("?")[0]] = lambda engine: engine.wfile.write(
-        http_response({})
-    )
-    threading.Timer(0.15, write_book, (rig.folder / "claims.json", Book())).start()
-    assert rig.call(*call.split())[0] == 200
-    assert json.loads((rig.folder / "claims.json").read_text())["claims"] == []
-
-
 @pytest.mark.parametrize(("call", "leaves"), [("stop", True), ("kill?signal=SIGINT", True), ("kill?signal=28", False)])
 def test_stop_and_a_signal_that_ends_a_job_leave_the_queue(rig, call, leaves):
     enqueue(rig)
@@ -189,17 +159,6 @@ def test_stop_and_a_signal_that_ends_a_job_leave_the_queue(rig, call, leaves):
     with rig.warden(leave=lambda _repo, container, account: asked.append(container) or True):
         assert rig.call("POST", f"/containers/job/{call}")[0] == 204
     assert (asked == ["c1"], changes(rig) == []) == (leaves, leaves)
-
-
-def test_a_prune_spares_the_queue(rig):
-    assert rig.call("POST", "/containers/prune")[0] == 204
-    enqueue(rig)
-    assert rig.call("POST", '/containers/prune?filters={"until":["1h"]}')[0] == 204
-    assert rig.call("POST", '/containers/prune?filters={"label!":{"keep":true}}')[0] == 403
-    assert list(map(unquote, changes(rig))) == [
-        "POST /containers/prune",
-        'POST /containers/prune?filters={"until": ["1h"], "label!": ["gpugate.queue"]}',
-    ]
 
 
 def test_the_warden_is_told_whether_a_member_may_start_a_container_and_nothing_is_started(rig, monkeypatch):
@@ -231,3 +190,20 @@ def test_the_warden_hears_of_a_rename_that_succeeds_and_need_not_answer(rig):
         rig.engine.scripts["/rename"] = http_response({"message": "in use"}, 409)
         assert rig.call("POST", "/containers/job/rename?name=c") == (409, {"message": "in use"})
     assert told == ["c1"]
+
+
+def test_the_error_of_a_start_goes_on_record_whoever_gives_it(rig):
+    give_pool(rig, "a.b/c=0")
+    store(rig)
+    rig.call("POST", "/containers/job/start")
+    with rig.warden(start=lambda _repo, **_arguments: {"state": "failed", "error": "no such file"}):
+        rig.call("POST", "/containers/job/start")
+    store(rig, "a.b/c=0", AutoRemove=True)
+    rig.engine.scripts["/start"] = http_response({"message": "x" * 600}, 400)
+    rig.exchange(b"POST /containers/job/start HTTP/1.0\r\n\r\n")
+    lines = map(json.loads, (rig.folder / "requests.log").read_text().splitlines())
+    refused, *others = [(line["reason"], line["auto_remove"]) for line in lines if line["action"] == "fail"]
+    assert ("warden, which does not answer" in refused[0], others) == (
+        True,
+        [("no such file", False), ("x" * 500, True)],
+    )

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpugate.host.plugins.module_utils._gate import checks, session
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import MAX_HEAD_BYTES, MAX_JSON_BYTES
-from support.gate import PATIENCE, Rig, http_response, read_to_end, read_until
+from support.gate import PATIENCE, Rig, http_response, read_to_end, read_until, until
 
 PING = b"GET /_ping HTTP/1.1\r\nHost: d\r\n\r\n"
 LAST_PING = b"GET /_ping HTTP/1.1\r\nHost: d\r\nConnection: close\r\n\r\n"
@@ -285,6 +285,55 @@ def test_connections_over_the_limit_are_refused_and_the_rest_carry_on():
         assert "2 connections" in message
         held[0].sendall(LAST_PING)
         assert read_to_end(held[0]) == NO_CONTENT
+
+
+def test_streams_leave_room_for_other_requests_and_give_their_place_back():
+    with tempfile.TemporaryDirectory() as folder, Rig(folder, most_streams=1) as rig:
+        rig.engine.scripts["/attach"] = echo_after_eof(SWITCHED)
+        # It may become a tunnel and does not, so it is over though its connection stays.
+        detached = rig.connect(b"POST /exec/e/start HTTP/1.1\r\nHost: d\r\n\r\n")
+        read_until(detached, NO_CONTENT)
+        detached.sendall(ATTACH)
+        read_until(detached, SWITCHED)
+        for line in ("GET /events", "POST /containers/c/wait", "POST /containers/c/attach", "POST /images/load"):
+            status, answer = rig.call(*line.split())
+            assert (status, "1 streams and waits" in answer["message"]) == (429, True)
+        for line in (
+            "GET /containers/json",
+            "POST /containers/c/stop",
+            "POST /containers/c/kill",
+            "DELETE /containers/c",
+        ):
+            assert rig.call(*line.split())[0] == 204
+
+
+def test_the_connection_that_has_been_idle_longest_makes_room():
+    with tempfile.TemporaryDirectory() as folder, Rig(folder, most_connections=2) as rig:
+        held = []
+        for count in (1, 2):
+            held.append(rig.connect(PING))
+            read_until(held[-1], NO_CONTENT)
+            until(lambda count=count: sum(bool(s.idle_since) for s in list(rig.server._sessions.values())) == count)
+        assert rig.exchange(LAST_PING) == NO_CONTENT
+        assert read_to_end(held[0]) == b""
+        held[1].sendall(LAST_PING)
+        assert read_to_end(held[1]) == NO_CONTENT
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "POST /containers/create?name=%s",
+        "POST /containers/c/rename?name=%s",
+        "POST /containers/c/restart?t=%s",
+        "POST /containers/c/restart?signal=%s",
+        "DELETE /volumes/%s",
+    ],
+)
+def test_what_goes_on_record_has_a_longest_length(rig, line):
+    status, answer = rig.call(*(line % ("n" * 256)).split())
+    assert (status, "at most 255" in answer["message"], rig.engine.seen) == (400, True, [])
+    assert rig.call(*(line % ("n" * 255)).split())[0] == 204
 
 
 @pytest.mark.parametrize(

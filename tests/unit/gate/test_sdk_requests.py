@@ -7,6 +7,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._repos.launch import add_proxy
+from support.gate import http_response
 
 GATEWAY_MODE = "com.docker.network.bridge.gateway_mode_ipv4"
 
@@ -73,3 +74,27 @@ def test_a_buildkit_step_gets_it_too(tmp_path, proxy):
     add_proxy("alpha", "--log", "x", "run", "--bundle", str(tmp_path), "step")
     environment = json.loads((tmp_path / "config.json").read_text())["process"]["env"]
     assert dict(entry.split("=") for entry in environment) == {**proxy, "no_proxy": "own"}
+
+
+@pytest.mark.parametrize(
+    ("image", "name"), [("testcontainers/ryuk:0.14.0", ""), ("mirror.example/reaper", "testcontainers-ryuk-1")]
+)
+def test_the_reaper_of_testcontainers_is_made_without_the_privilege_that_it_asks_for(rig, image, name):
+    rig.engine.scripts["/create"] = http_response({"Id": "c1", "Warnings": []}, 201)
+    reaper = {"Image": image, "HostConfig": {"AutoRemove": True, "Privileged": True}}
+    status, answer = rig.call("POST", f"/containers/create?name={name}", reaper)
+    assert (status, "ryuk.container.privileged" in answer["Warnings"][0]) == (201, True)
+    assert json.loads(rig.engine.seen[-1].body)["HostConfig"] == {"AutoRemove": True}
+
+
+@pytest.mark.parametrize(
+    ("image", "cure"),
+    [
+        ("moby/buildkit:buildx-stable-1", "buildx use default"),
+        ("docker:28-dind", "docker_socket"),
+        ("ryuken", "device"),
+    ],
+)
+def test_any_other_privileged_container_is_refused_with_the_cure_for_its_image(rig, image, cure):
+    status, answer = rig.call("POST", "/containers/create", {"Image": image, "HostConfig": {"Privileged": True}})
+    assert (status, cure in answer["message"], rig.engine.seen) == (403, True, [])

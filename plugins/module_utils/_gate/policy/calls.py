@@ -1,4 +1,4 @@
-"""Judging a request against the tables, writing the gate's own copy, and telling what it is about to do."""
+"""Judging a request against the tables, and writing the gate's own copy."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _AMBIGUOUS_NETWORK = re.compile(r"//|/\.\.?(?:/|$)|[\x00-\x1f\x7f]")
 # Node's client sends all of a call's options in both the query and the body, with these of its own among them.
 _CLIENTS_OWN = frozenset({"hijack", "openStdin", "stdin", "stdout", "stderr", "stream"})
 _UNSET_PARAMETER = frozenset({"", "0", "false", "False", "null", "[]", "{}"})
+# What the engine reads as false.
+_FALSE = ("", "0", "no", "false", "none")
 
 # Other headers are dropped. The gate writes Host, Connection, Upgrade and the Content headers itself.
 _FORWARDED_HEADER = re.compile(
@@ -41,6 +43,13 @@ class Call(NamedTuple):
     query: list[tuple[str, str]]
     headers: list[Header]
     upgrade: bool
+
+    def parameter(self, name: str) -> str:
+        """Of one that is repeated, the engine reads the first."""
+        return next((value for key, value in self.query if key == name), "")
+
+    def is_set(self, flag: str) -> bool:
+        return self.parameter(flag).strip().lower() not in _FALSE
 
     @property
     def target(self) -> bytes:
@@ -110,38 +119,3 @@ def _judge_query(route: Route, raw_query: str) -> list[tuple[str, str]]:
         elif rule(value, f"the query parameter {key}") is not None:
             judged.append((key, value))
     return judged
-
-
-# What the engine reads as false.
-_FALSE = ("", "0", "no", "false", "none")
-
-
-def container_actions(call: Call, container: dict[str, Any]) -> list[dict[str, Any]]:
-    """`container` is the engine's description. What the engine will refuse, or find nothing to do for, is left out."""
-    action = "remove" if call.route.method == "DELETE" else call.route.path.rpartition("/")[2]
-    is_running = bool((container.get("State") or {}).get("Running"))
-    # Of a parameter that is repeated, the engine reads the first.
-    flags = {key for key, value in dict(reversed(call.query)).items() if value.strip().lower() not in _FALSE}
-    takes_effect = {
-        "start": not is_running,
-        "restart": True,
-        "stop": is_running,
-        "kill": is_running,
-        "remove": "link" not in flags and ("force" in flags or not is_running),
-    }
-    if not takes_effect[action]:
-        return []
-    subject = {"action": action, "kind": "container", "id": container["Id"], "name": container.get("Name", "")[1:]}
-    if action in ("start", "restart"):
-        return [{**subject, "auto_remove": bool(container["HostConfig"].get("AutoRemove"))}]
-    mounts = container.get("Mounts") or () if action == "remove" and "v" in flags else ()
-    # The engine takes only the anonymous ones along, whose names are as long as an ID.
-    return [subject, *(volume_removal(mount["Name"]) for mount in mounts if len(mount.get("Name", "")) == 64)]
-
-
-def volume_removal(name: str) -> dict[str, Any]:
-    return {"action": "remove", "kind": "volume", "id": name, "name": name}
-
-
-def pruning(call: Call) -> dict[str, Any]:
-    return {"action": "prune", "kind": "volume" if call.route.path.startswith("/volumes") else "container"}

@@ -11,13 +11,17 @@ from ..._access.admission import Admission
 from ..._system.engine.files import OWNER_LABEL
 from .calls import Call, judge_body
 from .devices import Holdings, cdi_request, judge_devices, require_grants, with_spelling
-from .draft import Draft, Lookups, judge_network, judge_security_options
+from .draft import Draft, Lookups, judge_network, judge_privilege, judge_security_options
 from .folders import is_reserved
 from .host_binds import take_host_binds
 from .mounts import Bind, ReadFacts, ReadLink, clean_path, plan_mounts
 from .ports import confine_ports, fill_ports
 from .refusal import Faults, Refusal, Refusals
 from .settings import Settings
+
+# Below API 1.45 the engine refuses volume sub-paths.
+_SUBPATH_API_MINOR = 45
+_NOTHING_KNOWN = Lookups()
 
 
 def marked(document: dict[str, Any], account: str) -> dict[str, Any]:
@@ -90,11 +94,6 @@ def _is_mountable(path: str) -> bool:
     return path.startswith("/") and clean_path(path) != "/"
 
 
-# Below API 1.45 the engine refuses volume sub-paths.
-_SUBPATH_API_MINOR = 45
-_NOTHING_KNOWN = Lookups()
-
-
 @dataclass(frozen=True)
 class Creation:
     call: Call
@@ -123,6 +122,7 @@ def judge_creation(
     draft, granted = Draft(document, settings, faults), cache(admission)
     holdings, host_config = cache(lambda: Holdings(granted(), lookups.gpus())), draft.host_config
 
+    judge_privilege(draft, call.parameter("name"))
     devices = judge_devices(draft, holdings)
     if devices:
         with faults.noting():

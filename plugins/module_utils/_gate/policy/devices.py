@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 
 from ..._access.admission import Admission
-from ..._base import cdi_names as pool_names
-from ..._base.cdi_names import NVIDIA_KIND, is_valid_name
+from ..._base.cdi_names import NVIDIA_KIND, Wish, is_valid_name, kind_of
 from .draft import OR_TRANSLATE, Draft
 from .refusal import HardwareRefusal, Refusal, Refusals, quoted
 
@@ -17,6 +16,14 @@ from .refusal import HardwareRefusal, Refusal, Refusals, quoted
 NVIDIA, AMD, DRI = "NVIDIA", "AMD", "DRI"
 
 _INDEX = re.compile(r"[^=]+=(?:gpu)?([0-9]+)(?::[0-9]+)?")
+_VENDORS = {"nvidia": NVIDIA, "amd": AMD}
+_KFD, _ALL_DRI = "/dev/kfd", "/dev/dri"
+_DRI_NODE = re.compile(r"/dev/dri/(card|renderD)[0-9]{1,4}")
+_NVIDIA_NODE = re.compile(r"/dev/nvidia[0-9]{1,4}")
+_NVIDIA_CONTROL_NODE = re.compile(r"/dev/nvidia(ctl|-uvm|-uvm-tools|-modeset)")
+_STOCK_RUNTIMES = ("nvidia", "amd")
+_NARROWING = "CUDA_VISIBLE_DEVICES"
+_NOT_BY_NODE = "grants name devices, not their nodes."
 
 Gpu = Mapping[str, Any]
 
@@ -29,7 +36,7 @@ class Card(NamedTuple):
     spellings: frozenset[str]
 
 
-class Wish(NamedTuple):
+class Demand(NamedTuple):
     """These cards, or else so many, or else all. The first family is preferred."""
 
     families: tuple[str, ...]
@@ -60,9 +67,7 @@ class Holdings:
     def pool_kind(self, *families: str) -> str | None:
         """Return a kind that the repo may take from the pool."""
         pool, repo = self.admission.pool, self.admission.repo
-        kinds = (
-            pool_names.kind_of(name) for family in families for name in pool.devices if self.family(name) == family
-        )
+        kinds = (kind_of(name) for family in families for name in pool.devices if self.family(name) == family)
         return next((kind for kind in kinds if pool.most(repo, kind)), None)
 
     def family(self, name: str) -> str:
@@ -83,36 +88,36 @@ class Holdings:
         return own or [Card(device, frozenset({device, device.removeprefix("gpu"), f"/dev/dri/{device}"}))]
 
 
-def choose(wish: Wish, holdings: Holdings) -> Choice:
-    """Turn a wish into the repo's names, or refuse with what stands in its way."""
-    if choice := _from_the_pool(wish, holdings):
+def choose(demand: Demand, holdings: Holdings) -> Choice:
+    """Turn a demand into the repo's names, or refuse with what stands in its way."""
+    if choice := _from_the_pool(demand, holdings):
         return choice
-    reach = {name: holdings.cards(name) for name in holdings.names(*wish.families)}
+    reach = {name: holdings.cards(name) for name in holdings.names(*demand.families)}
     # A card with a name of its own comes first, since that name brings no other.
     cards = list(dict.fromkeys(card for each in sorted(reach.values(), key=len) for card in each))
-    repo, what = f"repo {holdings.admission.repo}", " or ".join(wish.families)
-    if missing := [each for each in wish.ids if not any(each in card.spellings for card in cards)]:
+    repo, what = f"repo {holdings.admission.repo}", " or ".join(demand.families)
+    if missing := [each for each in demand.ids if not any(each in card.spellings for card in cards)]:
         raise Refusal(f"{repo} has no {what} card {', '.join(map(quoted, missing[:8]))}.")
-    if not (cards or wish.is_optional or wish.count_of_cards == 0):
+    if not (cards or demand.is_optional or demand.count_of_cards == 0):
         raise Refusal(f"{repo} has no {what} card.")
-    if (wish.count_of_cards or 0) > len(cards):
+    if (demand.count_of_cards or 0) > len(cards):
         raise Refusal(f"{repo} has only {len(cards)} {what} card{'s' * (len(cards) > 1)}.")
 
-    named = dict.fromkeys(next(card for card in cards if each in card.spellings) for each in wish.ids)
-    wanted = list(named) or cards[: wish.count_of_cards]
+    named = dict.fromkeys(next(card for card in cards if each in card.spellings) for each in demand.ids)
+    wanted = list(named) or cards[: demand.count_of_cards]
     fitting = sorted(reach, key=lambda name: (len(set(reach[name]) - set(wanted)), -len(reach[name])))
     names = list(dict.fromkeys(next(name for name in fitting if card in reach[name]) for card in wanted))
     names = [name for name in names if set(wanted) <= set(reach[name])][:1] or names
     return Choice(names, wanted, any(card not in wanted for name in names for card in reach[name]))
 
 
-def _from_the_pool(wish: Wish, holdings: Holdings) -> Choice | None:
+def _from_the_pool(demand: Demand, holdings: Holdings) -> Choice | None:
     """Only for a repo with no grant of that family, not even one that is suspended. All is as many as it may hold."""
-    admission, kind = holdings.admission, holdings.pool_kind(*wish.families)
-    has_grant = any(holdings.family(name) in wish.families for name in (*admission.granted, *admission.withheld))
-    if kind is None or has_grant or wish.ids or wish.is_optional or wish.count_of_cards == 0:
+    admission, kind = holdings.admission, holdings.pool_kind(*demand.families)
+    has_grant = any(holdings.family(name) in demand.families for name in (*admission.granted, *admission.withheld))
+    if kind is None or has_grant or demand.ids or demand.is_optional or demand.count_of_cards == 0:
         return None
-    asked = pool_names.Wish(kind, wish.count_of_cards or admission.pool.most(admission.repo, kind))
+    asked = Wish(kind, demand.count_of_cards or admission.pool.most(admission.repo, kind))
     if never := admission.pool.never_meets(admission.repo, asked):
         raise Refusal(never)
     return Choice([asked.as_typed], [])
@@ -135,19 +140,11 @@ def _natural_order(name: str) -> tuple[str, bool, int, str]:
     return kind, device == "all", len(device), device
 
 
-_VENDORS = {"nvidia": NVIDIA, "amd": AMD}
-_KFD, _ALL_DRI = "/dev/kfd", "/dev/dri"
-_DRI_NODE = re.compile(r"/dev/dri/(card|renderD)[0-9]{1,4}")
-_NVIDIA_NODE = re.compile(r"/dev/nvidia[0-9]{1,4}")
-_NVIDIA_CONTROL_NODE = re.compile(r"/dev/nvidia(ctl|-uvm|-uvm-tools|-modeset)")
-_NOT_BY_NODE = "grants name devices, not their nodes."
-
-
 class StockRequest(NamedTuple):
     written: str
     # Why it is refused where it is not translated
     reason: str
-    wish: Wish
+    demand: Demand
     # The CDI names that it spells out
     names: tuple[str, ...] = ()
 
@@ -172,12 +169,12 @@ def of_device_request(request: dict[str, Any], holdings: Holdings) -> StockReque
     # Compose and the SDKs send 0 for no count, which means all. Only `--gpus 0` comes with options and no list.
     is_none = "Options" in request and "DeviceIDs" not in request
     how_many = count if count > 0 or (count == 0 and is_none) else None
-    wish, names = _wish(family, ids) if ids else (Wish((family,), how_many), ())
-    asked = f"device={quoted(','.join(ids))[1:-1]}" if ids else "all" if wish.count_of_cards is None else str(count)
+    demand, names = _demand(family, ids) if ids else (Demand((family,), how_many), ())
+    asked = f"device={quoted(','.join(ids))[1:-1]}" if ids else "all" if demand.count_of_cards is None else str(count)
     reason = "it lets the engine choose the device."
-    if names and wish.count_of_cards == 0:
+    if names and demand.count_of_cards == 0:
         reason = "the gate takes a CDI name in one spelling only."
-    return StockRequest(f"--gpus {asked} (in Compose, `gpus:` or a device reservation)", reason, wish, names)
+    return StockRequest(f"--gpus {asked} (in Compose, `gpus:` or a device reservation)", reason, demand, names)
 
 
 def of_runtime(runtime: str, draft: Draft, has_other_request: bool) -> StockRequest:
@@ -186,10 +183,10 @@ def of_runtime(runtime: str, draft: Draft, has_other_request: bool) -> StockRequ
     visible, written = draft.variable(variable), f"--runtime {runtime}"
     reason = "only runc runs here, and it needs no other runtime for GPUs."
     if has_other_request or visible in ("", "none", "void"):
-        return StockRequest(written, reason, Wish((family,), 0))
+        return StockRequest(written, reason, Demand((family,), 0))
     if visible is None:
-        return StockRequest(written, reason, Wish((family,)))
-    return StockRequest(f"{written} with {variable}", reason, *_wish(family, [visible]))
+        return StockRequest(written, reason, Demand((family,)))
+    return StockRequest(f"{written} with {variable}", reason, *_demand(family, [visible]))
 
 
 def of_nodes(mappings: Iterable[dict[str, Any]], has_nvidia_request: bool) -> Iterator[StockRequest]:
@@ -197,22 +194,22 @@ def of_nodes(mappings: Iterable[dict[str, Any]], has_nvidia_request: bool) -> It
     nvidias = [node for node in nodes if node.startswith("/dev/nvidia")]
     if nvidias:
         ids = tuple(filter(_NVIDIA_NODE.fullmatch, nvidias))
-        yield StockRequest(_as_flags(nvidias), _NOT_BY_NODE, Wish((NVIDIA,), None if ids else 0, ids))
+        yield StockRequest(_as_flags(nvidias), _NOT_BY_NODE, Demand((NVIDIA,), None if ids else 0, ids))
     if others := [node for node in nodes if node not in nvidias]:
         ids = () if _ALL_DRI in others else tuple(filter(_DRI_NODE.fullmatch, others))
         # An NVIDIA name brings its card's render node, and a DRI name does not bring /dev/kfd.
         families = (AMD,) if _KFD in others else (DRI, AMD, NVIDIA) if ids else (DRI, AMD)
         if families == (DRI, AMD) and (nvidias or has_nvidia_request):
-            yield StockRequest(_as_flags(others), _NOT_BY_NODE, Wish(families, is_optional=True))
+            yield StockRequest(_as_flags(others), _NOT_BY_NODE, Demand(families, is_optional=True))
         else:
-            yield StockRequest(_as_flags(others), _NOT_BY_NODE, Wish(families, None, ids))
+            yield StockRequest(_as_flags(others), _NOT_BY_NODE, Demand(families, None, ids))
 
 
-def _wish(family: str, lists: Iterable[str]) -> tuple[Wish, tuple[str, ...]]:
+def _demand(family: str, lists: Iterable[str]) -> tuple[Demand, tuple[str, ...]]:
     entries = [entry.strip() for each in lists for entry in each.split(",") if entry.strip()]
     names = tuple(filter(is_valid_name, entries))
     ids = tuple(entry for entry in entries if entry not in names)
-    return Wish((family,)) if "all" in ids else Wish((family,), None if ids else 0, ids), names
+    return Demand((family,)) if "all" in ids else Demand((family,), None if ids else 0, ids), names
 
 
 def _node(mapping: dict[str, Any]) -> str:
@@ -222,10 +219,6 @@ def _node(mapping: dict[str, Any]) -> str:
 
 def _as_flags(nodes: list[str]) -> str:
     return " ".join(f"--device {node}" for node in nodes[:12])
-
-
-_STOCK_RUNTIMES = ("nvidia", "amd")
-_NARROWING = "CUDA_VISIBLE_DEVICES"
 
 
 def judge_devices(draft: Draft, holdings: Callable[[], Holdings]) -> list[str]:
@@ -245,7 +238,7 @@ def judge_devices(draft: Draft, holdings: Callable[[], Holdings]) -> list[str]:
             names.append(_name_in_mapping(mapping))
     if host_config.get("Runtime") in _STOCK_RUNTIMES:
         stock.append(of_runtime(host_config.pop("Runtime"), draft, has_other_request=bool(requests or names)))
-    has_nvidia = any(NVIDIA in each.wish.families for each in stock) or any(NVIDIA_KIND in name for name in names)
+    has_nvidia = any(NVIDIA in each.demand.families for each in stock) or any(NVIDIA_KIND in name for name in names)
     stock += of_nodes(filter(is_stock_node, mappings), has_nvidia)
 
     choices = []
@@ -296,9 +289,9 @@ def with_spelling(fault: Refusal, holdings: Callable[[], Holdings]) -> Refusal:
 
 
 def _translate(request: StockRequest, draft: Draft, holdings: Holdings) -> Choice:
-    refused, fitting = f"{request.written} is refused:", holdings.names(*request.wish.families)
+    refused, fitting = f"{request.written} is refused:", holdings.names(*request.demand.families)
     try:
-        choice = choose(request.wish, holdings)
+        choice = choose(request.demand, holdings)
     except Refusal as obstacle:
         raise Refusal(f"{refused} {obstacle} {cdi_spelling(holdings, fitting)}") from None
     names = [*request.names, *choice.names]
@@ -308,7 +301,7 @@ def _translate(request: StockRequest, draft: Draft, holdings: Holdings) -> Choic
         return choice
     if not names:
         raise Refusal(f"{refused} {request.reason} Leave it out.")
-    exact = [name for name in names if name in holdings.admission.granted and (request.names or request.wish.ids)]
+    exact = [name for name in names if name in holdings.admission.granted and (request.names or request.demand.ids)]
     raise Refusal(f"{refused} {request.reason} {cdi_spelling(holdings, [*exact, *fitting])} {OR_TRANSLATE}")
 
 

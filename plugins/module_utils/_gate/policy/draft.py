@@ -8,10 +8,17 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, NamedTuple
 
 from ..._base.ports import Range, spelt
-from .refusal import Faults, Refusal, quoted
+from .refusal import Faults, HardwareRefusal, Refusal, quoted
+from .schema import is_unset
 from .settings import Settings
 
 OR_TRANSLATE = "The operator can have it translated, with `stock_flags: translate`."
+# Recipes ask for these for debuggers and for SELinux. The sandbox stays as it is.
+DROPPED_OPTIONS = r"seccomp[=:]unconfined|label[=:]disable"
+BUILD_ON_HOST_NETWORK = (
+    "--network host (networkmode) is refused for a build: the host's network is closed. Leave it out: a build "
+    f"reaches the same addresses without it. {OR_TRANSLATE}"
+)
 
 
 class Lookups(NamedTuple):
@@ -43,14 +50,6 @@ class Draft:
         return next((value for key, is_set, value in entries if key == name and is_set), None)
 
 
-# Recipes ask for these for debuggers and for SELinux. The sandbox stays as it is.
-DROPPED_OPTIONS = r"seccomp[=:]unconfined|label[=:]disable"
-BUILD_ON_HOST_NETWORK = (
-    "--network host (networkmode) is refused for a build: the host's network is closed. Leave it out: a build "
-    f"reaches the same addresses without it. {OR_TRANSLATE}"
-)
-
-
 def uses_host_network(host_config: dict[str, Any]) -> bool:
     return host_config.get("NetworkMode") == "host"
 
@@ -77,6 +76,25 @@ def _host_network_refusal(settings: Settings) -> Refusal:
         '--network host (HostConfig.NetworkMode "host") is refused: the host\'s network is closed. Leave it out, and '
         f"publish ports with -p{lack}. {OR_TRANSLATE}"
     )
+
+
+def judge_privilege(draft: Draft, name: str) -> None:
+    """No container gets it. The tools that ask for it on their own are not after a device."""
+    if is_unset(draft.host_config.pop("Privileged", None)):
+        return
+    image, refused = draft.document.get("Image", "").rpartition("/")[2], "HostConfig.Privileged is refused:"
+    if re.match(r"ryuk($|[:@])", image) or name.startswith("testcontainers-ryuk-"):
+        draft.warnings.append(
+            "Testcontainers' reaper needs no --privileged, which was dropped. `ryuk.container.privileged=false` in "
+            "~/.testcontainers.properties stops it from asking."
+        )
+    elif re.match(r"buildkit($|[:@])", image):
+        draft.faults.add(Refusal(f"{refused} a builder would hold the host. Run `docker buildx use default`."))
+    elif re.match(r"docker:.*dind", image):
+        cure = "Bind /var/run/docker.sock instead, once the operator has set `docker_socket: true`."
+        draft.faults.add(Refusal(f"{refused} Docker in Docker would hold the host. {cure}"))
+    else:
+        draft.faults.add(HardwareRefusal(f"{refused} --privileged opens every device on the host. Leave it out."))
 
 
 def judge_security_options(draft: Draft) -> None:

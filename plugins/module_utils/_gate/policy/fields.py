@@ -79,7 +79,6 @@ _STARVES_OTHERS = "it takes the machine's resources ahead of other repos. Leave 
 
 CGROUP_PARENT = refused(_LEAVES_THE_FENCE)
 
-_PRIVILEGED = refused("--privileged opens every device on the host. Leave it out.", HardwareRefusal)
 _UNMASKS_PROC = refused("it exposes the host's /proc and /sys. Leave out systempaths=unconfined.", even_empty=True)
 _VOLUME_DRIVER = matching("|local", "volume plugins can mount anything. Use the local driver.")
 _VOLUME_OPTIONS = refused(
@@ -160,7 +159,8 @@ _HOST_CONFIG = struct(
         # Hardware
         "Devices": list_of(_DEVICE),
         "DeviceRequests": list_of(_DEVICE_REQUEST),
-        "Privileged": _PRIVILEGED,
+        # `judge_privilege` takes it out, since what it says depends on the image.
+        "Privileged": anything,
         "Runtime": matching("|runc|nvidia|amd", "only runc runs here. Leave it out.", HardwareRefusal),
         # Files. Inherited mounts are checked with the container's own, at each start and copy.
         "Binds": list_of(text),

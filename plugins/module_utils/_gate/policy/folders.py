@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ..._base.codec import Codec
 from ..._base.paths import CLOSED_TREES, SYSTEM_TREES, overlapping_tree
 from .refusal import HardwareRefusal, Refusal, quoted
 from .settings import Settings
 
 RESERVED_PREFIX = "gpugate-bind"
 
-_FORMAT = 1
 # No escaped path holds this, since its underscores are followed by two hexadecimal digits.
 _EDITION_MARK = "_v"
 # The end of the name of a volume for a writable path or a home.
 _TERMS = re.compile(r"_v[0-9a-f]*(?P<writable>-w)?(?:-u(?P<owner>[0-9]+))?$")
 
 
-class RootFacts(NamedTuple):
+@dataclass(frozen=True)
+class RootFacts:
     """What the warden sees of a root. The gate's sandbox hides most of them."""
 
     # It changes with the folder and with the mounts below it. The engine mounts a volume once for all its containers.
@@ -38,24 +40,12 @@ class RootFacts(NamedTuple):
     group: int | None = None
 
 
-def facts_document(facts: Mapping[str, RootFacts]) -> dict[str, Any]:
-    return {"format": _FORMAT, "roots": {root: each._asdict() for root, each in facts.items()}}
+@dataclass(frozen=True)
+class BindRoots:
+    roots: Mapping[str, RootFacts]
 
 
-def parse_facts(document: Any) -> dict[str, RootFacts]:
-    """Raise ValueError unless it is understood."""
-    try:
-        roots = document["roots"] if document["format"] == _FORMAT else {}
-        return {
-            root: RootFacts(
-                str(each["edition"]),
-                tuple(map(str, each["mounts"])),
-                **{key: each[key] for key in RootFacts._fields[2:] if key in each},
-            )
-            for root, each in roots.items()
-        }
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(error) from None
+ROOTS_FILE = Codec(BindRoots, 1, "The warden writes it anew.")
 
 
 def is_reserved(volume: str) -> bool:

@@ -15,6 +15,10 @@ from .mounts import clean_path
 from .refusal import Refusal, quoted
 from .settings import Settings
 
+# Gives the engine's description of a container, or None where there is none of that name.
+Describe = Callable[[str], Optional[dict[str, Any]]]
+
+_JOINS = "container:"
 _DOCKER_SOCKETS = ("/var/run/docker.sock", "/run/docker.sock")
 _FOR_ACCOUNTS = "Leave it out, since --user takes numbers, or bind a copy from the workspace."
 _FOR_TIME = "Set the time zone with -e TZ=Europe/Paris, or bind a copy from the workspace."
@@ -93,12 +97,6 @@ def _host_file(path: str, draft: Draft, exists: Callable[[str], bool]) -> str | 
         return path
     draft.warnings.append(f"The bind of {path} was dropped: this host has no such file.")
     return None
-
-
-# Gives the engine's description of a container, or None where there is none of that name.
-Describe = Callable[[str], Optional[dict[str, Any]]]
-
-_JOINS = "container:"
 
 
 def require_entry(container: dict[str, Any], uid: int, describe: Describe) -> None:

@@ -26,7 +26,8 @@ from .folders import (
     reserved_volume,
     with_terms,
 )
-from .refusal import Faults, Refusal, quoted
+from .refusal import MAX_NAME_LENGTH, Faults, Refusal, quoted
+from .schema import at_most
 from .settings import Settings
 
 # Gives the target of a symlink, or None for anything else.
@@ -141,6 +142,7 @@ def _mounts_inside(bind: Bind, facts: Mapping[str, RootFacts], targets: list[str
 
 def require_own_volume(name: str) -> None:
     """By name, a reserved volume could be given other options, mounted writable, or removed with the files in it."""
+    at_most(MAX_NAME_LENGTH)(name, "a volume's name")
     if is_reserved(name):
         raise Refusal(
             f"the volume {quoted(name)} is refused: names that start with {RESERVED_PREFIX} carry the gate's binds. "

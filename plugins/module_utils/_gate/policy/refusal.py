@@ -9,14 +9,16 @@ from typing import Any
 
 from ..._base.errors import GpugateError
 
-MAX_CONNECTIONS = 512
+MAX_CONNECTIONS = 4000
+# Requests that may last, of which an attached run in the queue has three. The other connections stay free for the rest.
+MAX_STREAMS = 3500
+MAX_NAME_LENGTH = 255
 MAX_HEAD_BYTES = 64 * 1024
 MAX_JSON_BYTES = 1024 * 1024
 MAX_JSON_DEPTH = 32
 MOST_SHARED_PORTS = 256
 # For a request's head and JSON body, from their first byte. Uploads, streams and idle connections have no time limit.
 MAX_REQUEST_SECONDS = 30.0
-
 
 _LONGEST_QUOTE = 200
 _MOST_LISTED = 20

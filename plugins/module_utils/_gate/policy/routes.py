@@ -20,8 +20,8 @@ from .fields import (
     NETWORK_DISCONNECT,
     VOLUME_CREATE,
 )
-from .refusal import Refusal, quoted
-from .schema import Rule, harmless, matching, refused, text
+from .refusal import MAX_NAME_LENGTH, Refusal, quoted
+from .schema import Rule, at_most, harmless, matching, refused, text
 
 
 class Flow(enum.Enum):
@@ -43,7 +43,10 @@ class Step(enum.Enum):
     MAY_START = enum.auto()
     END_CONTAINER = enum.auto()
     RENAME_CONTAINER = enum.auto()
-    PRUNE = enum.auto()
+    PRUNE_CONTAINERS = enum.auto()
+    WAIT = enum.auto()
+    LOGS = enum.auto()
+    ATTACH = enum.auto()
     COPY_FILES = enum.auto()
     ENTER_CONTAINER = enum.auto()
     START_EXEC = enum.auto()
@@ -52,6 +55,9 @@ class Step(enum.Enum):
     CREATE_VOLUME = enum.auto()
     REMOVE_VOLUME = enum.auto()
     LIST_VOLUMES = enum.auto()
+    PRUNE_VOLUMES = enum.auto()
+    REMOVE_NETWORK = enum.auto()
+    PRUNE_NETWORKS = enum.auto()
     DESCRIBE_ENGINE = enum.auto()
     BUILD = enum.auto()
 
@@ -74,6 +80,8 @@ _PS_ARGUMENTS = matching(
 _CHECKPOINT = refused("a checkpoint can restore any device or mount. Start the container afresh.")
 _ATTACH = harmless("detachKeys logs stream stdin stdout stderr")
 _FILTERS = harmless("filters")
+# Names go into the book of claims, the audit log and the history, as do the parameters of a restart.
+_NAME = {"name": at_most(MAX_NAME_LENGTH)}
 _BUILD = {
     **harmless("dockerfile t q nocache rm forcerm pull squash target platform isolation remote extrahosts"),
     **harmless("memory memswap cpushares cpusetcpus cpusetmems cpuperiod cpuquota shmsize"),
@@ -100,8 +108,10 @@ ROUTES = (
     Route("POST", "/gpugate/may-start/{name}", harmless("uid"), step=Step.MAY_START),
     # Containers
     Route("GET", "/containers/json", harmless("all limit size filters since before trunc_cmd")),
-    Route("POST", "/containers/create", harmless("name platform"), CONTAINER_CREATE, step=Step.CREATE_CONTAINER),
-    Route("POST", "/containers/prune", _FILTERS, step=Step.PRUNE),
+    Route(
+        "POST", "/containers/create", {**_NAME, **harmless("platform")}, CONTAINER_CREATE, step=Step.CREATE_CONTAINER
+    ),
+    Route("POST", "/containers/prune", _FILTERS, step=Step.PRUNE_CONTAINERS),
     Route("GET", "/containers/{reference}/json", harmless("size"), step=Step.INSPECT_CONTAINER),
     Route("GET", "/containers/{name}/top", {"ps_args": _PS_ARGUMENTS}),
     Route("GET", "/containers/{name}/changes"),
@@ -112,6 +122,7 @@ ROUTES = (
         "/containers/{name}/logs",
         harmless("follow stdout stderr since until timestamps tail details"),
         flow=Flow.STREAM,
+        step=Step.LOGS,
     ),
     Route(
         "POST",
@@ -119,22 +130,27 @@ ROUTES = (
         {**harmless("detachKeys"), "checkpoint": _CHECKPOINT, "checkpoint-dir": _CHECKPOINT},
         step=Step.START_CONTAINER,
     ),
-    Route("POST", "/containers/{name}/restart", harmless("signal t"), step=Step.START_CONTAINER),
+    Route(
+        "POST",
+        "/containers/{name}/restart",
+        dict.fromkeys(("signal", "t"), at_most(MAX_NAME_LENGTH)),
+        step=Step.START_CONTAINER,
+    ),
     Route("POST", "/containers/{name}/stop", harmless("signal t"), step=Step.END_CONTAINER),
     Route("POST", "/containers/{name}/kill", harmless("signal"), step=Step.END_CONTAINER),
     Route("POST", "/containers/{name}/pause"),
     Route("POST", "/containers/{name}/unpause"),
-    Route("POST", "/containers/{name}/rename", harmless("name"), step=Step.RENAME_CONTAINER),
+    Route("POST", "/containers/{name}/rename", _NAME, step=Step.RENAME_CONTAINER),
     Route("POST", "/containers/{name}/resize", harmless("h w")),
     Route("POST", "/containers/{name}/update", body=CONTAINER_UPDATE),
-    Route("POST", "/containers/{name}/wait", harmless("condition"), flow=Flow.STREAM),
-    Route("POST", "/containers/{name}/attach", _ATTACH, flow=Flow.TUNNEL, step=Step.ENTER_CONTAINER, upgrade=b"tcp"),
+    Route("POST", "/containers/{name}/wait", harmless("condition"), flow=Flow.STREAM, step=Step.WAIT),
+    Route("POST", "/containers/{name}/attach", _ATTACH, flow=Flow.TUNNEL, step=Step.ATTACH, upgrade=b"tcp"),
     Route(
         "GET",
         "/containers/{name}/attach/ws",
         _ATTACH,
         flow=Flow.TUNNEL,
-        step=Step.ENTER_CONTAINER,
+        step=Step.ATTACH,
         upgrade=b"websocket",
     ),
     Route("HEAD", "/containers/{name}/archive", harmless("path"), step=Step.COPY_FILES),
@@ -176,17 +192,17 @@ ROUTES = (
     # Volumes
     Route("GET", "/volumes", _FILTERS, step=Step.LIST_VOLUMES),
     Route("POST", "/volumes/create", body=VOLUME_CREATE, step=Step.CREATE_VOLUME),
-    Route("POST", "/volumes/prune", _FILTERS, step=Step.PRUNE),
+    Route("POST", "/volumes/prune", _FILTERS, step=Step.PRUNE_VOLUMES),
     Route("GET", "/volumes/{reference}"),
     Route("DELETE", "/volumes/{name}", harmless("force"), step=Step.REMOVE_VOLUME),
     # Networks
     Route("GET", "/networks", _FILTERS),
     Route("POST", "/networks/create", body=NETWORK_CREATE),
-    Route("POST", "/networks/prune", _FILTERS),
+    Route("POST", "/networks/prune", _FILTERS, step=Step.PRUNE_NETWORKS),
     Route("GET", "/networks/{reference}", harmless("verbose scope")),
     Route("POST", "/networks/{network}/connect", body=NETWORK_CONNECT),
     Route("POST", "/networks/{reference}/disconnect", body=NETWORK_DISCONNECT),
-    Route("DELETE", "/networks/{reference}"),
+    Route("DELETE", "/networks/{reference}", step=Step.REMOVE_NETWORK),
 )
 
 _PLACEHOLDERS = {

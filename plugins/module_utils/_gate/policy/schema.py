@@ -159,6 +159,15 @@ def at_least(lowest: int, advice: str) -> Rule:
     return rule
 
 
+def at_most(length: int) -> Rule:
+    def rule(value: Any, where: str) -> Any:
+        if len(text(value, where)) > length:
+            raise Refusal(f"{where} is refused: it has {len(value)} characters. Use at most {length}.", 400)
+        return value
+
+    return rule
+
+
 def _judged(rule: Rule, value: Any, where: str, faults: Faults) -> Any:
     try:
         return rule(value, where)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import select
 import socket
 import struct
@@ -17,13 +16,12 @@ from ..policy.schema import encode
 from .streams import READ_SIZE, shut_down
 from .uploads import forward_chunked, forward_sized
 
-# Host comes first, as Go and Python write it. Nothing is padded or folded, and no header announces a body.
-_PLAIN_REQUEST = re.compile(
-    rb"(GET|HEAD|DELETE) (/[!-~]*) HTTP/1\.1\r\n"
-    rb"(Host: [!-~]+"
-    rb"(?:\r\n(?!(?i:host|content-length|transfer-encoding|expect):)[A-Za-z0-9-]+: [!-~]+(?: [!-~]+)*)*)"
-    rb"\r\n\r\n"
-)
+# gate.pyz always holds h11, but Ansible loads this file without it to check it.
+with contextlib.suppress(ImportError):
+    import h11
+
+_PEER_CREDENTIALS = struct.Struct("iII")
+_LINGER_SECONDS = 1.0
 
 
 class Head(NamedTuple):
@@ -33,24 +31,6 @@ class Head(NamedTuple):
     target: bytes
     http_version: bytes
     headers: list[Header]
-
-
-def plain_head(received: bytes) -> Head | None:
-    """Return what h11 would, or None unless `received` is one whole plain request and nothing more."""
-    match = _PLAIN_REQUEST.fullmatch(received)
-    if not match:
-        return None
-    method, target, lines = match.groups()
-    fields = [line.partition(b": ") for line in lines.split(b"\r\n")]
-    return Head(method, target, b"1.1", [(name.lower(), value) for name, _separator, value in fields])
-
-
-# gate.pyz always holds h11, but Ansible loads this file without it to check it.
-with contextlib.suppress(ImportError):
-    import h11
-
-_PEER_CREDENTIALS = struct.Struct("iII")
-_LINGER_SECONDS = 1.0
 
 
 class Client:
@@ -92,11 +72,6 @@ class Client:
         """Return None if the client has left. The time allowed covers `read_body` too."""
         self._seconds_allowed = seconds_allowed
         self._deadline = time.monotonic() + seconds_allowed
-        if not self._received:
-            data = self._receive(MAX_HEAD_BYTES)
-            if head := plain_head(data):
-                return head
-            self._parser.receive_data(data)
         while (event := self._parse()) is h11.NEED_DATA:
             self._parser.receive_data(self._receive(MAX_HEAD_BYTES - self._received))
         if not isinstance(event, h11.Request):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 from urllib.parse import quote
 
 from ..._base.errors import GpugateError
-from ..policy.calls import Header
+from ..policy.calls import Call, Header
 from ..policy.schema import encode
 from .streams import READ_SIZE, shut_down
 
@@ -27,6 +27,18 @@ class EngineError(GpugateError):
     """The repo's daemon gave no usable answer."""
 
 
+class Clearance(NamedTuple):
+    """What to send to the engine, and any edit to make to its JSON response if it succeeds."""
+
+    call: Call
+    body: bytes = b""
+    edit: Callable[[Any], Any] | None = None
+    # Called once the engine has answered, or has failed to.
+    afterwards: Callable[[], None] | None = None
+    # Gets the body of a short response that is an error.
+    on_error: Callable[[bytes], None] | None = None
+
+
 class Reply(NamedTuple):
     head: h11.Response
     body: bytes
@@ -40,6 +52,17 @@ class Reply(NamedTuple):
             headers.append((b"Connection", b"close"))
         head = message_head(b"HTTP/1.1 %d %b" % (self.head.status_code, self.head.reason), headers)
         return head if head_only else head + self.body
+
+
+class Postponed(NamedTuple):
+    """A request that has to wait. It keeps nothing of what judging it took."""
+
+    resume: Callable[[], Clearance | Reply]
+    # The client gets status 200 at once, and only the body of the reply.
+    is_acknowledged: bool = False
+
+
+Outcome = Union[Clearance, Reply, Postponed]
 
 
 def own_reply(status: HTTPStatus, document: bytes = b"", headers: Iterable[Header] = ()) -> Reply:
@@ -63,6 +86,7 @@ class ResponseTracker:
             self._parser.send(h11.Request(method=b"HEAD" if head_only else b"GET", target=b"/", headers=headers))
         self.head: h11.Response | None = None
         self.complete = False
+        self.error = b""
         self._switched = False
 
     def feed(self, data: bytes) -> bytes:
@@ -74,6 +98,8 @@ class ResponseTracker:
                 event = self._parser.next_event()
                 if isinstance(event, h11.Data):
                     body.append(event.data)
+                    if self.head and self.head.status_code >= HTTPStatus.BAD_REQUEST:
+                        self.error += event.data
                 elif isinstance(event, h11.Response):
                     self.head = event
                 elif isinstance(event, h11.EndOfMessage):
@@ -102,6 +128,28 @@ class ResponseTracker:
         return self._parser.their_state is h11.DONE and not self._parser.trailing_data[1]
 
 
+class Answer:
+    """A response whose head has come."""
+
+    def __init__(self, connection: socket.socket, hang_up: Callable[[], None]) -> None:
+        self.socket, self._hang_up = connection, hang_up
+        self._tracker, self._body = ResponseTracker(), bytearray()
+        while self._tracker.head is None:
+            self._body += self._tracker.feed(receive(connection))
+        self._head = self._tracker.head
+
+    @property
+    def is_complete(self) -> bool:
+        return self._tracker.complete
+
+    def finish(self) -> Reply:
+        while not self.is_complete:
+            self._body += self._tracker.feed(receive(self.socket))
+        if not self._tracker.keeps_alive:
+            self._hang_up()
+        return Reply(self._head, bytes(self._body))
+
+
 class Engine:
     """One client's connection to the daemon, opened when it is first needed."""
 
@@ -128,22 +176,19 @@ class Engine:
         return self.socket
 
     def fetch(self, address: str, request: bytes) -> Reply:
-        connection = self.send(address, request)
-        tracker = ResponseTracker()
-        body = bytearray()
-        while not tracker.complete or tracker.head is None:
-            body += tracker.feed(receive(connection))
-        if not tracker.keeps_alive:
-            self.close()
-        return Reply(tracker.head, bytes(body))
+        return Answer(self.send(address, request), self.close).finish()
+
+    def begin(self, address: str, method: str, target: bytes) -> Answer:
+        """Send a request with no body. Finish the answer, or close, before the next."""
+        request = message_head(b"%b %b HTTP/1.1" % (method.encode(), target), _HOST)
+        return Answer(self.send(address, request), self.close)
 
     def ask(self, address: str, method: str, target: bytes) -> Reply:
-        """Send a request with no body."""
-        return self.fetch(address, message_head(b"%b %b HTTP/1.1" % (method.encode(), target), _HOST))
+        return self.begin(address, method, target).finish()
 
-    def look_up(self, address: str, path: str) -> tuple[Reply, Any]:
+    def look_up(self, address: str, path: str, query: str = "") -> tuple[Reply, Any]:
         """Ask the engine a question of the gate's own. The document is None unless the answer is a 200."""
-        target = quote(path, safe="/:@", errors="replace")
+        target = quote(path, safe="/:@", errors="replace") + (query and f"?{query}")
         reply = self.ask(address, "GET", target.encode())
         return reply, json.loads(reply.body) if reply.head.status_code == 200 else None
 

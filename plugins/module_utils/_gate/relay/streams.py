@@ -12,26 +12,6 @@ import threading
 import time
 from typing import Callable
 
-
-class PollableEvent:
-    def __init__(self) -> None:
-        self._outlet, self._inlet = os.pipe()
-        self.is_set = False
-
-    def set(self) -> None:
-        if not self.is_set:
-            self.is_set = True
-            # A pipe with no writer stays ready for every waiter.
-            os.close(self._inlet)
-
-    def fileno(self) -> int:
-        return self._outlet
-
-    def close(self) -> None:
-        self.set()
-        os.close(self._outlet)
-
-
 READ_SIZE = 64 * 1024
 
 _UNTIL_CLOSED = sys.maxsize
@@ -42,14 +22,33 @@ _QUIET_MS = 200
 _GATHER_SECONDS = 0.0001
 
 
+class PollableEvent:
+    def __init__(self) -> None:
+        self._outlet, self._inlet = socket.socketpair()
+        self.is_set = False
+
+    def set(self) -> None:
+        if not self.is_set:
+            self.is_set = True
+            # A socket whose peer has closed stays ready for every waiter.
+            self._inlet.close()
+
+    def fileno(self) -> int:
+        return self._outlet.fileno()
+
+    def close(self) -> None:
+        self.set()
+        self._outlet.close()
+
+
 class SocketCopy:
     """It holds a pipe only during bulk, because all root processes on the host share one allowance of pipe buffers."""
 
     def __init__(self, source: socket.socket, sink: socket.socket) -> None:
         self._source = source
         self._sink = sink
-        self._readable = select.poll()
-        self._readable.register(source, select.POLLIN)
+        self._events = select.poll()
+        self._events.register(source, select.POLLIN)
         self._pipe: tuple[int, int] | None = None
 
     def copy(self, count: int = _UNTIL_CLOSED) -> None:
@@ -60,12 +59,29 @@ class SocketCopy:
                 return
             count -= moved
 
+    def heed_sink(self) -> None:
+        """For a sink whose input means nothing, and whose half-close asks the source to stop."""
+        self._events.register(self._sink, select.POLLIN)
+
+    def await_source(self, milliseconds: int | None = None) -> bool:
+        while ready := dict(self._events.poll(milliseconds)):
+            if ready.get(self._sink.fileno(), 0) & select.POLLHUP:
+                raise ConnectionAbortedError
+            if self._sink.fileno() in ready and not self._sink.recv(READ_SIZE):
+                shut_down(self._source, socket.SHUT_WR)
+                self._events.modify(self._sink, select.POLLHUP)
+            if self._source.fileno() in ready:
+                return True
+        return False
+
     def close(self) -> None:
         pipe, self._pipe = self._pipe, None
         for descriptor in pipe or ():
             os.close(descriptor)
 
     def _read_and_write(self, most: int) -> int:
+        # A silent stream holds no buffer.
+        self.await_source()
         data = self._source.recv(min(most, READ_SIZE))
         self._sink.sendall(data)
         if len(data) >= _BULK_BYTES and hasattr(os, "splice"):
@@ -78,7 +94,7 @@ class SocketCopy:
         return len(data)
 
     def _splice(self, most: int, outlet: int, inlet: int) -> int:
-        if not self._readable.poll(_QUIET_MS):
+        if not self.await_source(_QUIET_MS):
             self.close()
             return self._read_and_write(most)
         moved = in_pipe = os.splice(self._source.fileno(), inlet, min(most, _PIPE_BYTES))
@@ -143,6 +159,12 @@ def tunnel(
         finally:
             output_ended.set()
 
+    if not early:
+        # The client of a container in the queue may be silent for days, and needs no second thread until then.
+        either = select.poll()
+        either.register(client, select.POLLIN)
+        either.register(engine, select.POLLIN)
+        either.poll()
     run_both_ways(client, engine, upstream, downstream)
 
 

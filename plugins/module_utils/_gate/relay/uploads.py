@@ -26,6 +26,15 @@ _BLOCKS_ON_LOAN = 3
 _OUTPUT_QUEUE = struct.Struct("i")
 _RETRY_SECONDS = 0.005
 
+_CHUNKED_REQUEST = b"POST / HTTP/1.1\r\nHost: docker\r\nTransfer-Encoding: chunked\r\n\r\n"
+# A chunk's first line exactly as the gate would write it: no padding, no extension, and not the last chunk.
+_PLAIN_LINE = re.compile(rb"([1-9a-f][0-9a-f]{0,7})\r\n")
+_LONGEST_PLAIN_LINE = 10
+_CRLF = b"\r\n"
+_NEXT_PLAIN_LINE = re.compile(_CRLF + _PLAIN_LINE.pattern)
+# The Docker CLI sends 32 KiB at a time. One match passes over a block of those, and reads nothing but their lines.
+_RUN_OF_USUAL_CHUNKS = re.compile(rb"(?:\r\n8000\r\n.{32768})+", re.DOTALL)
+
 
 class UploadBuffer:
     """`receive` adds to `unsent`, which holds at most one block, and `send` takes from its front."""
@@ -108,15 +117,6 @@ def _unread_at_most(sink: socket.socket) -> int:
 # gate.pyz always holds h11, but Ansible loads this file without it to check it.
 with contextlib.suppress(ImportError):
     import h11
-
-_CHUNKED_REQUEST = b"POST / HTTP/1.1\r\nHost: docker\r\nTransfer-Encoding: chunked\r\n\r\n"
-# A chunk's first line exactly as the gate would write it: no padding, no extension, and not the last chunk.
-_PLAIN_LINE = re.compile(rb"([1-9a-f][0-9a-f]{0,7})\r\n")
-_LONGEST_PLAIN_LINE = 10
-_CRLF = b"\r\n"
-_NEXT_PLAIN_LINE = re.compile(_CRLF + _PLAIN_LINE.pattern)
-# The Docker CLI sends 32 KiB at a time. One match passes over a block of those, and reads nothing but their lines.
-_RUN_OF_USUAL_CHUNKS = re.compile(rb"(?:\r\n8000\r\n.{32768})+", re.DOTALL)
 
 
 def forward_sized(source: socket.socket, sink: socket.socket, received: bytes, length: int) -> None:

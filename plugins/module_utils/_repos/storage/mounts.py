@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..._access.members import members_file
@@ -17,9 +17,10 @@ from ..._base import paths
 from ..._base.changes import Changes
 from ..._base.commands import run
 from ..._base.duty import Again
-from ..._base.files import locked_unless, read_text, to_json, write_atomically
+from ..._base.errors import GpugateError
+from ..._base.files import locked_unless, read_text, write_atomically
 from ..._declare.stored import HostConfig, read_host_config
-from ..._gate.policy.folders import RootFacts, facts_document, parse_facts
+from ..._gate.policy.folders import ROOTS_FILE, BindRoots, RootFacts
 from ..._system import unit_names
 from ..._system.cgroups import gate_cgroup, gate_processes
 from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mounts
@@ -167,16 +168,16 @@ def _gate_paths(repo: str, config: HostConfig) -> dict[Path, bool]:
 def _shown_before(repo: str) -> set[tuple[str, bool]]:
     """Return the writable paths and homes that were open at the last turn, and whether each was for writing."""
     try:
-        roots = parse_facts(json.loads(read_text(paths.bind_roots(repo)) or ""))
-    except ValueError:
+        roots = (ROOTS_FILE.read(paths.bind_roots(repo)) or BindRoots({})).roots
+    except GpugateError:
         return set()
     return {(root, each.is_writable) for root, each in roots.items() if each.listed_as and not each.obstacle}
 
 
 def _tell_gates(repo: str, workspace: str, roots: dict[str, RootFacts], gates: Sequence[Namespace]) -> None:
     with contextlib.suppress(OSError):
-        roots[workspace] = roots[workspace]._replace(group=os.stat(workspace).st_gid)
-    facts = to_json(facts_document(roots))
+        roots[workspace] = replace(roots[workspace], group=os.stat(workspace).st_gid)
+    facts = ROOTS_FILE.text(BindRoots(roots))
     if read_text(paths.bind_roots(repo)) != facts:
         write_atomically(paths.bind_roots(repo), facts)
     for gate in gates:
@@ -189,8 +190,12 @@ def _folders_note(gate_pid: int) -> Path:
 
 
 def _lent_facts(folder: LentFolder, on_host: Mounts) -> RootFacts:
-    return _facts(folder.real, on_host)._replace(
-        listed_as=folder.listed_as, is_writable=folder.is_writable, owner=folder.owner, obstacle=folder.obstacle
+    return replace(
+        _facts(folder.real, on_host),
+        listed_as=folder.listed_as,
+        is_writable=folder.is_writable,
+        owner=folder.owner,
+        obstacle=folder.obstacle,
     )
 
 
