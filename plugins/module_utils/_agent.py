@@ -49,9 +49,9 @@ def _run(verb: str, *arguments: str) -> None:
 
         release(*arguments)
     elif verb == "revive":
-        from ._access.revival import Reviver
+        from ._access.revival import revive
 
-        Reviver().revive(*arguments)
+        revive(*arguments)
     elif verb == "engine":
         from ._repos.launch import start
 

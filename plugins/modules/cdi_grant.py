@@ -147,12 +147,9 @@ stopped:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._access.change import change_grants
-from ..module_utils._access.drains import plan_maintenance, record_maintenance
+from ..module_utils._access.change import change_grants, read_request
 from ..module_utils._access.host import operators_host
-from ..module_utils._access.requests import read_request
 from ..module_utils._base.changes import Changes
-from ..module_utils._declare import repos
 from ..module_utils._module import failing_clearly, finish, require_this_release
 
 ARGUMENT_SPEC = {
@@ -187,12 +184,7 @@ def main() -> None:
     changes = Changes(module.check_mode)
     with failing_clearly(module):
         require_this_release(module)
-        request, params = read_request(module.params), module.params
-        drain = None if params["drain"] is None else repos.drain(params["drain"])
-        on_unhealthy = params["on_unhealthy"] and repos.on_unhealthy(params["on_unhealthy"])
-        wanted = plan_maintenance(drain, on_unhealthy, request.specs_pending, changes)
-        returned = change_grants(request, operators_host(), changes)
-        record_maintenance(wanted, changes)
+        returned = change_grants(read_request(module.params), operators_host(), changes)
     finish(module, changes, **returned)
 
 

@@ -7,16 +7,14 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from unittest import mock
 
-from ansible_collections.gpugate.host.plugins.module_utils._access import audit, ledger, stops
+from ansible_collections.gpugate.host.plugins.module_utils._access import audit
 from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._access.change import change_grants
-from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import enforce_revocations, reconcile
-from ansible_collections.gpugate.host.plugins.module_utils._access.fence import CLOSED, open_numbers
+from ansible_collections.gpugate.host.plugins.module_utils._access.change import Request, change_grants
+from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import AccessKeeper
 from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
-from ansible_collections.gpugate.host.plugins.module_utils._access.host import Host
-from ansible_collections.gpugate.host.plugins.module_utils._access.requests import Request
+from ansible_collections.gpugate.host.plugins.module_utils._access.host import CLOSED, Host, open_numbers
 from ansible_collections.gpugate.host.plugins.module_utils._access.stops import stop_container
-from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base import codec, paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap
@@ -28,6 +26,7 @@ REPOS = ("a", "b", "c")
 _MINORS = {card: minor for minor, card in enumerate(CARDS)}
 _BEHIND = {node: card for card in CARDS for node in nvidia_names(CARDS, _MINORS)[f"nvidia.com/gpu={card}"]}
 _NUMBERS = {node: f"/dev/char/{n}:0" for n, node in enumerate([*_BEHIND, "/dev/nvidiactl", "/dev/nvidia-uvm"])}
+_FILES = {"ledger.json": "ledger", "claims.json": "book", "stops.json": "stops", "audit.log": "audit log"}
 
 
 class Killed(BaseException):
@@ -108,27 +107,58 @@ class Job:
             self.is_running = name == "TERM" or self.temper == "stuck"
 
 
+class Running:
+    """What the product sees of a job."""
+
+    def __init__(self, job):
+        self._job = job
+
+    def is_running(self):
+        return self._job.is_running
+
+    def __getattr__(self, name):
+        return getattr(self._job, name)
+
+
+@dataclass
+class FakeSpecs:
+    host: "FakeHost"
+    names: frozenset = frozenset()
+    # The nodes behind each container's own name, by its token.
+    own: dict = field(default_factory=dict)
+
+    def closed(self):
+        return self.names
+
+    def close(self, names):
+        self.host.step("close names")
+        self.names = frozenset(names)
+
+    def published(self):
+        return set(self.own)
+
+    def withdraw(self, token):
+        self.host.step("withdraw a name")
+        del self.own[token]
+
+
 class FakeHost(Host):
     """Use it as a context manager. `fault(step)` may raise before any effect, and `watch()` runs between effects."""
 
     def __init__(self, folder):
         self._patches = contextlib.ExitStack()
-        self._patch(paths, "GRANTS", folder / "grants.json")
+        self._patch(paths, "LEDGER", folder / "ledger.json")
         self._patch(paths, "RUN_DIR", folder / "run")
         self._patch(os, "fsync", lambda _descriptor: None)
-        for module, name, step in (
-            (ledger, "write_atomically", "write the store"),
-            (ledger, "write_atomically", "write the loans"),
-            (stops, "write_atomically", "write the stops"),
-            (audit, "append_missing", "write the audit log"),
-        ):
-            self._patch(module, name, self._stepping(step, getattr(module, name)))
+        self._patch(codec, "write_atomically", self._stepping(codec.write_atomically))
+        self._patch(audit, "append_missing", self._stepping(audit.append_missing))
         super().__init__("operator")
         self.clock, self.seconds, self.revision = NOW, 0.0, "first"
         self.spec = nvidia_names(CARDS, _MINORS)
         self.fence = dict.fromkeys(REPOS, CLOSED)
-        self.jobs, self._is_stopping = [], False
-        self.fault = lambda _step: None
+        self.own_specs, self.boots = {repo: FakeSpecs(self) for repo in REPOS}, 0
+        self.jobs, self.stop_tasks, self._is_stopping = [], [], False
+        self.fault, self.full = lambda _step: None, ()
         self.watch = self.during_wait = lambda: None
         self.before_signal = lambda _job, _name: None
 
@@ -141,16 +171,18 @@ class FakeHost(Host):
     def _patch(self, owner, name, value):
         self._patches.enter_context(mock.patch.object(owner, name, value))
 
-    def _stepping(self, step, write):
-        def stepping(*arguments):
-            self.step(step)
-            write(*arguments)
+    def _stepping(self, write):
+        def stepping(path, *arguments):
+            self.step(f"write the {_FILES.get(path.name, path.name)}")
+            write(path, *arguments)
 
         return stepping
 
     def step(self, name):
         self.watch()
         self.fault(name)
+        if name.removeprefix("write the ") in self.full:
+            raise GpugateError("No space left on device.")
 
     def wait(self):
         # This fails if the waiter holds the lock.
@@ -172,8 +204,11 @@ class FakeHost(Host):
     def is_set_up(self, repo):
         return repo in REPOS
 
-    def knows_loans(self):
-        return True
+    def boot(self):
+        return str(self.boots)
+
+    def specs(self, repo):
+        return self.own_specs[repo]
 
     def remember_engine(self):
         """There is no engine to ask."""
@@ -191,7 +226,7 @@ class FakeHost(Host):
         ]
 
     def container(self, holder):
-        return self.jobs[holder.start]
+        return Running(self.jobs[holder.start])
 
     def stop(self, stops):
         """One after the other, so that a seed decides all, but by the clock at once."""
@@ -211,9 +246,9 @@ class FakeHost(Host):
         self.step("read the fences")
         return dict(self.fence)
 
-    def set_fence(self, step):
-        self.step(f"set the fence of {step.repo}")
-        self.fence[step.repo] = step.rules
+    def set_fence(self, repo, rules):
+        self.step(f"set the fence of {repo}")
+        self.fence[repo] = rules
 
     # What people do on it
 
@@ -224,15 +259,29 @@ class FakeHost(Host):
         self.watch()
         return {**changes.to_result(), **returned, "warnings": changes.warnings, "failure": changes.failure}
 
-    def let_warden_act(self):
-        for duty in (reconcile, enforce_revocations):
+    def let_warden_act(self, keeper=None):
+        """Take a turn of the duty, and see its stops through. Return what it would log."""
+        keeper, changes = keeper or AccessKeeper(self, self.stop_tasks.append), Changes(check_mode=False)
+        with changes.warning_of(""):
+            self.again = keeper.take_turn(changes)
+        has_stopped = bool(self.stop_tasks)
+        while self.stop_tasks:
             with contextlib.suppress(GpugateError):
-                duty(self)
+                self.stop_tasks.pop(0)()
+        if has_stopped:
+            with changes.warning_of(""):
+                keeper.take_turn(changes)
+            self.stop_tasks.clear()
         self.watch()
+        return changes.warnings
 
     def start(self, repo, name, **traits):
         """Start a job as the gate would allow, or return None."""
-        if read_admission(self.ledger.path, repo, self.clock).refusal(name) or name not in self.spec:
+        return None if self.admission(repo).refusal(name) else self.start_past_the_gate(repo, name, **traits)
+
+    def start_past_the_gate(self, repo, name, **traits):
+        """As a restart policy does. The engine only has to resolve the name."""
+        if name not in self.spec or name in self.own_specs[repo].names:
             return None
         numbers = numbers_of((*self.spec[name], "/dev/nvidiactl", "/dev/nvidia-uvm"))
         self.jobs.append(Job(self, repo, len(self.jobs), (name,), numbers, **traits))
@@ -247,6 +296,9 @@ class FakeHost(Host):
 
     # What can be seen on it
 
+    def admission(self, repo):
+        return read_admission(self.ledger.path, repo, self.clock)
+
     def running(self):
         return [job for job in self.jobs if job.is_running]
 
@@ -257,11 +309,15 @@ class FakeHost(Host):
         return {_BEHIND[node] for node in self.spec.get(name, ())}
 
     def stored(self):
-        return {(grant.repo, grant.describe()) for grant in self.ledger.read().grants}
+        return {(str(grant.owner), grant.describe()) for grant in self.ledger.read().grants}
 
     def logged(self, event):
         lines = self.ledger.log.read_text().splitlines() if self.ledger.log.exists() else []
         return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
+
+    def stops_on_record(self):
+        waiting = (note.entry for note in self.stop_record._read().values() if note.entry)
+        return [*self.logged("stop"), *waiting]
 
     def fail(self, step, error=None):
         def fault(name):

@@ -2,23 +2,30 @@
 
 import contextlib
 from dataclasses import dataclass, field
+from datetime import timedelta
+from types import SimpleNamespace
 from unittest import mock
 
-from ansible_collections.gpugate.host.plugins.module_utils._access import outages
-from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL, Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool import claims, terms
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import read_book
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.engines import Engines
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.keeper import Cards, PoolDuty, judge_cards
-from ansible_collections.gpugate.host.plugins.module_utils._base.cdi_names import Wish
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.keeper import Gauges, PoolKeeper
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.overview import overview
+from ansible_collections.gpugate.host.plugins.module_utils._base.cdi_names import Wish, wish_of
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._base.times import read_duration
+from ansible_collections.gpugate.host.plugins.module_utils._cards import sample
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import CardSample, Load, Process, Sample
+from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import POOL, Terms
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.api import EngineRefusalError
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import StoredContainer
-from support.fake_host import CARDS, CLOSED, REPOS, FakeHost, Job, numbers_of
+from support.fake_host import CARDS, CLOSED, REPOS, FakeHost, FakeSpecs, Job, numbers_of
 
+ALICE, BOB = 1001, 1002
 KIND = "nvidia.com/gpu"
+NO_SUCH_COMMAND = 'unable to start container process: exec: "pyton": executable file not found in $PATH'
 UNRESOLVABLE = "CDI device injection failed: unresolvable CDI devices"
 
 
@@ -49,6 +56,10 @@ class Container:
     other_names: tuple = ()
     # What its engine says of every start.
     fault: str = ""
+    # What its gate says of every start.
+    refusal: str = None
+    ports: tuple = ()
+    uid: int = ALICE
     traits: dict = field(default_factory=dict)
     runs: list = field(default_factory=list)
     # The nodes of a start whose name the engine has resolved, and which has no processes yet.
@@ -67,8 +78,9 @@ class Container:
         return self.runs[-1].cards
 
     def resolve(self):
-        self.starting = self.host.published.get(self.own_name)
-        self.error = self.fault or ("" if self.starting else UNRESOLVABLE)
+        self.starting = self.host.own_specs[self.repo].own.get(wish_of(self.own_name).token)
+        is_closed = self.host.own_specs[self.repo].names & set(self.other_names)
+        self.error = self.fault or ("" if self.starting and not is_closed else UNRESOLVABLE)
         if self.error:
             self.starting, self.is_thought_running = None, False
             raise EngineRefusalError(self.error, 500, self.error)
@@ -107,6 +119,7 @@ class Container:
 
 class FakeEngines(Engines):
     def __init__(self, host):
+        super().__init__(mock.Mock(obstacle=lambda _repo, _id: None), lambda repo: frozenset(host.members[repo]))
         self.host = host
 
     def stored(self, repo, container_id):
@@ -118,7 +131,7 @@ class FakeEngines(Engines):
             has_run=bool(found.runs),
             is_running=found.is_thought_running,
             error=found.error,
-            owner="alice",
+            ports=found.ports,
             started_at=str(len(found.runs)),
             is_to_restart=found.has_policy and not found.was_stopped,
         )
@@ -130,57 +143,65 @@ class FakeEngines(Engines):
     def existing(self, repo):
         return self.host.containers
 
+    def running(self, repo):
+        return [run.container.id for run in self.host.running() if run.repo == repo and isinstance(run, Run)]
+
+    def folders(self, claims):
+        return set()
+
+    def refusal(self, entry):
+        self.host.call(entry.repo, "ask a gate")
+        return self.host.containers[entry.id].refusal if entry.id in self.host.containers else "No such container"
+
     def last_start(self, claim):
-        self.host.step("ask an engine")
+        self.host.call(claim.repo, "ask an engine")
         if found := self.host.containers.get(claim.id):
             found.finish_starting()
         return str(len(found.runs)) if found else None
 
     def start(self, claim):
-        self.host.step("ask for a start")
-        found = self.host.containers[claim.id]
+        self.host.call(claim.repo, "ask for a start")
+        if not (found := self.host.containers.get(claim.id)):
+            raise EngineRefusalError("", 404, "No such container")
         if claim.restart is not None:
             found.stop()
         if not found.is_thought_running:
             found.resolve()
-            self.host.step("wait for a start")
+            self.host.call(claim.repo, "wait for a start")
             found.finish_starting()
 
     def remove(self, claim):
-        self.host.step("remove a container")
+        self.host.call(claim.repo, "remove a container")
         if claim.id in self.host.containers:
             self.host.containers[claim.id].remove()
 
     def publish(self, claim, devices):
-        self.host.step("publish a name")
+        self.host.call(claim.repo, "publish a name")
         nodes = [node.path for device in devices for node in (*device.nodes, *device.shared_nodes)]
-        self.host.published[claim.name] = numbers_of(nodes)
+        self.host.own_specs[claim.repo].own[claim.wish.token] = numbers_of(nodes)
 
     def is_published(self, claim):
-        return claim.name in self.host.published
-
-    def withdraw(self, repos, keep):
-        for name in sorted(set(self.host.published) - {claim.name for claim in keep}):
-            self.host.step("withdraw a name")
-            del self.host.published[name]
+        return claim.wish.token in self.host.own_specs[claim.repo].own
 
 
-class FakeCards(Cards):
-    """Each card's load is a percentage, or None for unknown."""
+class FakeGauges(Gauges):
+    """Each card's load is a percentage, or None for unknown. A card with nothing on it has none."""
 
     def __init__(self, host):
         self.host, self.loads, self.outsiders, self.misfits = host, dict.fromkeys(CARDS, 50), set(), {}
-        self.sample, self.sampled_at = None, None
+        self.sample = None
 
-    def conditions(self, grants, now):
-        out = outages.read_outages(self.host.ledger.path.parent, always_cordon=True)
-        with mock.patch("time.monotonic", lambda: self.host.seconds):
-            return judge_cards(grants, out, None if self.sample is None or self.sample.is_stale() else self.sample, now)
+    def latest_sample(self):
+        return self.sample
 
     def take_sample(self):
         def card(name):
-            processes = (Process(1, account="mallory"),) if name in self.outsiders else ()
-            return CardSample(name, name, "ok", (name,), load=Load(self.loads[name], processes=processes))
+            runs = [run for run in self.host.running() if name in run.cards]
+            jobs = tuple(sample.Job(run.repo, run.name, run.name, parts=(name,)) for run in runs)
+            processes = tuple(Process(2, repo=job.repo, container_id=job.id) for job in jobs)
+            processes += (Process(1, account="mallory"),) if name in self.outsiders else ()
+            load = Load(self.loads[name] if processes else 0, 0, processes=processes)
+            return CardSample(name, name, "ok", (name,), load=load, jobs=jobs)
 
         self.sample = Sample("", self.host.seconds, tuple(map(card, CARDS)))
 
@@ -193,14 +214,24 @@ class PoolHost(FakeHost):
 
     def __init__(self, folder):
         super().__init__(folder)
-        for module, step in ((claims, "write the book"), (terms, "write the terms")):
-            self._patch(module, "write_atomically", self._stepping(step, module.write_atomically))
-        self.containers, self.published, self.up, self.tasks, self.made = {}, {}, [], [], 0
-        self.cards, self._live = FakeCards(self), (None, None)
+        self._patch(sample, "time", SimpleNamespace(monotonic=lambda: self.seconds))
+        self.containers, self.up, self.tasks, self.made = {}, [], [], 0
+        self.cards, self._live = FakeGauges(self), (None, None)
+        self.members = {repo: {ALICE, BOB} for repo in REPOS}
+        # It runs in place of an engine's thinking, and may raise.
+        self.on_call = lambda _repo, _call: None
         self.start_warden()
 
-    def knows_the_pool(self):
-        return True
+    def call(self, repo, name):
+        self.step(name)
+        self.on_call(repo, name)
+
+    def stop(self, stops):
+        before = self.seconds
+        try:
+            return super().stop(stops)
+        finally:
+            self.clock += timedelta(seconds=self.seconds - before)
 
     def live_devices(self):
         if self._live[0] is not self.spec:
@@ -220,10 +251,10 @@ class PoolHost(FakeHost):
 
     def declare(self, indexes, shares, *grants, max_seconds=None, idle_seconds=None, **options):
         pooled = [Grant(POOL, f"{KIND}={index}", exclusive=True) for index in indexes]
-        return self.run(*pooled, *grants, terms=terms.Terms(shares, max_seconds, idle_seconds), **options)
+        return self.run(*pooled, *grants, terms=Terms(shares, max_seconds, idle_seconds), **options)
 
-    def start(self, repo, name, **traits):
-        job = super().start(repo, name, **traits)
+    def start_past_the_gate(self, repo, name, **traits):
+        job = super().start_past_the_gate(repo, name, **traits)
         self.up += [job] if job else []
         return job
 
@@ -237,7 +268,8 @@ class PoolHost(FakeHost):
     def ask_to_start(self, container, restart=None):
         """Return what the gate would hear: a state, or a refusal."""
         try:
-            answer = self.warden.start(container.repo, container.id, restart)
+            account = "alice" if container.uid == ALICE else "bob"
+            answer = self.warden.start(container.repo, container.id, restart, container.uid, account)
         except GpugateError as error:
             return str(error)
         return answer.get("error", answer["state"])
@@ -259,27 +291,32 @@ class PoolHost(FakeHost):
         self.settle()
 
     def drain(self, *cards):
-        text = outages.Maintenance({card: [card] for card in cards}).to_text()
-        self.ledger.path.with_name("maintenance.json").write_text(text)
+        self.run(scope=frozenset(), drain=[f"{KIND}={card}" for card in cards])
 
     def start_warden(self):
         self.tasks = []
-        self.warden = PoolDuty(self, FakeEngines(self), self.cards, self.tasks.append)
+        self.warden = PoolKeeper(self, FakeEngines(self), self.cards, self.tasks.append)
+
+    def take_turn(self):
+        self.again = self.warden.take_turn(Changes(check_mode=False))
 
     def settle(self):
         """Let the warden go on until it has nothing left to do."""
-        self.warden.take_turn()
-        while self.tasks:
+        for _round in range(1000):
+            self.take_turn()
+            if not self.tasks:
+                return
             while self.tasks:
                 self.tasks.pop(0)()
-            self.warden.take_turn()
+        raise AssertionError("The warden does not come to rest.")
 
     def reboot(self):
         for container in self.containers.values():
             container.starting, container.is_thought_running = None, False
         for run in self.running():
             run.is_running = False
-        self.published, self.fence = {}, dict.fromkeys(REPOS, CLOSED)
+        self.own_specs, self.fence = {repo: FakeSpecs(self) for repo in REPOS}, dict.fromkeys(REPOS, CLOSED)
+        self.boots, self.seconds, self.cards.sample = self.boots + 1, 0.0, None
         with contextlib.suppress(FileNotFoundError):
             self.log_stops()
             self.stop_record.path.unlink()
@@ -289,7 +326,14 @@ class PoolHost(FakeHost):
 
     @property
     def book(self):
-        return claims.read_book(self.claims_file)
+        return read_book(self.claims_file)
+
+    @property
+    def published(self):
+        return [token for specs in self.own_specs.values() for token in specs.own]
+
+    def shown(self):
+        return overview(self.book, self.look().access.pool, self.clock)
 
     def stop_reasons(self):
         return {entry["container"]: entry["reason"] for entry in self.logged("stop")}

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger, write_ledger
 from ansible_collections.gpugate.host.plugins.module_utils._access.members import MEMBERS, Members
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.codec import decode, encode
@@ -39,7 +39,7 @@ def gate_json(translates=False, **changes):
         "engine_socket": "/nonexistent/engine.sock",
         "workspace": WORKSPACE,
         "loopback_address": "10.210.0.3",
-        "grants_path": "/nonexistent/grants.json",
+        "ledger_path": "/nonexistent/ledger.json",
         "counters_path": "/nonexistent/counters.json",
         "others_ports": [],
         "former_workspaces": [],
@@ -170,13 +170,13 @@ class Rig:
 
     def configure(self, uids=(os.getuid(),), **changes):  # noqa: B008
         MEMBERS.write(self.folder / "members.json", Members({f"user{uid}": uid for uid in uids}, (), {}, {}))
-        files = {f"{name}_path": str(self.folder / f"{name}.json") for name in ("grants", "inventory", "counters")}
+        files = {f"{name}_path": str(self.folder / f"{name}.json") for name in ("ledger", "inventory", "counters")}
         places = {"engine_socket": str(self.folder / "engine.sock"), "workspace": str(self.workspace), **files}
         (self.folder / "new").write_text(json.dumps(gate_json(**{**places, **changes})))
         (self.folder / "new").replace(self.folder / "gate.json")
 
     def grant(self, *devices):
-        write_store(self.folder / "grants.json", Store(tuple(Grant("alpha", device) for device in devices)))
+        write_ledger(self.folder / "ledger.json", Ledger(tuple(Grant("alpha", device) for device in devices)))
 
     @contextlib.contextmanager
     def warden(self, **handlers):

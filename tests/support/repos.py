@@ -5,7 +5,7 @@ import json
 from lab import playbook
 
 GPU0, GPU1, ALL = "nvidia.com/gpu=0", "nvidia.com/gpu=1", "nvidia.com/gpu=all"
-STORE = "/var/lib/gpugate/grants.json"
+STORE = "/var/lib/gpugate/ledger.json"
 # The lab's containers run `sleep`, which ignores SIGTERM as process 1.
 SLEEPER = "--init busybox sleep 9999"
 

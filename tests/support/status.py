@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
-from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger, write_ledger
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap, Catalog, Device, Node
 from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
@@ -69,10 +69,10 @@ class FolderHost:
     """Its files are real. What the kernel, the drivers and systemd would say is in attributes."""
 
     def __init__(self, folder, monkeypatch):
-        places = {"HOST_CONFIG": "host.json", "GRANTS": "grants.json", "RUN_DIR": "run", "STATE_DIR": ""}
+        places = {"HOST_CONFIG": "host.json", "LEDGER": "ledger.json", "RUN_DIR": "run", "STATE_DIR": ""}
         for name, path in places.items():
             monkeypatch.setattr(paths, name, folder / path)
-        for name in ("MAINTENANCE", "DRIVER_UPGRADE", "HEALTH"):
+        for name in ("DRIVER_UPGRADE", "HEALTH"):
             monkeypatch.setattr(paths, name, folder / getattr(paths, name).name)
         self.inventory_path = folder / "inventory.json"
         self.live = _live_devices()
@@ -102,7 +102,7 @@ class FolderHost:
         self.inventory_path.write_text(json.dumps(document))
 
     def grant(self, *grants):
-        write_store(paths.GRANTS, Store(grants))
+        write_ledger(paths.LEDGER, Ledger(grants))
 
     def count(self, repo, **counts):
         paths.gate_counters(repo).parent.mkdir(parents=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._base.errors import GpugateError
 from .._base.times import format_time
-from .grants import ACTIVE, EXPIRED, STATES, Grant
+from .grants import ACTIVE, ARRIVING, EXPIRED, STATES, Grant
 
 AUDIT_FORMAT = 1
 _TAIL_BYTES = 256 * 1024
@@ -27,14 +27,18 @@ def events_between(before: Sequence[Grant], after: Sequence[Grant]) -> Iterator[
         if previous is None or (previous.state == EXPIRED and grant.state != EXPIRED):
             yield "grant", grant
             if grant.state != ACTIVE:
-                yield STATES[grant.state].event, grant
+                yield _event(grant), grant
             continue
         if previous.terms != grant.terms:
             yield "change", grant
         if previous.cards | previous.lent != grant.cards | grant.lent:
             yield "move", grant
         if previous.state != grant.state:
-            yield STATES[grant.state].event, grant
+            yield _event(grant), grant
+
+
+def _event(grant: Grant) -> str:
+    return "borrow" if grant.lent_by and grant.state == ARRIVING else STATES[grant.state].event
 
 
 def entry(event: str, subject: Mapping[str, Any], account: str, now: datetime) -> dict[str, Any]:
@@ -49,13 +53,17 @@ def stop_entry(container: Mapping[str, Any], reason: str, account: str, now: dat
 def container_entry(
     event: str, container: Mapping[str, Any], reason: str, account: str, now: datetime
 ) -> dict[str, Any]:
-    """It has a grant's fields too, since programs that read the log count on them in every line."""
-    blank = Grant(container["repo"], next(iter(container["devices"]), ""), state="", reason=reason)
-    return entry(event, {**blank.to_record(), **container}, account, now)
+    blank = _blank(container["repo"], next(iter(container["devices"]), ""), reason)
+    return entry(event, {**blank, **container}, account, now)
 
 
 def member_entry(repo: str, event: str, member: str, reason: str, account: str, now: datetime) -> dict[str, Any]:
-    return entry(event, {**Grant(repo, "", state="", reason=reason).to_record(), "member": member}, account, now)
+    return entry(event, {**_blank(repo, "", reason), "member": member}, account, now)
+
+
+def _blank(repo: str, device: str, reason: str) -> dict[str, Any]:
+    """Programs that read the log count on a grant's fields in every line."""
+    return {**Grant(repo, device, reason=reason).to_record(), "state": ""}
 
 
 def last_serial(log: Path) -> int:
@@ -83,6 +91,6 @@ def append_missing(log: Path, entries: Sequence[dict[str, Any]]) -> None:
             os.fsync(stream.fileno())
     except OSError as error:
         raise GpugateError(
-            f"Cannot add to {log}: {error.strerror}. The grant store keeps the entries and takes no further change "
+            f"Cannot add to {log}: {error.strerror}. The ledger keeps the entries and takes no further change "
             "until they are logged. Free space or repair that filesystem, then run again."
         ) from error

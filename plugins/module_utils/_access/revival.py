@@ -1,6 +1,7 @@
-"""Starting the jobs whose restart policy failed for want of their card. An engine tries once, and then gives up.
+"""Bringing back what has a restart policy: the daemons at boot, and each job once its card is there.
 
-Before 28.2 it fails on every such job when it starts, because it loads CDI too late.
+An engine tries such a start once, and then gives up. Before 28.2 it fails on every such job when it starts, because it
+loads CDI too late.
 """
 
 from __future__ import annotations
@@ -11,27 +12,30 @@ from collections.abc import Sequence
 
 from .._base import paths
 from .._base.cdi_names import own_wish
+from .._base.changes import Changes
+from .._base.duty import Again
 from .._base.errors import GpugateError
 from .._base.times import utc_now
 from .._cards.catalog import read_catalog
 from .._cards.refresh import NVIDIA_SERVICE
 from .._cards.staleness import misfits
 from .._declare.stored import read_host_config
-from .._system import systemd
+from .._system import cgroups, systemd, unit_names
 from .._system.engine.api import ask
-from .._system.engine.files import StoredContainer, read_containers
+from .._system.engine.failures import blames_the_card
+from .._system.engine.files import StoredContainer, has_services, read_containers
 from .._system.engine.programs import installed_engine_version
+from .._system.engine.specs import OwnSpecs
 from .admission import read_admission
-from .ledger import Ledger
 
 log = logging.getLogger(__name__)
 
 _STARTS_JOBS_ITSELF = (28, 2)
 # NVIDIA's unit has no time limit, and hangs with the driver.
 _REFRESH_SECONDS = 20
-_RETRY_SECONDS = 60.0
-# What the engine says of a name or a node, and the runtime of a spec's mounts and hooks. A tenant's binds fail earlier.
-_SIGNS = ("CDI device", 'driver "cdi"', "bind mount source stat", "error mounting", " hook")
+_RETRY_SECONDS, _GLANCE_SECONDS = 60.0, 10.0
+# An engine waits up to a minute before it restarts a job that has ended.
+_AFTERMATH_SECONDS = 90.0
 
 
 def await_fresh_spec(repo: str) -> None:
@@ -47,48 +51,76 @@ def failed_on_its_card(job: StoredContainer) -> bool:
     return job.has_run and not job.is_running and blames_the_card(job.error)
 
 
-def blames_the_card(error: str) -> bool:
-    return any(sign in error for sign in _SIGNS)
-
-
 class Reviver:
-    """Says each thing once, and tries a start that failed again after a while."""
+    """One repo's duty."""
 
-    def __init__(self) -> None:
-        self._said: dict[str, str] = {}
-        self._retry_at: dict[str, float] = {}
+    def __init__(self, repo: str) -> None:
+        self._repo, self._has_woken = repo, False
+        self._signs: object = None
+        self._look_until = 0.0
+        # When each start that failed is tried again, and why it failed.
+        self._failures: dict[str, tuple[float, str]] = {}
 
-    def revive(self, repo: str) -> None:
-        """The repo's daemon must be running."""
-        for job in filter(failed_on_its_card, _restarting_jobs(repo)):
-            if own_wish(job.cdi_names):
-                # The pool's duty starts it, if it has a claim.
-                continue
-            if obstacle := _refusal(repo, job) or _misfit(job):
-                self._say(repo, job, f"stays down: {obstacle}")
-            elif time.monotonic() >= self._retry_at.get(job.id, 0) and not _is_spec_being_made():
-                self._start(repo, job)
+    def take_turn(self, changes: Changes) -> Again:
+        repo, now = self._repo, time.monotonic()
+        if not self._has_woken and has_services(read_host_config().engine_data(repo)):
+            # Only a running daemon honours restart policies.
+            systemd.systemctl("start", "--no-block", unit_names.engine(repo))
+        self._has_woken, files = True, [paths.LEDGER, paths.HEALTH, paths.DRIVER_UPGRADE]
+        # Reading every container's files is too much for each turn. Its shim comes and goes with it.
+        if (signs := cgroups.processes(repo, unit_names.engine(repo))) != self._signs:
+            self._signs, self._look_until = signs, now + _AFTERMATH_SECONDS
+        down = self._down() if now < self._look_until else []
+        if not down:
+            return Again(_GLANCE_SECONDS)
+        self._look_until = now + _AFTERMATH_SECONDS
+        # Asking a stopped daemon would start it.
+        is_soon = bool(systemd.running_units(unit_names.engine(repo))) and self.revive(changes)
+        return Again(1.0 if is_soon else _GLANCE_SECONDS, [paths.CDI_DIR], files)
 
-    def _start(self, repo: str, job: StoredContainer) -> None:
+    def revive(self, changes: Changes) -> bool:
+        """The repo's daemon must be running. Return whether a job waits for something that takes a moment."""
+        repo, is_soon = self._repo, False
+        for job in self._down():
+            retry_at, error = self._failures.get(job.id, (0.0, ""))
+            if obstacle := _refusal(repo, job) or _misfit(job) or (time.monotonic() < retry_at and error):
+                changes.warnings.append(f"Container {job.name} of repo {repo} stays down: {obstacle}")
+            elif _is_still_closed(repo, job) or _is_spec_being_made():
+                is_soon = True
+            else:
+                self._start(job, changes)
+        return is_soon
+
+    def _down(self) -> list[StoredContainer]:
+        """The pool's duty starts those that have a claim."""
+        return [job for job in _restarting_jobs(self._repo) if failed_on_its_card(job) and not own_wish(job.cdi_names)]
+
+    def _start(self, job: StoredContainer, changes: Changes) -> None:
         try:
-            ask(paths.engine_socket(repo), "POST", f"/containers/{job.id}/start")
+            ask(paths.engine_socket(self._repo), "POST", f"/containers/{job.id}/start")
         except GpugateError as error:
-            self._retry_at[job.id] = time.monotonic() + _RETRY_SECONDS
-            self._say(repo, job, f"stays down: {error}")
+            self._failures[job.id] = time.monotonic() + _RETRY_SECONDS, str(error)
+            changes.warnings.append(f"Container {job.name} of repo {self._repo} stays down: {error}")
         else:
-            self._say(repo, job, "has its card, and was started again.")
+            changes.actions.append(f"start container {job.name} again, now that it has its card")
 
-    def _say(self, repo: str, job: StoredContainer, remark: str) -> None:
-        if self._said.get(job.id) != remark:
-            log.warning("Container %s of repo %s %s", job.name, repo, remark)
-            self._said[job.id] = remark
+
+def revive(repo: str) -> None:
+    """Do at once, as a daemon starts, what its duty would do within seconds."""
+    changes = Changes(check_mode=False)
+    Reviver(repo).revive(changes)
+    for remark in (*changes.actions, *changes.warnings):
+        log.warning("%s", remark)
 
 
 def _refusal(repo: str, job: StoredContainer) -> str | None:
-    # Whoever holds the lock may have recorded a grant and not yet opened its fence.
-    with Ledger(paths.GRANTS).lock():
-        admission = read_admission(paths.GRANTS, repo, utc_now())
-    return next(filter(None, map(admission.refusal, job.cdi_names)), None)
+    return next(filter(None, map(read_admission(paths.LEDGER, repo, utc_now()).refusal, job.cdi_names)), None)
+
+
+def _is_still_closed(repo: str, job: StoredContainer) -> bool:
+    """`enforce` opens a name last, once the fence is open."""
+    specs = OwnSpecs.of(repo)
+    return specs is not None and not specs.closed().isdisjoint(job.cdi_names)
 
 
 def _misfit(job: StoredContainer) -> str | None:

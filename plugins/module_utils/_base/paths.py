@@ -16,10 +16,9 @@ SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
 REPO_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", "registry-ca.pem", "build-proxy.json")
 
 STATE_DIR = Path("/var/lib/gpugate")
-GRANTS = STATE_DIR / "grants.json"
+LEDGER = STATE_DIR / "ledger.json"
 FORMER_GRANTS = STATE_DIR / "grants.json"
 IN_SERVICE = STATE_DIR / "in-service.json"
-MAINTENANCE = STATE_DIR / "maintenance.json"
 DRIVER_UPGRADE = STATE_DIR / "driver-upgrade.json"
 HEALTH = STATE_DIR / "health.json"
 

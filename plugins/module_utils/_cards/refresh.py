@@ -83,7 +83,7 @@ def set_up_refresh(machine: Machine, settings: SpecSettings, python: str, change
             changes.do(f"enable {_UNIT.name}", _enable, machine.path(_UNIT_LINK))
 
 
-def read_stored_settings(file: Path = SETTINGS_FILE) -> SpecSettings:
+def read_ledgerd_settings(file: Path = SETTINGS_FILE) -> SpecSettings:
     settings = _SETTINGS.read(file)
     if settings is None:
         raise GpugateError(f"{file} is missing. Run site.yml.")
@@ -156,7 +156,7 @@ class _Refresher:
     def attempt(self) -> bool:
         """Return whether there is nothing left to wait for."""
         # Read anew each time: a run of site.yml may change the settings meanwhile.
-        settings = read_stored_settings()
+        settings = read_ledgerd_settings()
         if self.is_nvidia_done:
             # Generating wakes every card, which is too much to repeat for another maker's sake.
             settings = replace(settings, nvidia="false")

@@ -10,10 +10,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._access.drains import require_current_programs
+from .._access.containers import all_containers, find_holders, stored_container
 from .._access.holders import Holder
-from .._access.outages import OUTAGES_FORMAT
-from .._access.stops import all_containers, find_holders, stored_container
 from .._base import paths
 from .._base.cdi_names import NVIDIA_KIND
 from .._base.changes import Changes
@@ -56,7 +54,7 @@ class Upgrade:
 
 
 def read_upgrade() -> Upgrade | None:
-    document = read_document(paths.DRIVER_UPGRADE, OUTAGES_FORMAT, _CURE)
+    document = read_document(paths.DRIVER_UPGRADE, 1, _CURE)
     try:
         return None if document is None else Upgrade(**{key: document[key] for key in asdict(Upgrade())})
     except KeyError as error:
@@ -64,7 +62,7 @@ def read_upgrade() -> Upgrade | None:
 
 
 def write_upgrade(upgrade: Upgrade, changes: Changes) -> None:
-    changes.write(paths.DRIVER_UPGRADE, to_json({"format": OUTAGES_FORMAT, **asdict(upgrade)}))
+    changes.write(paths.DRIVER_UPGRADE, to_json({"format": 1, **asdict(upgrade)}))
 
 
 Cards = Sequence[Mapping[str, Any]]
@@ -210,7 +208,6 @@ def plan(request: DriverRequest, changes: Changes) -> dict[str, Any]:
         )
     if not paths.HOST_CONFIG.exists():
         raise GpugateError(f"This host has not been set up: it has no {paths.HOST_CONFIG}. Run site.yml.")
-    require_current_programs("driver.yml")
     with driver_packages(changes.check_mode) as packages:
         return _plan(request, packages, changes)
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from .._access.admission import read_admission
+from .._access.containers import stored_container
 from .._access.enforce import put_on_record, reconcile
 from .._access.holders import Holder
 from .._access.host import operators_host
-from .._access.ledger import Ledger
-from .._access.masks import align_masks
-from .._access.stops import Stop, stored_container
+from .._access.ledger import LedgerFile
+from .._access.stops import Stop
 from .._base import paths
 from .._base.cdi_names import as_typed, own_wish
 from .._base.changes import Changes
@@ -55,7 +55,7 @@ def drain(request: DriverRequest, changes: Changes) -> dict[str, Any]:
         cards = {gpu["uuid"]: [each["kind"] for each in gpu["faults"] if each["is_disabling"]] for gpu in working}
         with _locked(changes):
             write_upgrade(Upgrade(cards, present, bool(systemd.running_units(FABRIC_MANAGER))), changes)
-            align_masks(changes)
+        _enforce(changes)
         time.sleep(_SETTLE_SECONDS)
     return {"deadline": time.time() + request.wait, "retries": request.wait // WAIT_SLICE_SECONDS + 2}
 
@@ -99,12 +99,9 @@ def lift(request: DriverRequest, changes: Changes) -> dict[str, Any]:
     upgrade = read_upgrade()
     if upgrade is None:
         return {}
-    if not changes.check_mode:
-        # The warden would, a moment later.
-        reconcile(operators_host())
     with _locked(changes):
         changes.remove(paths.DRIVER_UPGRADE)
-        align_masks(changes)
+    _enforce(changes)
     for repo, container_id in upgrade.services:
         service = stored_container(repo, container_id)
         with changes.warning_of(
@@ -132,7 +129,7 @@ def _stop(containers: list[Holder], changes: Changes) -> None:
 
 
 def _start(repo: str, container_id: str) -> None:
-    admission, names = read_admission(paths.GRANTS, repo, utc_now()), stored_container(repo, container_id).cdi_names
+    admission, names = read_admission(paths.LEDGER, repo, utc_now()), stored_container(repo, container_id).cdi_names
     for refusal in filter(None, map(admission.refusal, map(as_typed, names))):
         raise GpugateError(refusal)
     # One of the pool's needs a new claim, which the gate asks for.
@@ -147,5 +144,11 @@ def _under_way() -> Upgrade:
     return upgrade
 
 
+def _enforce(changes: Changes) -> None:
+    """The warden would, a moment later."""
+    if not changes.check_mode:
+        reconcile(operators_host(), changes)
+
+
 def _locked(changes: Changes) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext() if changes.check_mode else Ledger(paths.GRANTS).lock()
+    return contextlib.nullcontext() if changes.check_mode else LedgerFile(paths.LEDGER).lock()

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._access.outages import read_maintenance
+from .._access.ledger import read_ledger
 from .._base import paths
 from .._base.cdi_names import NVIDIA_KIND
 from .._base.changes import Changes
@@ -29,7 +29,7 @@ from .._cards.gpu import WORKING
 from .._cards.inventory import record_inventory
 from .._cards.live import read_live_devices
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
-from .._cards.refresh import read_stored_settings
+from .._cards.refresh import read_ledgerd_settings
 from .._cards.specs import update_specs
 from .._declare.hardware import DriverRequest
 from .._declare.stored import read_host_config
@@ -121,11 +121,11 @@ _PAUSE_SECONDS = 5
 
 def verify(request: DriverRequest, changes: Changes) -> dict[str, Any]:
     upgrade = read_upgrade() or Upgrade()
-    excused = {card for cards in read_maintenance(paths.MAINTENANCE).drain.values() for card in cards}
+    excused = {card for cards in read_ledger(paths.LEDGER).drains.values() for card in cards}
     deadline = time.monotonic() + _START_SECONDS
     while _findings(request.version, upgrade, excused) and time.monotonic() < deadline:
         time.sleep(_PAUSE_SECONDS)
-    update_specs(read_machine(), read_stored_settings(), changes)
+    update_specs(read_machine(), read_ledgerd_settings(), changes)
     inventory = record_inventory(read_machine(), Path(read_host_config().inventory_path), DRIVER_TIMEOUT, changes)
     if findings := _findings(request.version, upgrade, excused):
         raise GpugateError(" ".join(dict.fromkeys([*findings, *inventory["problems"]])))

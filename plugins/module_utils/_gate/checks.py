@@ -291,7 +291,7 @@ def _prepare_start(container: dict[str, Any], uid: int, settings: Settings) -> N
 
 
 def _admission(settings: Settings) -> Admission:
-    return read_admission(settings.grants_path, settings.repo, utc_now())
+    return read_admission(settings.ledger_path, settings.repo, utc_now())
 
 
 def _account_name(uid: int, settings: Settings) -> str:

@@ -64,7 +64,7 @@ class QueueWatch:
 
     def current(self, settings: Settings) -> RepoQueue:
         """Costs one stat, unless the book has changed."""
-        path = claims_path(settings.grants_path)
+        path = claims_path(settings.ledger_path)
         with self._reading:
             stamp = None
             with contextlib.suppress(OSError):

@@ -7,14 +7,12 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from .._access.access import Access
 from .._access.grants import Grant
-from .._access.holders import Holder, Standing, standing
-from .._access.outages import Outage, outage_of, read_outages
-from .._base import paths
-from .._base.errors import GpugateError
+from .._access.holders import Holder, Standing, Stay
 from .._cards.catalog import CardMap, overlap
 from .._cards.gpu import LOST, OK, UNHEALTHY, WORKING, Fault
-from .._cards.health import LOST_FAULT, Health, read_health
+from .._cards.health import LOST_FAULT
 from .._cards.kernel_log import XID_KIND
 
 Record = dict[str, Any]
@@ -28,9 +26,8 @@ def grant_record(grant: Grant, now: datetime) -> Record:
     return replace(grant, state=grant.state_at(now), reason="" if grant.has_ended(now) else grant.reason).to_record()
 
 
-def holder_record(holder: Holder, grants: Sequence[Grant] | None, now: datetime) -> Record:
-    granted = None if grants is None else standing(holder, grants, now) is Standing.GRANTED
-    return {**holder.to_record(), "granted": granted}
+def holder_record(holder: Holder, stay: Stay | None) -> Record:
+    return {**holder.to_record(), "granted": stay and stay.standing is Standing.GRANTED}
 
 
 def absent_cards(recorded: Sequence[Record], detected: Sequence[Record]) -> list[Record]:
@@ -84,19 +81,18 @@ def names_of(gpu: Record, card_map: CardMap | None) -> set[str]:
 
 @dataclass(frozen=True)
 class Conditions:
-    health: Health
-    outages: Sequence[Outage]
+    access: Access
 
     def added_to(self, card: Record, known_as: Collection[str], is_fresh: bool) -> Record:
         """Add `faults` and `outage`. The warden knows more than a recorded inventory, and it alone knows of XIDs."""
         state, faults = card["state"], _faults(card)
-        if card["id"] in self.health:
-            watched = self.health[card["id"]].faults(card["id"])
+        if card["id"] in (health := self.access.observed.health):
+            watched = health[card["id"]].faults(card["id"])
             is_newer = not is_fresh and state in WORKING
             faults = watched if is_newer else [*(fault for fault in watched if fault.kind == XID_KIND), *faults]
         if state in WORKING:
             state = LOST if LOST_FAULT in faults else UNHEALTHY if any(fault.is_disabling for fault in faults) else OK
-        outage = outage_of(self.outages, "", known_as)
+        outage = self.access.outage_of(known_as)
         return {
             **card,
             "state": state,
@@ -106,17 +102,8 @@ class Conditions:
 
     def problems(self, cards: Sequence[Record]) -> list[str]:
         """A drain that the inventory asks for is no problem, and a cordon goes by its fault."""
-        unasked = (outage.describe("Every card") for outage in self.outages if outage.is_problem)
-        return [*fault_problems(cards), *unasked]
-
-
-def read_conditions(problems: list[str]) -> Conditions:
-    outages = read_outages(paths.GRANTS.parent)
-    try:
-        return Conditions(read_health(paths.HEALTH).cards, outages)
-    except GpugateError as error:
-        problems.append(str(error))
-        return Conditions({}, outages)
+        unasked = (outage.describe("Every card") for outage in self.access.outages if outage.is_problem)
+        return [*filter(None, [self.access.observed.health_error]), *fault_problems(cards), *unasked]
 
 
 def fault_problems(cards: Sequence[Record]) -> Iterator[str]:

@@ -46,7 +46,7 @@ def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
 
 
 def _facts(repo: str, config: HostConfig) -> Iterator[tuple[str, str]]:
-    own, admission = config.repos[repo], read_admission(paths.GRANTS, repo, utc_now())
+    own, admission = config.repos[repo], read_admission(paths.LEDGER, repo, utc_now())
     cards = [f"--device {name}  {admission.notices.get(name, '')}" for name in sorted(admission.granted)]
     cards += [
         f"--device {kind}=any  From the pool, up to {admission.pool.most(repo, kind)} at once. See `gpugate queue`."

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from .._access.ledger import Ledger
+from .._access.ledger import LedgerFile
 from .._base import paths
 from .._base.changes import Changes
 from .._base.codec import Sparse, decode, encode
@@ -180,7 +180,7 @@ class _Bookmark(NamedTuple):
 
 def _read_audit_log(repo: str, bookmark: _Bookmark | None) -> tuple[list[Event], _Bookmark]:
     """Return what is new since `bookmark`, and the next one."""
-    log, name, mark = Ledger(paths.GRANTS).log, json.dumps(repo).encode(), _Bookmark(0, 0)
+    log, name, mark = LedgerFile(paths.LEDGER).log, json.dumps(repo).encode(), _Bookmark(0, 0)
     events: list[Event] = []
     # The first is where logrotate puts it.
     for file in (log.with_name(f"{log.name}.1"), log):

@@ -11,8 +11,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._access.grants import POOL, Grant, in_force
-from .._access.ledger import read_store
+from .._access.grants import Grant, in_force
+from .._access.ledger import read_ledger
 from .._base import paths
 from .._base.changes import Changes
 from .._base.codec import Codec, DamagedError
@@ -21,6 +21,7 @@ from .._base.errors import GpugateError
 from .._base.times import utc_now
 from .._cards.catalog import overlap
 from .._cards.sample import CardSample, Sample, read_sample, sample_file
+from .._declare.grants import POOL
 
 # Counted in files and not by the calendar, so that a clock that jumps ahead erases nothing.
 DAYS_KEPT = 400
@@ -77,11 +78,11 @@ def _held(card: CardSample) -> dict[User, float]:
 def idle_reservations(grants: Sequence[Grant], sample: Sample, now: datetime) -> Mapping[tuple[str, str], bool]:
     """Return each reservation on which nothing is at work, by repo and device, with whether a container holds it."""
     idle = {}
-    for grant in (grant for grant in in_force(grants, now) if grant.exclusive and grant.repo != POOL):
+    for grant in (grant for grant in in_force(grants, now) if grant.exclusive and grant.owner != POOL):
         cards = list(filter(None, map(sample.card, grant.cards)))
         held = [card for card in cards if card.jobs is None or any(overlap(j.parts, grant.cards) for j in card.jobs)]
         if cards and all(card.jobs and card.is_idle for card in held):
-            idle[grant.key] = bool(held)
+            idle[grant.key[:2]] = bool(held)
     return idle
 
 
@@ -262,7 +263,7 @@ def _idle(before: dict[tuple[str, str], Idle], sample: Sample, now: datetime) ->
     # Neither a store that is damaged nor a driver that is late at boot says that a card was busy.
     with contextlib.suppress(GpugateError):
         if sample.cards and all(card.jobs is not None for card in sample.cards):
-            idle = idle_reservations(read_store(paths.GRANTS).grants, sample, now)
+            idle = idle_reservations(read_ledger(paths.LEDGER).grants, sample, now)
             since = {key: each.since for key, each in before.items()}
             return {key: Idle(since.get(key, int(now.timestamp())), is_held) for key, is_held in idle.items()}
     return before

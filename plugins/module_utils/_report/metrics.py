@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from .._access.grants import ACTIVE, LENT, LOAN_STATES
-from .._access.outages import CORDONED, DRAINED
+from .._access.access import CORDONED, DRAINED
+from .._access.grants import ACTIVE, STATES
 from .._base import paths
 from .._base.errors import GpugateError
 from .._base.files import METRICS, locked, write_atomically
@@ -22,7 +22,6 @@ from .wording import printable
 Sample = tuple[str, Mapping[str, object], float]
 
 _CARD_STATES = (OK, UNHEALTHY, NO_DRIVER, DRIVER_BROKEN, LOST, ABSENT)
-_GRANT_STATES = (*LOAN_STATES, LENT)
 _HELP = {
     "check_timestamp_seconds": "When these metrics were taken.",
     "inventory_timestamp_seconds": "When the inventory was last recorded.",
@@ -103,9 +102,12 @@ def _cards(status: Status) -> Iterator[Sample]:
 
 
 def _grants(status: Status) -> Iterator[Sample]:
+    names = Counter((grant["repo"], grant["device"]) for grant in status.grants)
     for grant in status.grants:
         key = {"repo": grant["repo"], "device": grant["device"]}
-        yield from (("grant_state", {**key, "state": state}, grant["state"] == state) for state in _GRANT_STATES)
+        if grant.get("lent_by") and names[grant["repo"], grant["device"]] > 1:
+            key["from"] = grant["from"] or "now"
+        yield from (("grant_state", {**key, "state": state}, grant["state"] == state) for state in STATES)
         yield "grant_exclusive", key, grant["exclusive"]
         if grant["until"]:
             yield "grant_end_timestamp_seconds", key, _timestamp(grant["until"])

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
-from datetime import datetime
 
-from .._access.grants import POOL, Grant
-from .._access.ledger import read_store
-from .._access.pool.claims import Book, claims_path, read_book
+from .._access.access import Access, read_access
+from .._access.pool.claims import Book, Pool, claims_path, read_book
 from .._access.pool.overview import overview
-from .._access.pool.terms import Pool, Terms, require_terms, terms_path
 from .._base import paths
 from .._base.files import to_json
 from .._base.text import counted
 from .._base.times import utc_now
+from .._declare.grants import Terms
 from .._system import systemd, unit_names
 from . import wording
 from .cards import Record
@@ -27,12 +24,10 @@ _NO_POOL = "This host has no pool. The operator makes one with gpugate_pool.\n"
 _NO_WARDEN = f"{unit_names.WARDEN} is not running, so no card changes hands, and this may be out of date."
 
 
-def read_pool(grants: Sequence[Grant], now: datetime) -> Record | None:
+def read_pool(decided: Access) -> Record | None:
     """Return None for a host with no pool, and no claim left of one."""
-    book = read_book(claims_path(paths.GRANTS))
-    if not (book.claims or any(grant.repo == POOL for grant in grants)):
-        return None
-    return overview(book, Pool.of(require_terms(terms_path(paths.GRANTS)), grants, now), now)
+    book = read_book(claims_path(paths.LEDGER))
+    return overview(book, decided.pool, decided.now) if book.claims or decided.pool.devices else None
 
 
 def terms_line(pool: Record) -> str:
@@ -93,7 +88,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
     now = utc_now()
-    pool = read_pool(read_store(paths.GRANTS).grants, now)
+    pool = read_pool(read_access(paths.LEDGER, now))
     problems = [_NO_WARDEN] if pool and not systemd.running_units(unit_names.WARDEN) else []
     if options.output == "json":
         show(to_json({"format": 1, **(pool or overview(Book(), Pool(), now)), "problems": problems}))

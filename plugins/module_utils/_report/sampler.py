@@ -13,8 +13,8 @@ from concurrent import futures
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from .._access.containers import find_holders, stored_container
 from .._access.holders import Holder
-from .._access.stops import find_holders, stored_container
 from .._base.changes import Changes
 from .._base.doorbell import Doorbell
 from .._base.duty import Again, Bell, Readable, fingerprint

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._access.grants import troubles
-from .._access.ledger import read_store
+from .._access.access import access, observe_cards
+from .._access.containers import find_holders
+from .._access.ledger import Ledger, read_ledger
 from .._access.planning import shared_reservations
-from .._access.pool.standing import read_claims, with_claims
-from .._access.stops import find_holders
+from .._access.pool.claims import claims_path, holding_claims
 from .._base import paths
 from .._base.errors import GpugateError
 from .._base.times import format_time, utc_now
@@ -27,6 +27,7 @@ from .._repos.storage.retired import list_retired
 from .._system import systemd, unit_names
 from .cards import (
     ABSENT,
+    Conditions,
     Record,
     absent_cards,
     fault_problems,
@@ -34,7 +35,6 @@ from .cards import (
     holder_record,
     names_of,
     place,
-    read_conditions,
 )
 from .pool import read_pool
 from .usage import recent_use, with_load
@@ -123,8 +123,8 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
     detected = reader.attempt(_detect, timeout) if detect else None
     live = reader.attempt(read_live_devices)
     found = reader.attempt(find_holders, live, layout) if live else None
-    # After the containers, so that one that starts on a brand-new grant is not judged by the old store.
-    store = reader.attempt(read_store, paths.GRANTS)
+    # After the containers, so that one that starts on a brand-new grant is not judged by the old ledger.
+    ledger = reader.attempt(read_ledger, paths.LEDGER)
     running = reader.attempt(systemd.running_units, "gpugate-*")
     retired = reader.attempt(list_retired, config) if config else None
     counts = {
@@ -133,13 +133,14 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
     }
 
     now, hardware = utc_now(), detected or recorded or {}
-    grants = [grant_record(grant, now) for grant in store.grants] if store else []
-    pool = reader.attempt(read_pool, store.grants, now) if store else None
-    if found and store and live and (claims := reader.attempt(read_claims, paths.GRANTS, live.card_map)):
-        found = with_claims(found, *claims, store.grants, now)
-    holders = [holder_record(holder, store.grants if store else None, now) for holder in found or ()]
+    grants = [grant_record(grant, now) for grant in ledger.grants] if ledger else []
+    claims = reader.attempt(holding_claims, claims_path(paths.LEDGER), live.card_map) if live else None
+    observed = replace(observe_cards(paths.LEDGER.parent), claims=claims or (), holders=found or ())
+    decided = access(ledger or Ledger(), observed, now)
+    pool = reader.attempt(read_pool, decided) if ledger else None
+    holders = [holder_record(holder, stay if ledger else None) for holder, stay in decided.stays.items()]
     absent = absent_cards(recorded["gpus"], detected["gpus"]) if recorded and detected else []
-    card_map, conditions = live.card_map if live else None, read_conditions(reader.problems)
+    card_map, conditions = live.card_map if live else None, Conditions(decided)
     placed = place([*hardware.get("gpus", ()), *absent], grants, holders, card_map)
     cards = [conditions.added_to(card, names_of(card, card_map), is_fresh=detected is not None) for card in placed]
     outdated = set(fault_problems(placed))
@@ -150,13 +151,13 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         *(problem for problem in hardware.get("problems", ()) if problem not in outdated),
         *conditions.problems(cards),
         *of_cards(cards),
-        *troubles(store.grants if store else (), now),
-        *(shared_reservations(store.grants, live.card_map, now) if store and live else ()),
+        *decided.problems(),
+        *(shared_reservations(ledger.grants, live.card_map, now) if ledger and live else ()),
         *of_holders(holders),
         *(() if running is None else of_units(layout.repos, running)),
         *(reader.attempt(find_damage, layout) or ()),
     ]
-    sources = {"cards": hardware or None, "cdi_devices": live, "grants": store, "holders": found, "repos": config}
+    sources = {"cards": hardware or None, "cdi_devices": live, "grants": ledger, "holders": found, "repos": config}
     return Status(
         checked_at=format_time(now),
         inventory=recorded,

@@ -12,17 +12,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import datetime
 
-from .._access.grants import POOL, Grant, in_force
-from .._access.ledger import read_store
+from .._access.access import access, observe_cards
+from .._access.grants import Grant, in_force
+from .._access.ledger import Ledger, read_ledger
 from .._base import paths
 from .._base.errors import GpugateError
 from .._base.files import to_json
 from .._base.times import utc_now
 from .._cards.catalog import overlap
 from .._cards.sample import Sample, fresh_sample, read_sample, request_sample
+from .._declare.grants import POOL
 from .._system import unit_names
 from . import wording
-from .cards import Conditions, Record, read_conditions
+from .cards import Conditions, Record
 from .pool import read_pool
 from .terminal import add_output_option, show
 from .wording import NOTHING, OUTSIDE, UNKNOWN
@@ -156,11 +158,11 @@ def _look(sample: Sample | None) -> Record:
             f"operator to see `journalctl -u {unit_names.WARDEN}`, and to run site.yml."
         )
     problems: list[str] = []
-    conditions = read_conditions(problems)
-    grants, pool, now = None, None, utc_now()
+    ledger, pool, observed, now = None, None, observe_cards(paths.LEDGER.parent), utc_now()
     try:
-        grants = read_store(paths.GRANTS).grants
-        pool = read_pool(grants, now)
+        ledger = read_ledger(paths.LEDGER)
+        pool = read_pool(access(ledger, observed, now))
     except GpugateError as error:
         problems.append(str(error))
+    grants, conditions = ledger.grants if ledger else None, Conditions(access(ledger or Ledger(), observed, now))
     return top_document(sample, grants, conditions, problems, now, pool)

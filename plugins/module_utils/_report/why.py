@@ -15,8 +15,8 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from .._access.access import read_access
 from .._access.host import WARDEN_ACCOUNT
-from .._access.ledger import read_store
 from .._access.pool.claims import claims_path, read_book
 from .._base import paths
 from .._base.doorbell import ring
@@ -298,7 +298,7 @@ def _all_events(repo: str) -> list[Event]:
     """People ask at once, so this follows an entry's own way: the book, the audit log, the history."""
     pending: list[Event] = []
     with _doing_without_the_queue():
-        entries = [entry for entry in read_book(claims_path(paths.GRANTS)).unlogged if entry["repo"] == repo]
+        entries = [entry for entry in read_book(claims_path(paths.LEDGER)).unlogged if entry["repo"] == repo]
         pending += filter(None, map(from_audit_entry, entries))
     ring(doorbell_of(repo), _PATIENCE_SECONDS)
     events = read_history(repo)
@@ -309,7 +309,7 @@ def _all_events(repo: str) -> list[Event]:
 
 def _places(repo: str) -> dict[str, Record]:
     with _doing_without_the_queue():
-        if pool := read_pool(read_store(paths.GRANTS).grants, utc_now()):
+        if pool := read_pool(read_access(paths.LEDGER, utc_now())):
             waiting = (entry for entry in pool["waiting"] if entry["repo"] == repo)
             return {entry["id"]: {"place": entry["place"], "reason": entry["reason"]} for entry in waiting}
     return {}

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._access.host import operators_host
-from .._access.names import daemons_without_claims
 from .._base import paths
 from .._base.changes import Changes
 from .._base.commands import within
@@ -53,7 +52,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
             repo.name: to_json(with_limits(daemon_config(repo.name, config, own_settings[repo.name]), repo))
             for repo in repos
         }
-        rollout = Rollout(config, unit_files, daemon_files, daemons_without_claims(repos))
+        rollout = Rollout(config, unit_files, daemon_files)
         reload = rollout.needs_reload or any(read_text(paths.UNIT_DIR / n) != text for n, text in unit_files.items())
         if reload:
             guard_reload(settings.allow_reload)

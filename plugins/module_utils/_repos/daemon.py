@@ -17,7 +17,6 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any
 
-from .._access.names import CLAIM_SPECS
 from .._base import paths
 from .._base.changes import Changes
 from .._base.commands import run
@@ -30,6 +29,7 @@ from .._gate.policy.folders import RESERVED_PREFIX, owner_of
 from .._gate.policy.settings import GATE_FILE, GateFile
 from .._system import unit_names
 from .._system.engine.files import CONTAINERD, store_in_use
+from .._system.engine.specs import OWN_SPECS
 from .network.link import declared_pools, host_networks, pools_that_avoid
 
 # In the view's own /run.
@@ -140,7 +140,7 @@ def gate_config(repo: str, config: HostConfig, settings: HostSettings, former_wo
         engine_socket=str(paths.engine_socket(repo)),
         workspace=str(config.workspace(repo)),
         loopback_address=config.link(repo).loopback_address,
-        grants_path=paths.GRANTS,
+        ledger_path=paths.LEDGER,
         counters_path=paths.gate_counters(repo),
         others_ports=merged(each for name, other in config.repos.items() if name != repo for each in other.ports),
         former_workspaces=tuple(former_workspaces),
@@ -161,7 +161,7 @@ def completed(declared: Mapping[str, Any], store: str | None, taken: Sequence[IP
         "log-opts": _LOG_ROTATION,
         **({"default-address-pools": pools} if pools else {}),
         **declared,
-        "cdi-spec-dirs": [str(paths.CDI_DIR), CLAIM_SPECS],
+        "cdi-spec-dirs": [str(paths.CDI_DIR), OWN_SPECS],
         "features": {**declared["features"], **({STORE_FEATURE: store == CONTAINERD} if store else {})},
     }
 
@@ -172,7 +172,7 @@ def prepare_daemon(repo: str, config: HostConfig, view_pid: int) -> str:
     taken = [IPv4Network(config.network), *host_networks()]
     complete = completed(declared, store_in_use(config.engine_data(repo)), taken)
     write_atomically(Path(f"/proc/{view_pid}/root{_COMPLETE_FILE}"), to_json(complete), 0o600)
-    make_directory(Path(f"/proc/{view_pid}/root{CLAIM_SPECS}"))
+    make_directory(Path(f"/proc/{view_pid}/root{OWN_SPECS}"))
     # The daemon's own pulls go over the link, and through none of its bridges.
     mtu = ("mtu", str(declared.get("mtu", _ETHERNET_MTU)))
     run("ip", "link", "set", config.link(repo).interface, *mtu)

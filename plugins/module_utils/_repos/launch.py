@@ -13,11 +13,7 @@ from typing import NoReturn
 
 from .._access.enforce import reconcile
 from .._access.host import WARDEN_ACCOUNT, Host
-from .._access.ledger import Ledger
-from .._access.masks import align_masks
-from .._access.outages import read_outages
 from .._access.revival import await_fresh_spec
-from .._base import paths
 from .._base.changes import Changes
 from .._base.commands import find_program, within
 from .._base.errors import GpugateError
@@ -42,21 +38,14 @@ def start(repo: str) -> NoReturn:
     dockerd, nsenter = find_program("dockerd"), find_program("nsenter")
     if not (repo in config.repos and pid and dockerd and nsenter):
         raise GpugateError(f"Repo {repo} is not set up, or dockerd or nsenter is missing. Run site.yml.")
-    try:
-        await_fresh_spec(repo)
-        reconcile(Host(WARDEN_ACCOUNT))
-    except (GpugateError, OSError) as error:
-        # Work that needs no GPU goes on.
-        log.error("%s", error)
     changes = Changes(check_mode=False)
+    with changes.warning_of("Only work that needs no GPU may start."):
+        await_fresh_spec(repo)
+        reconcile(Host(WARDEN_ACCOUNT), changes)
     align_network(changes)
     show_folders(Namespace(unit_names.view(repo), pid), shared_directories(), changes)
     with changes.warning_of("The daemon starts without some of its folders."):
         within(FOLDER_SECONDS, "One of its folders", lambda: align_mounts(repo, config, changes))
-    with changes.warning_of("A restart policy may start a job on a card that is out of service."):
-        if read_outages(paths.STATE_DIR):
-            with Ledger(paths.GRANTS).lock():
-                align_masks(changes, [repo])
     with changes.warning_of("Containers that bind the Docker socket may not start."):
         reopen_relays(repo, config)
     for warning in changes.warnings:

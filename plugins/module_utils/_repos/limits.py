@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._access.stops import all_containers
+from .._access.containers import all_containers
 from .._base.changes import Changes
 from .._base.commands import run
 from .._base.files import read_text

@@ -9,17 +9,15 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from .._access.change import change_grants
+from .._access.change import Request, change_grants
 from .._access.host import operators_host
-from .._access.ledger import LOANS_FILE, read_store
-from .._access.outages import outage_files
+from .._access.ledger import read_ledger
 from .._access.pool.claims import claims_path
-from .._access.pool.terms import terms_path
-from .._access.requests import Request
 from .._base import paths
 from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._base.files import COMMAND, INVENTORY, METRICS, read_text
+from .._declare.grants import Terms
 from .._declare.repos import RepoSettings, repo_name
 from .._declare.settings import Settings
 from .._declare.stored import HostConfig, RepoConfig, part, read_host_config
@@ -139,7 +137,7 @@ def _stop(repo: str, config: HostConfig, reason: str) -> None:
 
 _CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
 _PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz", paths.RELEASE_STAMP.name)
-_RECORDS = (paths.GRANTS.name, LOANS_FILE, "grants.lock", "audit.log", paths.IN_SERVICE.name)
+_RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
 _USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
 _HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
 
@@ -154,7 +152,7 @@ def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
         align_host_shells(changes, deny=False)
-        for file in (*outage_files(paths.STATE_DIR), claims_path(paths.GRANTS), terms_path(paths.GRANTS)):
+        for file in (paths.DRIVER_UPGRADE, paths.HEALTH, claims_path(paths.LEDGER)):
             changes.remove(file)
         if purge:
             for repo in repo_folder.kept_repos(config):
@@ -211,12 +209,12 @@ def _remove_services(repos: list[str], config: HostConfig, settings: Settings, c
 def _revoke_everything(changes: Changes) -> None:
     def revoke() -> None:
         revocation = Changes(check_mode=False)
-        change_grants(Request(granted=()), operators_host(), revocation)
+        change_grants(Request(granted=(), terms=Terms(), drain=()), operators_host(), revocation)
         if revocation.failure:
             raise GpugateError(revocation.failure)
 
     try:
-        if read_store(paths.GRANTS).grants:
+        if (ledger := read_ledger(paths.LEDGER)).grants or ledger.drains:
             changes.do("revoke every grant", revoke)
     except GpugateError as error:
         changes.warnings.append(f"The repos are gone, but their grants may still be on record: {error}")

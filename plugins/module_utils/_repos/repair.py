@@ -8,9 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from .._access.ledger import LOANS_FILE
 from .._access.pool.claims import claims_path
-from .._access.pool.terms import terms_path
 from .._base import paths
 from .._base.changes import Changes
 from .._base.duty import Again
@@ -35,7 +33,7 @@ def align_folder_modes(config: HostConfig, changes: Changes) -> None:
 
 def keep_folder_modes(changes: Changes) -> Again:
     """The duty, for the folders that all repos share."""
-    stores = (paths.GRANTS.name, LOANS_FILE, claims_path(paths.GRANTS).name, terms_path(paths.GRANTS).name)
+    stores = (paths.LEDGER.name, claims_path(paths.LEDGER).name)
     _align(paths.RUN_DIR, _ALL_ENTER, changes)
     files = [
         paths.RUN_DIR,

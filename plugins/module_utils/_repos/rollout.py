@@ -46,10 +46,8 @@ class Rollout:
         config: HostConfig,
         unit_files: Mapping[str, str],
         daemon_files: Mapping[str, str],
-        outdated: Collection[str] = (),
     ) -> None:
-        """The `outdated` units are restarted whatever the record says."""
-        self._config, self._outdated = config, outdated
+        self._config = config
         self._applied = (read_document(paths.IN_SERVICE, 1, "Remove it and run again.") or {}).get("digests", {})
         gate = _file_digest(paths.GATE_PROGRAM)
         self._wanted = {
@@ -102,7 +100,7 @@ class Rollout:
         return [unit_names.engine(repo) for repo in new if has_services(self._config.engine_data(repo))]
 
     def _is_stale(self, key: str) -> bool:
-        return key in self._outdated or bool(self._applied.get(key) != self._wanted[key])
+        return bool(self._applied.get(key) != self._wanted[key])
 
 
 def _link_for_boot() -> None:

@@ -13,9 +13,10 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from .._access.containers import Container, all_containers, stored_container
 from .._access.enforce import put_on_record
 from .._access.host import Host
-from .._access.stops import KILL_SECONDS, Container, Stop, all_containers, stored_container
+from .._access.stops import KILL_SECONDS, Stop
 from .._system import cgroups, unit_names
 
 # No tenant holds up a reboot for longer. systemd gives up on a clean one after 30 minutes.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from .._access.fence import CLOSED
+from .._access.host import CLOSED
 from .._base import paths
 from .._declare.repos import Repo
 from .._declare.stored import HostConfig

@@ -2,34 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import errno
 import os
-import select
 import struct
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _MOVED_CREATED_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
 _ATTRIBUTES_CHANGED, _ITSELF_MOVED, _FOLDERS_ONLY = 0x4, 0x800, 0x1000000
 _MASK = _MOVED_CREATED_OR_DELETED | _ATTRIBUTES_CHANGED | _ITSELF_MOVED | _FOLDERS_ONLY
 _EVENT = struct.Struct("iIII")
-
-
-class FolderWatch:
-    def __init__(self) -> None:
-        self._libc = ctypes.CDLL(None)
-        self._descriptor: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-
-    def sleep(self, folders: Iterable[Path], seconds: float) -> None:
-        for folder in folders:
-            # Watching twice is harmless, and a folder that is missing now may exist next time.
-            self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _MOVED_CREATED_OR_DELETED)
-        select.select([self._descriptor] if self._descriptor >= 0 else [], [], [], seconds)
-        with contextlib.suppress(OSError):
-            os.read(self._descriptor, 1 << 16)
 
 
 class Watch(NamedTuple):

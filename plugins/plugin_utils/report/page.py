@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ...module_utils._access.grants import ACTIVE, EXPIRED, POOL
+from ...module_utils._access.grants import ACTIVE, EXPIRED
 from ...module_utils._base.text import counted
 from ...module_utils._cards.gpu import OK
+from ...module_utils._declare.grants import POOL
 from ...module_utils._report import wording
 from ...module_utils._report.cards import Record, on_no_card, outsiders
 from ...module_utils._report.pool import claim_text, summary
@@ -41,7 +42,7 @@ def _totals(hosts: list[Record]) -> Record:
 
 
 def _is_free(card: Record) -> bool:
-    grants = [grant for grant in card["grants"] if (grant["repo"], grant["state"]) != (POOL, ACTIVE)]
+    grants = [grant for grant in card["grants"] if (grant["repo"], grant["state"]) != (str(POOL), ACTIVE)]
     claimed = any(grant["state"] == ACTIVE or _reserves(grant) for grant in grants)
     return card["state"] == OK and not (card["outage"] or claimed or card["holders"] or outsiders(card))
 

@@ -135,5 +135,5 @@ def test_the_gate_sees_only_its_own_repo_and_has_two_capabilities(host):
         "var/lib/gpugate",
         "run/gpugate/engine/alpha.sock",
     ]
-    assert "Read-only" in host.run(f"touch {root}/var/lib/gpugate/grants.json", check=False).stderr
+    assert "Read-only" in host.run(f"touch {root}/var/lib/gpugate/ledger.json", check=False).stderr
     assert "CapEff:\t0000000000000003" in host.read(f"/proc/{gate_pid(host)}/status")

@@ -14,7 +14,7 @@ from lab.process import PROJECT, eventually
 
 METRICS = "/var/lib/prometheus/node-exporter/gpugate.prom"
 INVENTORY = "/etc/lab-inventory/gpus.json"
-STORE = "/var/lib/gpugate/grants.json"
+STORE = "/var/lib/gpugate/ledger.json"
 FIRST, SECOND = "0000:01:00.0", "0000:c1:00.0"
 ODD_NAME = '<b>"A100"</b> {{ 6 * 7 }} \\'
 VARIABLES = {

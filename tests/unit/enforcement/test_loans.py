@@ -1,19 +1,14 @@
 """Lending a reserved card with `lent_by`."""
 
-import json
-import zipfile
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import enforce_revocations
+from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import AccessKeeper
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._access.host import Host
-from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._warden.grants import GrantKeeper
 from support.cards import NOW
 
 GPU0, GPU1, ALL = (f"nvidia.com/gpu={name}" for name in (0, 1, "all"))
@@ -28,10 +23,6 @@ def loan(start=1, until=2, repo="b", device=GPU0, lent_by="a"):
     return Grant(repo, device, True, hour(until), lent_by=lent_by, start=hour(start) if start else None)
 
 
-def admission(host, repo):
-    return read_admission(host.ledger.path, repo, host.clock)
-
-
 def who_has(host, card="GPU-a"):
     return [repo for repo in host.fence if card in host.open_cards(repo)]
 
@@ -39,13 +30,12 @@ def who_has(host, card="GPU-a"):
 @pytest.fixture
 def wait(host):
     """Let time pass with only the warden at work, woken as its loop would be."""
-    keeper = GrantKeeper(host)
+    keeper = AccessKeeper(host, host.stop_tasks.append)
 
     def wait(**span):
         for step in (span, *[{"seconds": 1}] * 3):
             host.pass_time(**step)
-            if keeper.take_turn():
-                enforce_revocations(host)
+            host.let_warden_act(keeper)
 
     return wait
 
@@ -55,18 +45,18 @@ def test_the_card_goes_to_the_borrower_and_comes_back_with_no_run(host, wait):
     owners = host.start("a", GPU0)
     wait(minutes=59)
     assert (who_has(host), owners.is_running) == (["a"], True)
-    assert "from 2027-01-01T01:00:00Z until 2027-01-01T02:00:00Z" in admission(host, "a").notices[GPU0]
-    assert "has not started" in admission(host, "b").refusal(GPU0)
+    assert "from 2027-01-01T01:00:00Z until 2027-01-01T02:00:00Z" in host.admission("a").notices[GPU0]
+    assert "has not started" in host.admission("b").refusal(GPU0)
 
     wait(minutes=1)
     borrowers = host.start("b", GPU0)
     assert (who_has(host), owners.is_running, borrowers.is_running) == (["b"], False, True)
-    assert "to repo b until 2027-01-01T02:00:00Z" in admission(host, "a").refusal(GPU0)
-    assert "until 2027-01-01T02:00:00Z. When the loan ends" in admission(host, "b").notices[GPU0]
+    assert "to repo b until 2027-01-01T02:00:00Z" in host.admission("a").refusal(GPU0)
+    assert "until 2027-01-01T02:00:00Z. When the loan ends" in host.admission("b").notices[GPU0]
     assert not host.run(OWNED, loan())["changed"]
 
     wait(hours=1)
-    assert (who_has(host), borrowers.is_running, admission(host, "a").notices) == (["a"], False, {})
+    assert (who_has(host), borrowers.is_running, host.admission("a").notices) == (["a"], False, {})
     assert host.start("a", GPU0)
     assert not host.run(OWNED, loan())["changed"]
     assert [entry["reason"] for entry in host.logged("stop")] == [
@@ -77,21 +67,55 @@ def test_the_card_goes_to_the_borrower_and_comes_back_with_no_run(host, wait):
     assert host.logged("move") == []
 
 
-def test_under_report_a_job_is_fenced_off_and_holds_nobody_up(host, wait):
+def test_under_report_each_end_of_a_loan_waits_for_the_jobs_that_are_on_the_card(host, wait):
     host.run(OWNED, loan())
     owners = host.start("a", GPU0)
     wait(hours=1)
-    assert (who_has(host), owners.is_running, [h.repo for h in enforce_revocations(host)]) == (["b"], True, ["a"])
+    assert (who_has(host), host.start("a", GPU0), host.start("b", GPU0)) == (["a"], None, None)
+    assert f"passes to repo b only once it is empty, and waits for container {owners.name}" in host.let_warden_act()[0]
+    owners.is_running = False
+    wait(seconds=1)
+    borrowers = host.start("b", GPU0)
     wait(hours=1)
-    assert (who_has(host), owners.signals) == (["a"], [])
+    assert (who_has(host), borrowers.reach, host.start("a", GPU0)) == (["b"], borrowers.numbers, None)
+    borrowers.is_running = False
+    wait(seconds=1)
+    assert (who_has(host), owners.signals, borrowers.signals) == (["a"], [], [])
+
+
+def test_a_loan_that_is_called_back_under_report_leaves_the_ledger_once_its_job_has_ended(host, wait):
+    host.run(OWNED, loan(start=None))
+    job = host.start("b", GPU0)
+    host.run(OWNED)
+    assert (who_has(host), host.run(OWNED)["changed"]) == (["b"], False)
+    job.is_running = False
+    wait(seconds=1)
+    assert (who_has(host), len(host.stored()), host.run(OWNED)["changed"]) == (["a"], 1, False)
+
+
+def test_one_borrower_books_a_card_for_two_weekends(host, wait):
+    host.run(OWNED, loan(3, 4), loan(1, 2))
+    for holder, start in (("a", "01:00"), ("b", ""), ("a", "03:00"), ("b", ""), ("a", "")):
+        assert (who_has(host), host.admission(holder).granted) == ([holder], {GPU0})
+        assert not start or f"from 2027-01-01T{start}" in host.admission("b").refusal(GPU0)
+        assert not host.run(OWNED, loan(1, 2), loan(3, 4))["changed"]
+        wait(hours=1)
+    assert "ended at 2027-01-01T04:00" in host.admission("b").refusal(GPU0)
+
+
+def test_a_run_that_books_a_loan_names_the_jobs_that_its_start_would_stop(host):
+    host.run(OWNED, on_revoke="stop")
+    job = host.start("a", GPU0)
+    (warning,) = host.run(OWNED, loan())["warnings"]
+    assert warning.startswith(f"At 2027-01-01T01:00:00Z the warden stops what still runs of container {job.name} ")
 
 
 def test_a_job_that_cannot_be_stopped_keeps_the_card_from_both(host, wait):
     host.run(OWNED, loan(), on_revoke="stop")
     stuck = host.start("a", GPU0, temper="stuck")
     wait(hours=1)
-    assert who_has(host) == []
-    assert "still leaving" in admission(host, "b").refusal(GPU0)
+    assert (who_has(host), host.start("a", GPU0)) == (["a"], None)
+    assert "still leaving" in host.admission("b").refusal(GPU0)
     stuck.is_running = False
     wait(seconds=1)
     assert who_has(host) == ["b"]
@@ -136,7 +160,7 @@ def test_a_loan_and_its_owner_stay_with_the_card(host, wait):
     host.run(OWNED, loan(start=None))
     host.renumber("GPU-b", "GPU-a", "GPU-c")
     wait(seconds=1)
-    assert "suspended" in admission(host, "b").refusal(GPU0)
+    assert "suspended" in host.admission("b").refusal(GPU0)
     host.run(OWNED, loan(start=None), accept_moved=True)
     assert (who_has(host), who_has(host, "GPU-b")) == ([], ["b"])
 
@@ -149,6 +173,7 @@ def test_a_loan_and_its_owner_stay_with_the_card(host, wait):
         ((OWNED, loan(device=ALL)), "has not reserved"),
         ((replace(OWNED, until=hour(1.5)), loan()), "for the whole loan"),
         ((OWNED, loan(None), loan(repo="c", lent_by="b")), "has not reserved"),
+        ((OWNED, loan(1, 3), loan(2, 4)), "overlap in time"),
         ((OWNED, loan(1, 3), loan(2, 4, repo="c", device="nvidia.com/gpu=GPU-a")), "overlap in time"),
     ],
 )
@@ -158,27 +183,14 @@ def test_what_cannot_be_lent_is_refused(host, grants, cause):
     assert host.stored() == set()
 
 
-def test_an_older_program_sees_the_card_with_its_owner(host):
-    host.run(OWNED)
-    before = json.loads(host.ledger.path.read_text())["grants"]
-    host.run(OWNED, loan(start=None))
-    assert json.loads(host.ledger.path.read_text())["grants"] == before
-
-
-def test_no_loan_is_recorded_for_programs_that_would_not_end_it(host, tmp_path, monkeypatch):
-    monkeypatch.setattr(paths, "AGENT_PROGRAM", tmp_path / "agent.pyz")
-    monkeypatch.setattr(type(host), "knows_loans", Host.knows_loans)
-    with zipfile.ZipFile(paths.AGENT_PROGRAM, "w") as archive:
-        archive.writestr("gpugate/_grants/store.py", "")
-    with pytest.raises(GpugateError, match=r"site\.yml upgrades them"):
-        host.run(OWNED, loan())
-    assert "too old" in host.run(OWNED, loan(), check_mode=True)["warnings"][0]
-
-
-def test_damaged_loans_start_nothing_and_harm_no_job(host):
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")])
+def test_a_ledger_that_is_lost_and_written_anew_harms_no_borrower(host, damage):
     host.run(OWNED, loan(start=None), on_revoke="stop")
     job = host.start("b", GPU0)
-    host.ledger.path.with_name("loans.json").write_text('{"format": 1}')
+    host.watch = lambda: (job.reach, job.signals) == (job.numbers, []) or pytest.fail("The job was harmed.")
+    damage(host.ledger.path)
     host.let_warden_act()
-    assert (job.is_running, who_has(host)) == (True, ["b"])
-    assert "loans.json is unreadable" in admission(host, "a").refusal(GPU0)
+    assert (host.start("a", GPU0), host.start("b", GPU0)) == (None, None)
+    host.ledger.path.unlink(missing_ok=True)
+    host.run(OWNED, loan(start=None), on_revoke="stop")
+    assert (who_has(host), host.admission("b").granted) == (["b"], {GPU0})

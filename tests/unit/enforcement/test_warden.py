@@ -1,15 +1,14 @@
 import errno
-import json
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
-from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import enforce_revocations
-from ansible_collections.gpugate.host.plugins.module_utils._access.fence import CLOSED
+from ansible_collections.gpugate.host.plugins.module_utils._access.enforce import AccessKeeper
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._warden.grants import GrantKeeper
+from ansible_collections.gpugate.host.plugins.module_utils._access.host import CLOSED
 from support.cards import NOW
 
 GPU0, GPU1 = "nvidia.com/gpu=0", "nvidia.com/gpu=1"
@@ -23,41 +22,63 @@ def job(host):
 
 
 def test_the_warden_rests_until_a_loan_ends_and_then_stops_its_job(host, job):
-    keeper = GrantKeeper(host)
-    while keeper.take_turn():
-        assert host.open_cards("a") == {"GPU-a"}
+    keeper = AccessKeeper(host, host.stop_tasks.append)
+    for _turn in range(2):
+        host.let_warden_act(keeper)
     host.pass_time(seconds=29.5)
-    assert (keeper.take_turn(), keeper.seconds_to_sleep()) == (False, 0.5)
+    host.fail("list the containers", AssertionError("Nothing has changed, and yet it looked."))
+    host.let_warden_act(keeper)
+    assert (host.again.seconds, job.is_running) == (0.5, True)
 
+    host.fail(None)
     host.pass_time(seconds=0.5)
-    assert (keeper.take_turn(), enforce_revocations(host)) == (True, [])
+    host.let_warden_act(keeper)
 
     assert (host.open_cards("a"), job.is_running, len(host.logged("expire"))) == (set(), False, 1)
     assert host.logged("stop")[0]["reason"] == f"its repo's loan of {GPU0} ended at 2027-01-01T00:00:30Z"
 
 
-def test_a_full_disk_puts_off_no_stop_and_loses_no_record(host, job):
-    host.fail("write the store")
+@pytest.mark.parametrize("full", [("ledger", "audit log"), ("stops",), ("ledger", "audit log", "stops")])
+def test_a_full_disk_puts_off_no_stop_and_loses_no_record(host, job, full):
+    host.full = full
     host.pass_time(minutes=1)
     host.let_warden_act()
-    assert (host.open_cards("a"), job.is_running, host.logged("stop")) == (set(), False, [])
+    assert (host.open_cards("a"), job.signals) == (set(), ["TERM"])
 
-    host.fail(None)
+    host.full = ()
     host.let_warden_act()
     host.let_warden_act()
     assert [entry["container"] for entry in host.logged("stop")] == [job.name]
 
 
+def test_one_jobs_grace_period_delays_no_other_stop(host):
+    host.run(LOAN, replace(LOAN, owner="b", device=GPU1, until=LOAN.until + timedelta(seconds=5)), on_revoke="stop")
+    slow, other = host.start("a", GPU0, temper="ignores"), host.start("b", GPU1)
+    keeper = AccessKeeper(host, host.stop_tasks.append)
+
+    def meanwhile():
+        host.during_wait = lambda: None
+        host.pass_time(seconds=5)
+        host.let_warden_act(keeper)
+        assert (slow.signals, other.is_running, host.open_cards("b")) == (["TERM"], False, set())
+
+    host.during_wait = meanwhile
+    host.pass_time(seconds=30)
+    host.let_warden_act(keeper)
+    assert (slow.signals, other.signals) == (["TERM", "KILL"], ["TERM"])
+
+
 @pytest.mark.parametrize("step", ["read the devices", "list the containers", "read the fences"])
 def test_a_look_that_fails_closes_no_fence_and_is_tried_again(host, job, step):
-    keeper, fences = GrantKeeper(host), dict(host.fence)
+    keeper, fences = AccessKeeper(host, host.stop_tasks.append), dict(host.fence)
     host.fail(step)
-    assert (keeper.take_turn(), keeper.take_turn(), host.fence) == (True, False, fences)
-    host.pass_time(seconds=5)
-    assert keeper.take_turn()
+    assert ([step in each for each in host.let_warden_act(keeper)], host.fence) == ([True], fences)
+    host.fail(None)
+    host.fence["b"] = CLOSED
+    assert (host.let_warden_act(keeper), host.fence) == ([], fences)
 
 
-def test_a_shortage_of_memory_is_no_damage_to_the_store(host, job, monkeypatch):
+def test_a_shortage_of_memory_is_no_damage_to_the_ledger(host, job, monkeypatch):
     def fail(*_arguments, **_options):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
@@ -67,17 +88,22 @@ def test_a_shortage_of_memory_is_no_damage_to_the_store(host, job, monkeypatch):
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")])
-def test_a_store_that_is_damaged_or_gone_closes_every_fence_and_stops_no_job(host, job, damage):
+def test_a_ledger_that_is_damaged_or_gone_closes_each_fence_behind_its_jobs(host, job, damage):
     damage(host.ledger.path)
     host.let_warden_act()
-    assert (set(host.fence.values()), job.signals) == ({CLOSED}, [])
-
-
-def test_a_key_from_a_later_release_closes_no_fence(host, job):
-    document = json.loads(host.ledger.path.read_text())
-    host.ledger.path.write_text(json.dumps({**document, "new": 1, "grants": [{**document["grants"][0], "new": 1}]}))
+    assert (job.reach, job.signals, host.fence["b"]) == (job.numbers, [], CLOSED)
+    assert host.start_past_the_gate("a", GPU0) is None
+    job.is_running = False
     host.let_warden_act()
-    assert job.reach == job.numbers
+    assert set(host.fence.values()) == {CLOSED}
+
+
+def test_a_job_whose_nodes_come_to_lead_to_another_repos_reservation_is_fenced_off_it(host, job):
+    moved = host.start("b", GPU1)
+    # As after a reload of the driver: the numbers that it was given are now those of the other card.
+    moved.numbers, host.fence["b"] = job.numbers, host.fence["a"]
+    host.let_warden_act()
+    assert (host.open_cards("b"), moved.signals) == ({"GPU-b"}, [])
 
 
 @pytest.mark.parametrize("cards", [(), ("GPU-c", "GPU-a", "GPU-b"), ("GPU-b", "GPU-a")])
@@ -104,14 +130,13 @@ def test_a_fence_that_somebody_lifted_comes_back_in_one_step(host, job):
     assert seen == {frozenset(), fence}
 
 
-def test_a_loan_that_a_wrong_clock_ended_says_so_everywhere_and_can_be_restored(host, job, caplog):
+def test_a_loan_that_a_wrong_clock_ended_says_so_everywhere_and_can_be_restored(host, job):
     host.pass_time(days=3000)
     host.let_warden_act()
     host.pass_time(days=-3000)
 
-    GrantKeeper(host).take_turn()
     refusal = read_admission(host.ledger.path, "a", host.clock).refusal(GPU0)
-    for message in (host.run(LOAN)["warnings"][0], refusal, caplog.messages[-1]):
+    for message in (host.run(LOAN)["warnings"][0], refusal, host.let_warden_act()[0]):
         assert "the host's clock was ahead" in message
         assert "move its `until` by a minute" in message
 

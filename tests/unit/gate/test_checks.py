@@ -33,7 +33,7 @@ def test_grants_apply_to_the_next_request(rig):
     assert create(rig, WITH_GPU)[0] == 403
     rig.grant(GPU)
     assert create(rig, WITH_GPU)[0] == 201
-    (rig.folder / "grants.json").write_text("{")
+    (rig.folder / "ledger.json").write_text("{")
     status, error = create(rig, WITH_GPU)
     assert status == 403
     assert "unreadable" in error["message"]

@@ -7,11 +7,11 @@ import re
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL, Grant
-from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger, write_ledger
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import Book, Claim, write_book
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, write_terms
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import POOL, Terms
 from ansible_collections.gpugate.host.plugins.module_utils._gate.relay import client
 from support.gate import http_response
 
@@ -21,8 +21,10 @@ QUEUE = {"gpugate.queue": "true"}
 
 def give_pool(rig, *grants, share=2, size=3, **terms):
     pooled = [Grant(POOL, f"nvidia.com/gpu={n}", exclusive=True, cards=frozenset({f"GPU-{n}"})) for n in range(size)]
-    write_store(rig.folder / "grants.json", Store((*pooled, *(Grant("alpha", name) for name in grants))))
-    write_terms(rig.folder / "pool.json", Terms({"alpha": share}, **terms))
+    write_ledger(
+        rig.folder / "ledger.json",
+        Ledger((*pooled, *(Grant("alpha", name) for name in grants)), Terms({"alpha": share}, **terms)),
+    )
 
 
 def devices(*names):
@@ -83,12 +85,10 @@ def test_what_could_never_be_met_is_refused_at_create(rig, names, labels, words)
     assert words in create(rig, devices(*names), labels)
 
 
-def test_with_no_pool_no_share_or_no_terms_it_is_refused_and_a_granted_any_stays_a_grant(rig):
+def test_with_no_pool_or_no_share_it_is_refused_and_a_granted_any_stays_a_grant(rig):
     assert "this host has no pool" in create(rig, devices(ANY))
     give_pool(rig, "a.b/c=any", share=0)
     assert "has no share" in create(rig, devices(ANY))
-    (rig.folder / "pool.json").unlink()
-    assert "pool.json is missing" in create(rig, devices(ANY))
     host_config, warnings = create(rig, devices("a.b/c=any"), QUEUE)
     assert host_config["DeviceRequests"] == devices("a.b/c=any")["DeviceRequests"]
     assert "gpugate.queue does nothing" in warnings[0]

@@ -10,21 +10,28 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._access.admission import read_admission
 from ansible_collections.gpugate.host.plugins.module_utils._access.audit import events_between
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import (
+    Ledger,
+    LedgerFile,
+    read_ledger,
+    write_ledger,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import POOL, Terms
 from support.cards import NOW
 
-OLD, NEW = (Grant("a", "nvidia.com/gpu=0"),), (Grant("b", "nvidia.com/gpu=0", True, NOW, frozenset({"GPU-a"})),)
-# As release 1.0.0 writes it. Every later release must read this text.
-FORMAT_1 = """{"format": 1, "grace_seconds": 5, "on_revoke": "stop", "platform": "native", "last_entries": [],
-"grants": [{"repo": "b", "device": "nvidia.com/gpu=0", "exclusive": true, "until": "2027-01-01T00:00:00Z",
-"cards": ["GPU-a"], "state": "active", "reason": ""}]}"""
+OLD, NEW = (Grant("a", "nvidia.com/gpu=0"),), (Grant("b", "nvidia.com/gpu=0", True, NOW, cards=frozenset({"GPU-a"})),)
+# Every later release must read this text, or migrate it.
+FORMAT_2 = """{"format": 2, "grace_seconds": 5, "on_revoke": "stop", "on_unhealthy": "report", "platform": "native",
+"drains": {"all": []}, "pool": {"shares": {"b": 1}, "max_seconds": 60, "idle_seconds": null}, "last_entries": [],
+"grants": [{"owner": "b", "device": "nvidia.com/gpu=0", "exclusive": true, "until": "2027-01-01T00:00:00Z",
+"lent_by": "", "start": null, "cards": ["GPU-a"], "state": "active", "reason": "", "lent": [], "awaits": [],
+"shared_before": false, "is_called_back": false}]}"""
 
 
 def record(ledger, grants):
     with ledger.lock():
-        old = ledger.read()
-        ledger.commit(old, replace(old, grants=grants), "root", NOW)
+        ledger.commit(replace(ledger.read(), grants=grants), "root", NOW)
 
 
 def logged(ledger):
@@ -55,10 +62,10 @@ def record_until_killed(ledger, lines):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_writer_killed_at_any_line_leaves_the_old_store_or_the_new_and_a_whole_log(tmp_path):
+def test_a_writer_killed_at_any_line_leaves_the_old_ledger_or_the_new_and_a_whole_log(tmp_path):
     outcomes = set()
     for lines in itertools.count():
-        ledger = Ledger(tmp_path / str(lines) / "grants.json")
+        ledger = LedgerFile(tmp_path / str(lines) / "ledger.json")
         record(ledger, OLD)
         if not record_until_killed(ledger, lines):
             break
@@ -69,17 +76,22 @@ def test_a_writer_killed_at_any_line_leaves_the_old_store_or_the_new_and_a_whole
 
 
 def test_a_torn_line_spoils_no_later_entry(tmp_path):
-    ledger = Ledger(tmp_path / "grants.json")
+    ledger = LedgerFile(tmp_path / "ledger.json")
     record(ledger, OLD)
     ledger.log.write_text(ledger.log.read_text()[:30])
     record(ledger, ())
     assert [json.loads(line)["event"] for line in ledger.log.read_text().splitlines()[1:]] == ["grant", "revoke"]
 
 
-def test_format_1_opens_whole(tmp_path):
-    (tmp_path / "grants.json").write_text(FORMAT_1)
-    store = Ledger(tmp_path / "grants.json").read()
-    assert (store.grants, store.on_revoke, store.grace_seconds) == (NEW, "stop", 5)
+def test_format_2_opens_whole(tmp_path):
+    (tmp_path / "ledger.json").write_text(FORMAT_2)
+    assert read_ledger(tmp_path / "ledger.json") == Ledger(NEW, Terms({"b": 1}, 60), {"all": frozenset()}, "stop", 5)
+
+
+def test_no_repo_can_pass_for_the_pool(tmp_path):
+    grants = (Grant(POOL, "nvidia.com/gpu=0"), Grant("(pool)", "nvidia.com/gpu=1"))
+    write_ledger(tmp_path / "ledger.json", Ledger(grants))
+    assert [grant.owner == POOL for grant in read_ledger(tmp_path / "ledger.json").grants] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -87,20 +99,21 @@ def test_format_1_opens_whole(tmp_path):
     [
         "",
         "[]",
-        FORMAT_1[:-9],
-        FORMAT_1.replace('"format": 1', '"format": 2'),
-        FORMAT_1.replace('"active"', '"fine"'),
-        FORMAT_1.replace("true", '"no"'),
-        FORMAT_1.replace("00Z", "00"),
-        FORMAT_1.replace('"grants": [', '"grants": [7, '),
+        FORMAT_2[:-9],
+        FORMAT_2.replace('"format": 2', '"format": 3'),
+        FORMAT_2.replace('"grants"', '"grnts"'),
+        FORMAT_2.replace('"active"', '"fine"'),
+        FORMAT_2.replace("true", '"no"'),
+        FORMAT_2.replace("00Z", "00"),
+        FORMAT_2.replace('"grants": [', '"grants": [7, '),
     ],
 )
-def test_a_damaged_or_newer_store_grants_nothing_and_is_not_overwritten(tmp_path, text):
-    path = tmp_path / "grants.json"
+def test_a_damaged_or_newer_ledger_grants_nothing_and_is_not_overwritten(tmp_path, text):
+    path = tmp_path / "ledger.json"
     path.write_text(text)
     assert str(path) in read_admission(path, "b", NOW.replace(year=2026)).refusal("nvidia.com/gpu=0")
     with pytest.raises(GpugateError):
-        record(Ledger(path), OLD)
+        record(LedgerFile(path), OLD)
     assert path.read_text() == text
 
 

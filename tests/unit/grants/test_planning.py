@@ -3,10 +3,11 @@ from datetime import timedelta
 
 import pytest
 
+from ansible_collections.gpugate.host.plugins.module_utils._access.access import Observed, access
 from ansible_collections.gpugate.host.plugins.module_utils._access.admission import admission_of
-from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant, settle
-from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder, revoked_holders
-from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant, pass_cards, settle
+from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder, Standing, stay_of
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger
 from ansible_collections.gpugate.host.plugins.module_utils._access.planning import (
     explain_undefined,
     plan_grants,
@@ -28,7 +29,11 @@ TWO, SWAPPED = machine("GPU-a", "GPU-b"), machine("GPU-b", "GPU-a")
 
 
 def planned(wanted, recorded=(), cards=TWO, now=NOW, **options):
-    return plan_grants(recorded, wanted, cards, now, **options).grants
+    return pass_cards(plan_grants(recorded, wanted, cards, now, **options), {}, cards, now)
+
+
+def revoked_holders(holders, grants, now):
+    return [each for each in holders if stay_of(each, frozenset(), grants, now).standing is Standing.REVOKED]
 
 
 def states(grants):
@@ -39,8 +44,8 @@ def test_reservations_swap_in_one_run_in_any_order():
     recorded = planned([Grant("a", GPU0, True), Grant("b", GPU1, True)])
     for wanted in itertools.permutations([Grant("a", GPU1, True), Grant("b", GPU0, True)]):
         plan = plan_grants(recorded, wanted, TWO, NOW)
-        assert [(grant.repo, *grant.cards) for grant in plan.grants] == [("a", "GPU-b"), ("b", "GPU-a")]
-        assert len(plan.new_reservations) == 2
+        assert [(grant.owner, *grant.cards) for grant in plan] == [("a", "GPU-b"), ("b", "GPU-a")]
+        assert all(grant.awaits == grant.cards for grant in plan)
 
 
 def test_one_repo_may_hold_its_reserved_card_under_several_names():
@@ -82,11 +87,11 @@ def test_accepting_a_move_cannot_take_a_reserved_card():
 def test_an_ended_loan_stays_ended_when_the_clock_goes_back_and_returns_only_with_a_new_end():
     loan = [Grant("a", GPU0, True, NOW + HOUR)]
     recorded = planned(loan)
-    assert admission_of(Store(recorded), "a", NOW + HOUR).refusal(GPU0).startswith("the grant of")
+    assert admission_of(access(Ledger(recorded), Observed(), NOW + HOUR), "a").refusal(GPU0).startswith("the grant of")
     ended = settle(recorded, TWO, NOW + HOUR)
     assert states(planned(loan, ended, now=NOW)) == ["expired"]
     renewal = plan_grants(ended, [Grant("a", GPU0, True, NOW + 2 * HOUR)], TWO, NOW + HOUR)
-    assert (states(renewal.grants), len(renewal.new_reservations)) == (["active"], 1)
+    assert (states(renewal), states(pass_cards(renewal, {}, TWO, NOW + HOUR))) == (["arriving"], ["active"])
 
 
 def test_only_a_new_live_grant_needs_a_spec():
@@ -96,7 +101,7 @@ def test_only_a_new_live_grant_needs_a_spec():
 
 def test_wsl_says_why_one_card_has_no_name():
     assert "Use nvidia.com/gpu=all" in explain_undefined(Grant("a", GPU0), card_map({ALL: ["/dev/dxg"]}), (), "wsl")
-    assert "Use nvidia.com/gpu=all" in admission_of(Store(platform="wsl"), "a", NOW).refusal(GPU0)
+    assert "Use nvidia.com/gpu=all" in admission_of(access(Ledger(platform="wsl"), Observed(), NOW), "a").refusal(GPU0)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.admission import admission_of
-from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant, settle
-from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store
+from ansible_collections.gpugate.host.plugins.module_utils._access.access import Observed, access
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant, pass_cards, settle
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger
 from ansible_collections.gpugate.host.plugins.module_utils._access.planning import plan_grants, undefined_names
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import CardMap
@@ -38,7 +38,7 @@ class Host(RuleBasedStateMachine):
         except GpugateError:
             return
         earlier = {g.key: g for g in self.grants if not g.has_ended(self.now)}
-        self.grants = plan.grants
+        self.grants = pass_cards(plan, {}, self.card_map, self.now)
         for grant in (g for g in self.grants if g.exclusive and not g.has_ended(self.now)):
             if (
                 grant.key not in earlier
@@ -81,12 +81,13 @@ class Host(RuleBasedStateMachine):
 
     @invariant()
     def no_other_repo_can_open_a_reserved_card(self):
-        admitted = {repo: admission_of(Store(self.grants), repo, self.now).granted for repo in REPOS}
+        decided = access(Ledger(self.grants), Observed(), self.now)
+        admitted = {repo: decided.may_start(repo) for repo in REPOS}
         opens = {repo: {card for name in names for card in self.true_cards(name)} for repo, names in admitted.items()}
         for grant in self.grants:
             if grant.exclusive and not grant.has_ended(self.now):
-                in_use = self.true_cards(grant.device) if grant.device in admitted[grant.repo] else set()
-                for repo in set(REPOS) - {grant.repo}:
+                in_use = self.true_cards(grant.device) if grant.device in admitted[grant.owner] else set()
+                for repo in set(REPOS) - {grant.owner}:
                     assert not opens[repo] & (self.reserved[grant.key] | in_use)
 
 

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.outages import Maintenance, outage_of, read_outages
+from ansible_collections.gpugate.host.plugins.module_utils._access.access import access, observe_cards
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._cards import health, kernel_log
@@ -17,6 +18,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import fau
 from lab.rootfs.usr.local.lib.lab.simulator import faults, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.lab_hardware import change
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
+from support.cards import NOW
 from support.corpus import corpus
 
 REPORTS = Path(__file__).parent / "reports"
@@ -151,13 +153,12 @@ class Watched:
 
     def __init__(self, folder, build, monkeypatch):
         monkeypatch.setattr(paths, "STATE_DIR", folder)
-        for name in ("GRANTS", "HEALTH", "MAINTENANCE"):
+        for name in ("LEDGER", "HEALTH"):
             monkeypatch.setattr(paths, name, folder / getattr(paths, name).name)
         for module in (kernel_log, faults):
             monkeypatch.setattr(module, "KERNEL_LOG", folder / "kmsg")
         monkeypatch.setattr(health, "boot_id", lambda: self.boot)
         monkeypatch.setattr(os, "fsync", lambda _descriptor: None)
-        paths.MAINTENANCE.write_text(Maintenance(on_unhealthy="cordon").to_text())
         self.simulated, self.boot, self.uptime = from_profile("nvidia"), "first", 0
         self.machine = build(self.simulated)
         self.restart()
@@ -173,8 +174,8 @@ class Watched:
         if is_sampled:
             self.keeper.hear(question_driver(self.machine, lambda *a: nvidia_smi.answer(self.simulated, a)[1]).gpus)
         self.keeper.take_turn(Changes(check_mode=False))
-        outages = read_outages(paths.STATE_DIR)
-        return [number for number, card in enumerate(self.simulated.cards) if outage_of(outages, "", [card.uuid])]
+        decided = access(Ledger(on_unhealthy="cordon"), observe_cards(paths.STATE_DIR), NOW)
+        return [number for number, card in enumerate(self.simulated.cards) if decided.outage_of([card.uuid])]
 
 
 @pytest.fixture

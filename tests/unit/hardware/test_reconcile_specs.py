@@ -10,7 +10,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import
 from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
 from ansible_collections.gpugate.host.plugins.module_utils._cards.inventory import record_inventory
 from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._cards.refresh import read_stored_settings, set_up_refresh
+from ansible_collections.gpugate.host.plugins.module_utils._cards.refresh import read_ledgerd_settings, set_up_refresh
 from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import (
     SpecSettings,
     read_spec_settings,
@@ -126,11 +126,11 @@ def test_the_cause_of_a_failure_is_its_last_error(log, cause):
 def test_the_refresh_settings_are_read_as_written_or_refused_with_the_cure(build, root):
     settings, file = SpecSettings("false", "a.org/dri", "a.org/amd"), root / "etc/gpugate/cdi-refresh.json"
     set_up_refresh(build(from_profile("none")), settings, "/usr/bin/python3", Changes(False))
-    assert read_stored_settings(file) == settings
+    assert read_ledgerd_settings(file) == settings
     for spoil in (lambda: file.write_text("[]"), file.unlink):
         spoil()
         with pytest.raises(GpugateError, match=r"Run site\.yml"):
-            read_stored_settings(file)
+            read_ledgerd_settings(file)
 
 
 def test_wsl_generates_in_its_own_mode_with_the_refresh_units_settings(build, root, put, generator):

@@ -3,16 +3,10 @@
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool import decision
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.overview import overview
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Pool, read_terms
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from support.fake_pool import KIND
+from support.fake_pool import BOB, KIND, NO_SUCH_COMMAND
 
 SHARES = {"a": 2, "b": 2, "c": 1}
-
-
-def shown(host):
-    return overview(host.book, Pool.of(read_terms(host.terms_file), host.ledger.read().grants, host.clock), host.clock)
 
 
 def test_the_fence_is_open_for_as_long_as_the_claim_and_a_new_start_takes_what_is_free(host):
@@ -49,7 +43,7 @@ def test_the_warden_takes_no_word_for_whose_container_it_is(host):
     container = host.create("a")
     for repo, name in (("b", container.id), ("a", "../x"), ("a", "f" * 64)):
         with pytest.raises(GpugateError, match="no such container"):
-            host.warden.start(repo, name)
+            host.warden.start(repo, name, None, BOB, "bob")
     waiting = [host.submit("c", queues=True) for _job in range(2)][1]
     assert not host.warden.leave("a", waiting.id, "alice")
     assert len(host.book.waiting) == 1
@@ -118,7 +112,7 @@ def test_a_change_of_max_time_never_shortens_what_a_job_was_told(host):
     assert "longer than the pool's max_time, 1h" in host.submit("a", time="2h").answer
     for seconds, until in ((60, "01:00:00"), (7200, "02:00:00")):
         host.declare([0, 1], SHARES, max_seconds=seconds)
-        assert shown(host)["claims"][0]["until"] == f"2027-01-01T{until}Z"
+        assert host.shown()["claims"][0]["until"] == f"2027-01-01T{until}Z"
     host.after(hours=2)
     assert job.runs[0].signals == ["TERM"]
     assert host.stop_reasons()["a1"].endswith("the pool's max_time is 2h")
@@ -138,7 +132,7 @@ class TestIdleCards:
         host.after(minutes=1)
         host.after(hours=1)
         assert "no card" in host.submit("c").answer
-        assert shown(host)["claims"][1]["idle_until"] == "2027-01-01T00:30:00Z"
+        assert host.shown()["claims"][1]["idle_until"] == "2027-01-01T00:30:00Z"
         assert host.submit("c", queues=True).cards == {"GPU-b"}
         assert jobs[0].is_running
         assert "idle since 2027-01-01T00:00:00Z" in host.stop_reasons()["b2"]
@@ -174,12 +168,12 @@ class TestIdleCards:
 
 def test_a_start_that_would_fail_again_leaves_the_queue_and_one_that_may_pass_stays(host):
     hog = host.submit("a", 2)
-    broken = host.submit("b", queues=True, fault="exec: no such file")
+    broken = host.submit("b", queues=True, fault=NO_SUCH_COMMAND)
     unlucky = host.submit("b", queues=True, fault="error running hook")
-    lacking = host.submit("c", queues=True, other_names=(f"{KIND}=2",))
+    lacking = host.submit("c", queues=True, refusal="repo c has no grant for its other card")
     host.finish(hog)
-    assert host.book.left == {broken.id: "its start failed: exec: no such file"}
-    assert [each["container"] for each in shown(host)["waiting"]] == [unlucky.name, lacking.name]
+    assert host.book.left == {broken.id: f"its start failed: {NO_SUCH_COMMAND}"}
+    assert [each["container"] for each in host.shown()["waiting"]] == [unlucky.name, lacking.name]
     unlucky.fault = ""
     host.after(seconds=30)
     assert (unlucky.is_running, lacking.runs) == (True, [])
@@ -188,14 +182,16 @@ def test_a_start_that_would_fail_again_leaves_the_queue_and_one_that_may_pass_st
 
 def test_a_daemon_that_does_not_answer_keeps_a_card_only_where_a_start_may_be_under_way(host):
     hog, job = host.submit("a", 2), host.submit("b", queues=True)
-    host.fail("ask an engine")
+    host.fail("ask a gate")
     host.finish(hog)
-    assert (host.book.holding, len(host.book.waiting)) == ([], 1)
+    assert [event for event, _reason in host.events(job)] == ["queue"]
+    assert "the daemon of repo b does not answer" in host.shown()["waiting"][0]["reason"]
     host.fail("wait for a start")
     host.after(seconds=30)
     host.fail("ask an engine")
     host.after(seconds=30)
     assert len(host.book.holding) == 1
+    assert not host.warden.leave("b", job.id, "bob")
     host.fail("nothing")
     host.after(seconds=2)
     assert len(job.runs) == 1

@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms
 from ansible_collections.gpugate.host.plugins.module_utils._base.times import duration_text, read_duration
 from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import alias_spec, devices_of, read_catalog
+from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import Terms
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_pool, read_repos
 from ansible_collections.gpugate.host.plugins.plugin_utils.validation import validate
 from support.cards import NOW

@@ -2,8 +2,7 @@
 
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL, Grant
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import read_terms
+from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from support.fake_pool import KIND
 
@@ -31,7 +30,7 @@ def test_taking_a_card_or_a_share_away_follows_on_revoke(host, pooled, shares, r
     newer = host.submit("a")
     assert "a2 of repo a (nvidia.com/gpu=any) still holds" in host.declare(pooled, shares)["warnings"][0]
     host.settle()
-    assert (newer.is_running, host.open_cards("a")) == (True, {"GPU-a"})
+    assert (newer.is_running, host.open_cards("a")) == (True, {"GPU-a", "GPU-b"})
     assert "is not restarted" in host.ask_to_start(newer, restart={})
     assert host.declare(pooled, shares, on_revoke="stop", check_mode=True)["stopped"]
     assert newer.is_running
@@ -43,8 +42,9 @@ def test_taking_a_card_or_a_share_away_follows_on_revoke(host, pooled, shares, r
 def test_a_card_joins_the_pool_only_once_its_granted_jobs_are_off_it(host):
     host.declare([0], SHARES, Grant("b", f"{KIND}=1"))
     job = host.start("b", f"{KIND}=1")
-    with pytest.raises(GpugateError, match=f"The pool cannot have {KIND}=1 while container job0"):
-        host.declare([0, 1], SHARES)
+    assert f"{KIND}=1 passes to the pool only once it is empty" in host.declare([0, 1], SHARES)["warnings"][-1]
+    host.submit("b")
+    assert "is held by container job0 of repo b, which has no claim on it" in host.submit("a").answer
     host.declare([0, 1], SHARES, on_revoke="stop")
     assert not job.is_running
     assert host.stop_reasons()["job0"].endswith("and nvidia.com/gpu=1 is in the pool")
@@ -63,13 +63,7 @@ def test_a_pool_that_does_not_fit_the_host_is_refused(host, pooled, grant, words
     before = host.stored()
     with pytest.raises(GpugateError, match=words):
         host.declare(pooled, {"a": 1}, *([Grant("a", grant)] if grant else []))
-    assert (host.stored(), read_terms(host.terms_file).shares) == (before, SHARES)
-
-
-def test_programs_that_do_not_know_the_pool_get_none(host, monkeypatch):
-    monkeypatch.setattr(host, "knows_the_pool", lambda: False)
-    with pytest.raises(GpugateError, match=r"too old for gpugate_pool\. site\.yml"):
-        host.declare([0, 1, 2], SHARES)
+    assert (host.stored(), host.ledger.read().pool.shares) == (before, SHARES)
 
 
 def test_a_grant_whose_index_moves_onto_a_pool_card_is_suspended_and_the_claim_goes_on(host):
@@ -78,19 +72,25 @@ def test_a_grant_whose_index_moves_onto_a_pool_card_is_suspended_and_the_claim_g
     host.renumber("GPU-b", "GPU-a", "GPU-c")
     host.let_warden_act()
     assert (job.is_running, host.open_cards("a"), host.open_cards("b")) == (True, {"GPU-a"}, set())
-    assert (POOL, f"{KIND}=GPU-a (exclusive)") in host.stored()
+    assert ("(pool)", f"{KIND}=GPU-a (exclusive)") in host.stored()
 
 
-@pytest.mark.parametrize("file", ["claims.json", "pool.json"])
-@pytest.mark.parametrize("text", ["{", '{"format": 1, "claims": [{"state": "new"}], "shares": 3}', None])
+@pytest.mark.parametrize("file", ["claims.json", "ledger.json"])
+@pytest.mark.parametrize("text", ["{", '{"format": 2, "claims": [{"state": "new"}]}', None])
 def test_a_file_that_is_damaged_or_lost_harms_no_job_and_gives_no_card_twice(host, file, text):
     host.declare([0, 1], SHARES, on_revoke="stop")
     job, path = host.submit("a"), host.claims_file.with_name(file)
+    host.watch = lambda: job.runs[0].reach == job.runs[0].numbers or pytest.fail("the fence closed")
     path.write_text(text) if text else path.unlink()
     host.let_warden_act()
-    if text or file == "pool.json":
+    if text or file == "ledger.json":
         assert file in host.ask_to_start(host.create("b"))
         path.unlink(missing_ok=True)
-        host.declare([0, 1], SHARES)
+        host.declare([0, 1], SHARES, on_revoke="stop")
     assert host.submit("b").cards == {"GPU-b"}
     assert (job.is_running, host.open_cards("a"), len(host.book.holding)) == (True, {"GPU-a"}, 2)
+
+
+def test_an_old_service_that_names_a_pooled_card_stays_down_while_its_repo_has_a_claim_on_it(host):
+    assert host.submit("a").cards == {"GPU-a"}
+    assert [host.start_past_the_gate("a", f"{KIND}={name}") for name in (0, "GPU-a", "all")] == [None] * 3

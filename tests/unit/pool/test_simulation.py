@@ -2,22 +2,24 @@
 
 import contextlib
 import itertools
-import json
 import random
+import re
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.api import EngineRefusalError
 from support.fake_host import CARDS, REPOS, Killed, true_cards
-from support.fake_pool import KIND, PoolHost
+from support.fake_pool import ALICE, BOB, KIND, NO_SUCH_COMMAND, PoolHost
 
 SEEDS, JOBS = 8, 260
 STEPS = {
     *("list the containers", "read the fences", "look at a container", "withdraw a name", "write the book"),
     *("set the fence", "ask an engine", "publish a name", "ask for a start", "wait for a start", "remove a container"),
-    *("write the stops", "signal", "write the store", "write the audit log", "write the terms"),
+    *("write the stops", "signal", "write the ledger", "write the audit log", "ask a gate"),
 }
 
 
@@ -33,6 +35,9 @@ class Machine:
         # The jobs that were promised a turn, how often each was asked for, and the runs that a change may harm.
         self.promised, self.asked, self.exposed = set(), Counter(), set()
         self.deaths, self.seen = Counter(), Counter()
+        host.on_call, self.hung = self.engine_thinks, None
+        # The time that has really passed, and when each container got the cards that it has.
+        self.before_boot, self.held_since = 0.0, {}
 
     # What must hold between any two steps
 
@@ -44,15 +49,55 @@ class Machine:
         opened = [card for repo in REPOS for card in host.open_cards(repo)]
         assert len(opened) == len(set(opened)), "a card is open to two repos"
         for run in runs:
-            assert run.container in self.exposed or run.reach == run.numbers, f"{run.name} is fenced off its card"
+            assert run.reach == run.numbers, f"{run.name} is fenced off its card"
 
     def check_signal(self, run, _name):
-        notes = json.loads(self.host.stop_record.path.read_text())["stops"]
-        on_record = [*self.host.logged("stop"), *(note["entry"] for note in notes if note["entry"])]
-        reason = [entry["reason"] for entry in on_record if entry["id"] == run.container.id][-1]
+        reason = [entry["reason"] for entry in self.host.stops_on_record() if entry["id"] == run.container.id][-1]
         cause = next(cause for cause in ("time limit", "idle", "out of the pool", "share") if cause in reason)
         assert cause in ("time limit", "idle") or run.container in self.exposed
+        if cause in ("time limit", "idle"):
+            shortest = 1800 if cause == "idle" else 600 if ":600s" in run.container.own_name else 7200
+            assert self.elapsed - self.held_since[run.container.id] >= shortest, f"{run.name} was stopped early"
         self.seen[cause] += 1
+
+    @property
+    def elapsed(self):
+        return self.before_boot + self.host.seconds
+
+    def note_claims(self):
+        with contextlib.suppress(GpugateError):
+            self.held_since = {c.id: self.held_since.get(c.id, self.elapsed) for c in self.host.book.holding}
+
+    def engine_thinks(self, repo, call):
+        """Any call may fail, or hang while the rest of the host goes on."""
+        chance = self.random.random()
+        if repo == self.hung or (chance < 0.01 and not self.hung):
+            raise GpugateError("The engine gave no answer.")
+        if chance < 0.03 and call == "ask for a start":
+            self.seen["host trouble"] += 1
+            raise EngineRefusalError("", 500, "mkdir /run/containerd: no space left on device")
+        if chance > 0.975 and not self.hung:
+            self.hang(repo)
+            if self.random.random() < 0.5:
+                raise GpugateError("The engine gave no answer.")
+
+    def hang(self, repo):
+        host, fault = self.host, self.host.fault
+        host.fault, self.hung = lambda _step: None, repo
+        self.note_claims()
+        held = {claim.id for claim in host.book.holding}
+        for container in self.some(lambda each: each.is_running and each.repo != repo):
+            container.stop()
+        for seconds in (0, 1):
+            host.after(seconds=seconds)
+            self.note_claims()
+        due = [each for each in host.shown()["waiting"] if each["reason"] == "its turn has come"]
+        assert not due, f"a card stands free while {repo} hangs"
+        late = [c for c in host.shown()["claims"] if c["repo"] != repo and c["state"] == "stopping"]
+        assert not [c for c in late if c["id"] in host.containers and host.containers[c["id"]].is_running]
+        assert not [c for c in host.book.holding if c.repo == repo and c.id not in held], f"{repo} has pinned a card"
+        host.fault, self.hung = fault, None
+        self.seen["a hang"] += 1
 
     @contextlib.contextmanager
     def failing(self, is_warden=True):
@@ -94,7 +139,9 @@ class Machine:
             time="10m" if chance() < 0.1 else None,
             removes=queues and not has_policy and chance() < 0.2,
             has_policy=has_policy,
-            fault="exec: not found" if chance() < 0.03 else "",
+            uid=BOB if chance() < 0.1 else ALICE,
+            ports=((80, "tcp"),) if chance() < 0.1 else (),
+            fault=NO_SUCH_COMMAND if chance() < 0.03 else "",
             traits={"temper": pick(["obeys", "ignores"]), "engine": pick(["answers", "hangs"])},
         )
         self.ask(container)
@@ -133,7 +180,7 @@ class Machine:
 
     def warden_acts(self):
         with self.failing():
-            self.host.warden.take_turn()
+            self.host.take_turn()
             while self.host.tasks and self.random.random() < 0.85:
                 self.host.tasks.pop(self.random.randrange(len(self.host.tasks)))()
 
@@ -150,6 +197,7 @@ class Machine:
             self.host.pass_time(minutes=self.random.choice([1, 35]))
             cards.take_sample()
             self.warden_acts()
+            self.note_claims()
 
     def run(self):
         """A card that is not in the pool is some repo's reservation."""
@@ -169,21 +217,58 @@ class Machine:
                 pooled, shares, *grants, max_seconds=7200, idle_seconds=1800, on_revoke=pick(["stop", "report"])
             )
 
+    def step_the_clock(self):
+        self.host.clock += timedelta(hours=self.random.choice([25, -1]))
+        self.seen["a step"] += 1
+
+    def remove_bob(self):
+        host, repo = self.host, self.random.choice(REPOS)
+        self.promised -= {each for each in self.promised if (each.repo, each.uid) == (repo, BOB)}
+        host.members[repo] = {ALICE}
+        self.warden_acts()
+        host.members[repo] = {ALICE, BOB}
+
+    def meanwhile(self):
+        for move in (self.other_duties_act, self.warden_acts, self.end_job, self.submit, self.warden_acts):
+            move()
+
+    def damage_a_file(self):
+        path, is_lost = self.random.choice(
+            [(self.host.claims_file, False), *((self.host.ledger.path, x) for x in (0, 1))]
+        )
+        if path.exists():
+            text, self.host.on_call = path.read_text(), lambda _repo, _call: None
+            path.unlink() if is_lost else path.write_text(text[:-9])
+            self.meanwhile()
+            path.write_text(text)
+            self.host.on_call = self.engine_thinks
+            self.seen["damage"] += 1
+
+    def fill_a_disk(self):
+        self.host.full = self.random.choice([("stops",), ("ledger", "book", "audit log")])
+        self.host.on_call = lambda _repo, _call: None
+        self.meanwhile()
+        self.host.full, self.host.on_call = (), self.engine_thinks
+        self.seen["a full disk"] += 1
+
     def reboot(self):
+        self.before_boot += self.host.seconds
         self.host.reboot()
         self.seen["reboot"] += 1
 
     def play(self):
         moves = {self.submit: 20, self.end_job: 34, self.warden_acts: 40, self.engines_act: 15, self.member_acts: 5}
         moves |= {self.pass_time: 3, self.other_duties_act: 2, self.run: 1.5, self.reboot: 0.4}
+        moves |= {self.step_the_clock: 1, self.remove_bob: 0.3, self.damage_a_file: 0.6, self.fill_a_disk: 0.6}
         while self.host.made < JOBS:
             self.random.choices(list(moves), list(moves.values()))[0]()
+            self.note_claims()
 
     def run_dry(self):
         """With all mended, every job that was promised a turn gets it, and nothing is left behind."""
         host = self.host
         self.exposed = set(host.containers.values())
-        host.cards.outsiders = set()
+        host.cards.outsiders, host.on_call = set(), lambda _repo, _call: None
         host.drain()
         for _round in range(2 * JOBS):
             for run in host.running():
@@ -199,6 +284,9 @@ class Machine:
         assert not [each.name for each in self.promised if not (each.runs or each.fault)], "a job was lost"
         assert all(len(each.runs) <= count for each, count in self.asked.items() if not each.has_policy)
         assert not [each for each in self.promised if ":rm" in each.own_name and each.id in host.containers]
+        left = {entry["id"]: entry["reason"] for entry in host.logged(None) if entry["event"] in ("dequeue", "release")}
+        for entry in host.logged("queue"):
+            assert re.search("ended|removed|stopped it|anew|limit|idle|pyton|start failed", left[entry["id"]]), entry
         have_run = {run.container.id for run in host.jobs}
         assert all(have_run <= {entry["id"] for entry in host.logged(event)} for event in ("claim", "release"))
         assert {run.name for run in host.jobs if run.signals} <= {entry["container"] for entry in host.logged("stop")}
@@ -214,7 +302,10 @@ def test_no_card_is_held_twice_no_claim_leaks_and_no_queued_job_is_lost(tmp_path
         deaths, seen = deaths + machine.deaths, seen + machine.seen
     print(deaths, seen)
     assert set(deaths) >= STEPS
-    assert set(seen) == {"started", "queued", "refused", "reboot", "time limit", "idle", "out of the pool", "share"}
+    assert set(seen) == {
+        *("started", "queued", "refused", "reboot", "time limit", "idle", "out of the pool", "share"),
+        *("a hang", "host trouble", "a step", "damage", "a full disk"),
+    }
 
 
 @pytest.mark.parametrize("is_rebooted", [False, True])

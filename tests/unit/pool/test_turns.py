@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import RUNNING, Book, Claim
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Pool, Terms
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import RUNNING, Book, Claim, Pool
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.turns import MOST_PASSES, next_turns
+from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import Terms
 from support.cards import NOW
 
 GPU, DRI = "nvidia.com/gpu", "rediacc.io/dri"
@@ -82,9 +82,11 @@ def serve(book, of, pick):
     claims = [claim for claim in book.claims if claim not in pick.sample(running, min(1, len(running)))]
     found = next_turns(replace(book, claims=tuple(claims)), of, NOW)
 
+    passes = Counter(each for overtaken in found.overtaken.values() for each in overtaken)
+
     def moved(claim):
         numbers = [int(device[-1]) for device in found.starts.get(claim.id, ())]
-        return holding(claim.id, *numbers) if numbers else replace(claim, passed=claim.passed + found.passes[claim.id])
+        return holding(claim.id, *numbers) if numbers else replace(claim, passed=claim.passed + passes[claim.id])
 
     return replace(book, claims=tuple(map(moved, claims))), list(found.starts)
 

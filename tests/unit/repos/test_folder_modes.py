@@ -17,7 +17,7 @@ def modes(*places):
 
 def test_a_run_opens_the_sockets_folder_and_takes_back_what_others_can_write(machine):
     machine.converge(Repo("a"))
-    store = machine.put("/var/lib/gpugate/loans.json")
+    store = machine.put("/var/lib/gpugate/claims.json")
     harm = {paths.RUN_DIR: 0o700, paths.STATE_DIR: 0o777, store: 0o4666, paths.repo_config_dir("a"): 0o775}
     for place, mode in harm.items():
         place.chmod(mode)
@@ -32,7 +32,7 @@ def test_a_link_and_a_strangers_file_among_the_stores_are_left_alone(machine):
     machine.converge(Repo("a"))
     theirs = machine.put("/var/lib/gpugate/theirs.json")
     theirs.chmod(0o666)
-    (paths.STATE_DIR / "loans.json").symlink_to(theirs)
+    (paths.STATE_DIR / "claims.json").symlink_to(theirs)
     machine.converge(Repo("a"))
     assert modes(theirs) == [0o666]
 

@@ -36,7 +36,7 @@ def wardens_turn():
 
 
 def logged():
-    entries = map(json.loads, paths.GRANTS.with_name("audit.log").read_text().splitlines())
+    entries = map(json.loads, paths.LEDGER.with_name("audit.log").read_text().splitlines())
     return [(entry["event"], entry["member"], entry["reason"]) for entry in entries]
 
 
@@ -88,7 +88,7 @@ def test_a_group_that_the_host_never_knew_is_a_mistake(machine):
 
 
 def test_a_log_that_cannot_be_written_keeps_nobody_in(machine):
-    paths.GRANTS.write_text("damaged")
+    paths.LEDGER.write_text("damaged")
     assert any("is not in the audit log" in each for each in machine.converge(Repo("a")).warnings)
     assert (member_uids("a"), machine.groups["gpugate-a"]) == (set(), [])
 

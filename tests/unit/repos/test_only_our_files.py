@@ -17,7 +17,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import
 
 STRANGERS = (
     *("/etc/gpugate/notes.txt", "/etc/gpugate/repos/a.bak/daemon.json", "/etc/gpugate/repos/a/ca.pem"),
-    *("/var/lib/gpugate/grants.json.bak", "/var/lib/gpugate/audit.log.1", "/usr/local/lib/gpugate/mine.sh"),
+    *("/var/lib/gpugate/ledger.json.bak", "/var/lib/gpugate/audit.log.1", "/usr/local/lib/gpugate/mine.sh"),
     *("/var/lib/gpugate/usage/2027-01.csv", "/var/lib/gpugate/history/notes.log"),
     *("/srv/gpugate/www/gpugate.json", "/srv/gpugate/www/workspace/index.html", "/srv/gpugate/notes.txt"),
     *("/etc/systemd/system/gpugate-engine@a.service.d/override.conf", "/etc/needrestart/conf.d/mine.conf"),

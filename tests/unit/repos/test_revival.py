@@ -7,8 +7,9 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access import revival
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
-from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Store, write_store
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger, write_ledger
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
+from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig
 
@@ -20,13 +21,16 @@ class Repo:
     def __init__(self, folder, monkeypatch):
         self.job, self.starts, self.refresh = folder / "team/docker/containers/1", [], {}
         self.job.mkdir(parents=True)
-        monkeypatch.setattr(paths, "GRANTS", folder / "grants.json")
+        monkeypatch.setattr(paths, "LEDGER", folder / "ledger.json")
         monkeypatch.setattr(paths, "CDI_DIR", folder / "cdi")
         monkeypatch.setattr(revival, "read_host_config", lambda: HostConfig(str(folder)))
         monkeypatch.setattr(revival, "installed_engine_version", lambda: (28, 5))
         monkeypatch.setattr(revival, "ask", lambda *request: self.starts.append(request[2]))
         monkeypatch.setattr(revival.systemd, "show", lambda *_: self.refresh)
-        self.reviver = revival.Reviver()
+        self.reviver = revival.Reviver("team")
+        self.said, self.closed = [], set()
+        monkeypatch.setattr(revival.OwnSpecs, "closed", lambda _specs: self.closed)
+        monkeypatch.setattr(revival.OwnSpecs, "of", lambda repo: revival.OwnSpecs(repo, folder))
         self.set_job()
         self.set_grant()
         self.set_spec()
@@ -41,7 +45,7 @@ class Repo:
             (self.job / name).write_text(json.dumps(content))
 
     def set_grant(self, state="active"):
-        write_store(paths.GRANTS, Store((Grant("team", NAME, state=state),)))
+        write_ledger(paths.LEDGER, Ledger((Grant("team", NAME, state=state),)))
 
     def set_spec(self, major=1):
         device = {"name": "0", "containerEdits": {"deviceNodes": [{"path": "/dev/null", "major": major, "minor": 3}]}}
@@ -54,7 +58,8 @@ class Repo:
         self.refresh = {"unit": {"ActiveState": ["activating"], "InactiveExitTimestampMonotonic": [began]}}
 
     def is_started(self):
-        self.reviver.revive("team")
+        self.reviver.revive(changes := Changes(check_mode=False))
+        self.said += [*changes.warnings, *changes.actions]
         return self.starts == ["/containers/1/start"]
 
 
@@ -80,15 +85,16 @@ def test_only_a_restart_that_failed_on_the_card_is_made_up_for(repo, job, is_sta
     assert repo.is_started() == is_started
 
 
-def test_it_waits_for_the_grant_the_spec_and_the_refresh_and_says_each_once(repo, caplog):
+def test_it_waits_for_the_grant_the_spec_the_refresh_and_the_name_and_says_why(repo):
     repo.set_grant("missing")
     repo.set_spec(major=2)
     repo.set_refresh(seconds_ago=1)
-    for mend in (repo.set_grant, repo.set_spec, lambda: repo.set_refresh(seconds_ago=60)):
+    repo.closed.add(NAME)
+    for mend in (repo.set_grant, repo.set_spec, lambda: repo.set_refresh(seconds_ago=60), repo.closed.clear):
         assert not (repo.is_started() or repo.is_started())
         mend()
     assert repo.is_started()
-    assert [caplog.text.count(words) for words in ("is missing", "does not fit", "started again")] == [1, 1, 1]
+    assert [words in said for words, said in zip(("is missing", "does not fit", "again"), repo.said[::2])] == [True] * 3
 
 
 def test_a_start_that_fails_is_not_repeated_at_once(repo, monkeypatch):
@@ -97,8 +103,8 @@ def test_a_start_that_fails_is_not_repeated_at_once(repo, monkeypatch):
         raise GpugateError("no")
 
     monkeypatch.setattr(revival, "ask", refuse)
-    repo.reviver.revive("team")
-    repo.reviver.revive("team")
+    repo.is_started()
+    repo.is_started()
     assert len(repo.starts) == 1
 
 

@@ -56,7 +56,7 @@ def test_on_wsl_one_name_reaches_every_card(host, gpugate):
 
 def test_none_is_not_unknown(host, gpugate):
     host.record(inventory())
-    paths.GRANTS.write_text("")
+    paths.LEDGER.write_text("")
     assert {"GPUs: none", "Grants: unknown"} <= set(gpugate("list").splitlines())
 
 

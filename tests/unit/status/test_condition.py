@@ -1,11 +1,11 @@
 """Faults, drains and cordons in each view."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
 from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
-from ansible_collections.gpugate.host.plugins.module_utils._access.outages import Maintenance
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import read_ledger, write_ledger
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Fault
 from ansible_collections.gpugate.host.plugins.module_utils._cards.health import LOST_FAULT, CardHealth, HealthRecord
@@ -25,7 +25,10 @@ def watch(**first):
 
 def test_every_view_shows_an_xid_a_cordon_and_a_drain(host, gpugate):
     watch(xids={79: 1.0})
-    paths.MAINTENANCE.write_text(Maintenance({"nvidia.com/gpu=1": ["GPU-1"]}, "cordon").to_text())
+    write_ledger(
+        paths.LEDGER,
+        replace(read_ledger(paths.LEDGER), drains={"nvidia.com/gpu=1": frozenset({"GPU-1"})}, on_unhealthy="cordon"),
+    )
     write_sample(sample(card(0), card(1)))
     report = gpu_report({"gpu01": host.result()})
     for view in (gpugate("list"), gpugate("top", "--once"), report["text"]):

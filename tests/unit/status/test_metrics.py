@@ -46,7 +46,7 @@ def test_cards_health_grants_use_and_refusals(host):
 
 
 def test_what_is_unreadable_has_no_samples_rather_than_zeros(host):
-    paths.GRANTS.write_text("{")
+    paths.LEDGER.write_text("{")
     host.holders = GpugateError("No bus.")
     host.count("beta")
     found = samples(host)

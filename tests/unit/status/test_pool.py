@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from ansible_collections.gpugate.host.plugins.filter.gpu_report import gpu_report
-from ansible_collections.gpugate.host.plugins.module_utils._access.grants import POOL
+from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger, write_ledger
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import (
     RUNNING,
     Book,
@@ -15,9 +15,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims i
     claims_path,
     write_book,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.terms import Terms, terms_path, write_terms
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import POOL, Terms
 from ansible_collections.gpugate.host.plugins.module_utils._report.history import Event, append_events
 from ansible_collections.gpugate.host.plugins.module_utils._report.meter import idle_reservations
 from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
@@ -34,9 +34,8 @@ GRANTS = [grant(POOL, n, f"GPU-{n}", exclusive=True) for n in (0, 1)]
 
 @pytest.fixture
 def pooled(host):
-    host.grant(*GRANTS)
-    write_terms(terms_path(paths.GRANTS), Terms({"alpha": 1, "beta": 2}, 86400, 1800))
-    write_book(claims_path(paths.GRANTS), Book((TRAIN, SWEEP)))
+    write_ledger(paths.LEDGER, Ledger(tuple(GRANTS), Terms({"alpha": 1, "beta": 2}, 86400, 1800)))
+    write_book(claims_path(paths.LEDGER), Book((TRAIN, SWEEP)))
     return host
 
 
@@ -63,7 +62,7 @@ Terms: alpha may hold 1, beta may hold 2, max_time 1d, idle_time 30m
 
 def test_it_tells_of_idleness_and_of_a_dead_warden_and_keeps_others_text_as_text(pooled, gpugate):
     failed = replace(SWEEP, error=MARKUP, retry_at=NOW + timedelta(days=9999))
-    write_book(claims_path(paths.GRANTS), Book((replace(TRAIN, idle_since=NOW), failed)))
+    write_book(claims_path(paths.LEDGER), Book((replace(TRAIN, idle_since=NOW), failed)))
     pooled.units = set()
     shown = gpugate("queue")
     assert "idle, so from 2027-01-04T09:30:00Z it gives way" in shown
@@ -94,6 +93,6 @@ def test_a_claim_is_no_problem_and_shows_everywhere(pooled, gpugate):
 
 
 def test_a_damaged_book_is_a_problem_and_hides_nothing_else(pooled):
-    claims_path(paths.GRANTS).write_text("{")
+    claims_path(paths.LEDGER).write_text("{")
     status = pooled.status()
     assert (status.pool, len(status.grants), "claims.json is unreadable" in status.problems[0]) == (None, 2, True)

@@ -91,7 +91,7 @@ def test_a_card_is_free_when_nothing_claims_it(host, terms, free):
 
 
 def test_no_card_is_free_where_the_grants_are_unknown(host):
-    paths.GRANTS.write_text("{")
+    paths.LEDGER.write_text("{")
     report = gpu_report({"gpu01": host.result()})
     assert report["page"]["totals"]["free_cards"] == 0
     assert report["text"].splitlines()[2].split()[-3:-1] == ["unknown", "-"]

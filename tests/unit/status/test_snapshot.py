@@ -28,7 +28,7 @@ def test_a_sound_host_is_read_from_the_path_that_it_was_set_up_with(host):
 @pytest.mark.parametrize(
     ("spoil", "unknown", "words"),
     [
-        (lambda host: paths.GRANTS.write_text("{"), ["grants"], "grants.json is unreadable"),
+        (lambda host: paths.LEDGER.write_text("{"), ["grants"], "ledger.json is unreadable"),
         (lambda host: host.inventory_path.unlink(), ["cards"], "There is no inventory"),
         (lambda host: paths.HOST_CONFIG.write_text("[]"), ["repos"], "host.json is unreadable"),
         (lambda host: paths.HOST_CONFIG.unlink(), ["repos"], "has not been set up"),
@@ -132,7 +132,7 @@ def test_a_loan_ends_by_the_clock_and_its_container_becomes_a_problem(host):
 
 
 def test_an_unreadable_store_condemns_no_container(host):
-    paths.GRANTS.write_text("{")
+    paths.LEDGER.write_text("{")
     assert host.status().holders[0]["granted"] is None
 
 

@@ -52,7 +52,7 @@ def test_a_process_name_cannot_steer_the_terminal(host, gpugate):
 
 
 def test_a_damaged_store_hides_only_the_reservations(host, gpugate):
-    paths.GRANTS.write_text("{")
+    paths.LEDGER.write_text("{")
     write_sample(sample(card(0)))
     assert "ok      unknown\n\nProblems:" in gpugate("top")
 

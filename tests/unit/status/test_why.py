@@ -140,7 +140,7 @@ def test_from_the_three_sources_to_the_answer_with_nothing_twice(engine, gpugate
     assert log.started_by("alpha", ID) == "bob"
     engine.messages += [message(1, "start"), message(11, "kill", signal="15"), message(12, "die", exitCode="143")]
     entry = stop_entry(holder("alpha", "train").to_record(), "its time limit of 4h ran out", "gpugate-warden", NOW)
-    paths.GRANTS.with_name("audit.log").write_text(
+    paths.LEDGER.with_name("audit.log").write_text(
         json.dumps({**entry, "time": "2027-01-04T09:00:10Z", "serial": 1}) + "\n{"
     )
     take_turn(historian)
@@ -170,7 +170,7 @@ def entry(seconds, event, reason="", account="gpugate-warden", repo="alpha", con
 
 
 def add_to_audit_log(*entries, first=1):
-    with paths.GRANTS.with_name("audit.log").open("a") as stream:
+    with paths.LEDGER.with_name("audit.log").open("a") as stream:
         stream.writelines(json.dumps({**each, "serial": n}) + "\n" for n, each in enumerate(entries, first))
 
 
@@ -195,7 +195,7 @@ def test_a_job_that_never_ran_and_has_gone_wherever_its_entries_are(engine, gpug
     engine.messages += [message(9, "destroy")]
     # A warden that is killed between its two writes leaves them in both places.
     add_to_audit_log(*[QUEUED, *entries][:logged])
-    write_book(claims_path(paths.GRANTS), Book(unlogged=(QUEUED, *entries)))
+    write_book(claims_path(paths.LEDGER), Book(unlogged=(QUEUED, *entries)))
     take_turn(Historian("alpha"))
     assert gpugate("why", "train", "--repo", "alpha").splitlines()[1:] == [
         "  2027-01-04T09:00:00Z  queued by bob, because no card is free",
@@ -227,7 +227,7 @@ def test_thousands_of_entries_reach_their_own_repo_once_across_a_rotation_and_a_
         jobs = [entry(0, "queue", "x" * 99, container=f"{n:064x}") for n in range(first, first + 1500)]
         add_to_audit_log(*jobs, entry(0, "queue", repo="beta", account="alpha"), first=first)
 
-    historian, audit_log = Historian("alpha"), paths.GRANTS.with_name("audit.log")
+    historian, audit_log = Historian("alpha"), paths.LEDGER.with_name("audit.log")
     burst(1)
     take_turn(historian)
     burst(2000)

@@ -1,19 +1,21 @@
-"""The book of claims: who holds the pool's cards and who waits for them, in one file that only the warden writes."""
+"""The pool, and its book of claims: who holds its cards and who waits, in one file that only the warden writes."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from ..._base.cdi_names import Wish, wish_of
-from ..._base.codec import DamagedError, document_text, parse_document
-from ..._base.files import write_atomically
-from ..._base.times import format_time, read_time
+from ..._base.cdi_names import TIME_LABEL, Wish, kind_of, wish_of
+from ..._base.codec import Codec, DamagedError, Sparse
+from ..._base.text import counted
+from ..._base.times import duration_text
+from ..._cards.catalog import CardMap, Cards
+from ..._declare.grants import Terms
 
 WAITING = "waiting"
 # It has its cards, and the warden is to start the container, or has asked the engine to.
@@ -24,7 +26,8 @@ ENDED = "ended"
 
 LONGEST_QUEUE = 1000
 
-_FORMAT = 1
+# Times are stored to the second, so a smaller difference between the clocks may be none.
+_SMALLEST_STEP_SECONDS = 2
 _CURE = (
     "Until it is mended the pool gives out no card, and running jobs go on. "
     "Restore it, or move it aside and start the queued containers again."
@@ -33,14 +36,53 @@ _wish_of = functools.lru_cache(maxsize=8 * LONGEST_QUEUE)(wish_of)
 
 
 @dataclass(frozen=True)
-class Claim:
+class Pool:
+    terms: Terms = field(default_factory=Terms)
+    # The card behind each of its names.
+    devices: Mapping[str, Cards] = field(default_factory=dict)
+    # Why each of these names takes no new claim.
+    out_of_service: Mapping[str, str] = field(default_factory=dict)
+
+    def of_kind(self, kind: str) -> list[str]:
+        return [device for device in self.devices if kind_of(device) == kind]
+
+    def most(self, repo: str, kind: str) -> int:
+        return min(self.terms.shares.get(repo, 0), len(self.of_kind(kind)))
+
+    def kinds_for(self, repo: str) -> list[str]:
+        return sorted(set(map(kind_of, self.devices))) if self.terms.shares.get(repo) else []
+
+    def never_meets(self, repo: str, wish: Wish) -> str | None:
+        """Say why no wait would help."""
+        share, size, longest = self.terms.shares.get(repo, 0), len(self.of_kind(wish.kind)), self.terms.max_seconds
+        if not self.devices:
+            return "this host has no pool. Name a card that the repo is granted, or ask the operator for gpugate_pool."
+        if not share:
+            return f"repo {repo} has no share of the pool. Ask the operator to give it `pool: {{cards: 1}}`."
+        if not size:
+            return f"the pool has no {wish.kind}. Ask for {' or '.join(f'{k}=any' for k in self.kinds_for(repo))}."
+        if not wish.count:
+            return f"it asks for no card. Write {wish.kind}=any, or {wish.kind}=any:2 for two."
+        if wish.count > size:
+            return f"the pool has only {counted(size, 'card')} of that kind. Ask for fewer."
+        if wish.count > share:
+            return f"repo {repo} may hold only {counted(share, 'card')} of the pool at once. Ask for fewer."
+        if wish.seconds and longest and wish.seconds > longest:
+            return f"its {TIME_LABEL} is longer than the pool's max_time, {duration_text(longest)}. Ask for less."
+        return None
+
+
+@dataclass(frozen=True)
+class Claim(Sparse):
     repo: str
     id: str
     container: str
     # The container's own CDI name.
     name: str
     state: str = WAITING
+    # Who started it.
     account: str = ""
+    uid: int | None = None
     asked_at: datetime | None = None
     queues: bool = False
     # When the engine last started the container, before the start that this claim is for. So none is made twice.
@@ -51,19 +93,24 @@ class Claim:
     resumes: bool = False
     # How many turns have gone to others while it was the first of its repo.
     passed: int = 0
+    # Why it could not start now even with a card, as for a port that is taken. It waits with none.
+    hindrance: str = ""
     # After a try that failed.
     retry_at: datetime | None = None
     error: str = ""
-
     # The rest is set while it holds cards.
     devices: tuple[str, ...] = ()
-    cards: frozenset[str] = frozenset()
+    cards: Cards = frozenset()
     since: datetime | None = None
     # The pool's max_time when it got them.
     max_seconds: int | None = None
     idle_since: datetime | None = None
     # Why the warden stops it.
     ending: str = ""
+
+    def __post_init__(self) -> None:
+        if self.state not in (WAITING, STARTING, RUNNING, ENDED) or not (self.wish and self.wish.token):
+            raise ValueError(f"the claim of {self} has a state or a name that is not known")
 
     @property
     def wish(self) -> Wish:
@@ -84,6 +131,20 @@ class Claim:
         return f"container {self.container} of repo {self.repo}"
 
 
+class Stamp(NamedTuple):
+    """Both clocks at one moment. Only the one that counts from the boot never steps."""
+
+    boot: str
+    uptime: float
+    time: datetime
+
+    def step_since(self, earlier: Stamp) -> timedelta:
+        """Return how much of the time of day since then has not passed on a running host."""
+        passed = self.uptime - earlier.uptime if self.boot == earlier.boot else self.uptime
+        step = int((self.time - earlier.time).total_seconds() - passed)
+        return timedelta(seconds=step if abs(step) >= _SMALLEST_STEP_SECONDS else 0)
+
+
 @dataclass(frozen=True)
 class Book:
     # In the order in which they were made.
@@ -93,10 +154,14 @@ class Book:
     used_at: datetime | None = None
     # Why each of these names of the pool takes no new work.
     unusable: Mapping[str, str] = field(default_factory=dict)
+    # Why the jobs of each of these repos get no card for now: its gate or its daemon does not answer.
+    silent: Mapping[str, str] = field(default_factory=dict)
     # Why each of the latest to leave the queue without a start did so, by container id. A client may be waiting.
     left: Mapping[str, str] = field(default_factory=dict)
     # Entries for the audit log, until they are there.
-    unlogged: tuple[Mapping[str, Any], ...] = ()
+    unlogged: tuple[dict[str, Any], ...] = ()
+    # The clock by which its times are told.
+    clock: Stamp | None = None
 
     def find(self, repo: str, container_id: str) -> Claim | None:
         return next((claim for claim in self.claims if claim.id == container_id and claim.repo == repo), None)
@@ -110,58 +175,44 @@ class Book:
         return [claim for claim in self.claims if claim.state == WAITING]
 
 
-def claims_path(grants_path: Path) -> Path:
-    return grants_path.with_name("claims.json")
+_CODEC = Codec(Book, 2, _CURE, compact=True)
+
+
+def claims_path(ledger_path: Path) -> Path:
+    return ledger_path.with_name("claims.json")
 
 
 def read_book(path: Path) -> Book:
-    text = document_text(path, _CURE)
-    return Book() if text is None else _parsed(path, text)
+    return _CODEC.read(path) or Book()
 
 
 def write_book(path: Path, book: Book) -> None:
-    document = {**vars(book), "format": _FORMAT, "claims": list(map(_to_record, book.claims))}
-    # Indenting takes ten times as long, which a long queue would feel at every start.
-    write_atomically(path, json.dumps(document, default=_to_json) + "\n")
+    _CODEC.write(path, book)
 
 
-@functools.lru_cache(maxsize=1)
-def _parsed(path: Path, text: str) -> Book:
-    document = parse_document(path, text, _FORMAT, _CURE)
-    try:
-        return Book(
-            claims=tuple(map(_from_record, document["claims"])),
-            used={str(repo): float(seconds) for repo, seconds in document["used"].items()},
-            used_at=None if document["used_at"] is None else read_time(document["used_at"]),
-            unusable={str(device): str(reason) for device, reason in document["unusable"].items()},
-            left={str(container_id): str(reason) for container_id, reason in document["left"].items()},
-            unlogged=tuple(map(dict, document["unlogged"])),
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise DamagedError(path, f"is unreadable ({type(error).__name__}: {error}). {_CURE}") from error
+def holding_claims(path: Path, card_map: CardMap) -> Sequence[Claim]:
+    """A damaged book must hold up no grant. The jobs that run on its claims are known by their names."""
+    with contextlib.suppress(DamagedError):
+        return by_best_names(read_book(path).holding, card_map)
+    return ()
 
 
-_DEFAULTS = {each.name: each.default for each in fields(Claim)}
-_READERS: Mapping[str, Any] = {
-    **dict.fromkeys(_DEFAULTS, str),
-    **dict.fromkeys(("queues", "resumes"), bool),
-    **dict.fromkeys(("passed", "max_seconds"), int),
-    **dict.fromkeys(("asked_at", "retry_at", "since", "idle_since"), read_time),
-    "devices": lambda names: tuple(map(str, names)),
-    "cards": lambda cards: frozenset(map(str, cards)),
-}
+def by_best_names(claims: Sequence[Claim], card_map: CardMap) -> tuple[Claim, ...]:
+    """A card that was named on weaker evidence gets the name that its grant has got."""
+    return tuple(replace(c, cards=frozenset(map(card_map.best_name, c.cards))) if c.cards else c for c in claims)
 
 
-def _to_record(claim: Claim) -> dict[str, Any]:
-    return {key: value for key, value in vars(claim).items() if value != _DEFAULTS[key]}
+def by_the_clock(book: Book, clock: Stamp) -> Book:
+    """Move the book's times with a step of the clock, so that every length of time stays what it was."""
+    step = clock.step_since(book.clock) if book.clock else None
+    if not step:
+        return book
 
+    def moved(moment: datetime | None) -> datetime | None:
+        return moment and moment + step
 
-def _to_json(value: datetime | frozenset[str]) -> object:
-    return format_time(value) if isinstance(value, datetime) else sorted(value)
-
-
-def _from_record(record: Mapping[str, Any]) -> Claim:
-    claim = Claim(**{key: _READERS[key](value) for key, value in record.items()})
-    if claim.state not in (WAITING, STARTING, RUNNING, ENDED) or not (claim.wish and claim.wish.token):
-        raise ValueError(f"the claim of {claim} has a state or a name that is not known")
-    return claim
+    claims = (
+        replace(c, since=moved(c.since), idle_since=moved(c.idle_since), retry_at=moved(c.retry_at))
+        for c in book.claims
+    )
+    return replace(book, claims=tuple(claims), used_at=moved(book.used_at), clock=clock)

@@ -1,37 +1,44 @@
-"""All that keeping the pool asks of the repos' engines. An engine can take any time over it, so no lock is held."""
+"""All that keeping the pool asks of the repos. One can take any time to answer, so no lock is held meanwhile."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any, Protocol
 
 from ..._base import paths
 from ..._base.errors import GpugateError
-from ..._base.files import aside_of, to_json
 from ..._cards.catalog import Device, alias_spec
 from ..._declare.stored import read_host_config
-from ..._repos.network.leases import PortKeeper
 from ..._system import cgroups
 from ..._system.engine.api import EngineRefusalError, ask
+from ..._system.engine.failures import blames_the_container
 from ..._system.engine.files import StoredContainer, read_container
-from ..names import claim_specs_of
-from ..revival import blames_the_card, failed_on_its_card
-from .claims import ENDED, Claim
-from .decision import Report, Result, Seen, Sight
+from ..._system.engine.specs import OwnSpecs
+from ..revival import failed_on_its_card
+from .claims import ENDED, STARTING, Claim
+from .life import Report, Result, Seen, Sight
 
 # The first request starts a daemon, and a restart waits for as long as the container's stop may take.
 _ANSWER_SECONDS, _START_SECONDS = 60, 900
-_READ_SECONDS = 10
+_LONGEST_ERROR = 500
+
+
+class Ports(Protocol):
+    """The keeper of the shared ports."""
+
+    def obstacle(self, repo: str, container: str, /) -> str | None: ...
+    def claim(self, repo: str, container: str, /) -> None: ...
+    def end_start(self, repo: str, container: str, /) -> None: ...
 
 
 class Engines:
-    def __init__(self, ports: PortKeeper) -> None:
-        self._ports = ports
+    def __init__(self, ports: Ports, member_uids: Callable[[str], Collection[int]]) -> None:
+        self._ports, self._member_uids = ports, member_uids
 
     def sights(self, claims: Sequence[Claim]) -> dict[str, Sight]:
         """Look at those that hold cards. Of the others, who may be many, only tell which have gone."""
@@ -44,18 +51,56 @@ class Engines:
                 sights[claim.id] = Sight(Seen.GONE)
         return sights
 
+    def members(self, claims: Sequence[Claim]) -> dict[str, Collection[int]]:
+        """A repo whose members cannot be read is left out, so that damage takes nobody out of the queue."""
+        known = {}
+        for repo in {claim.repo for claim in claims}:
+            with contextlib.suppress(GpugateError, OSError):
+                known[repo] = self._member_uids(repo)
+        return known
+
+    def check(self, entries: Sequence[Claim], starting: Sequence[Claim]) -> dict[str, str]:
+        """Say what keeps each of a repo's entries from starting, up to the first that nothing does.
+
+        Raise GpugateError where the repo does not answer.
+        """
+        found, taken = {}, self.taken_ports(entries[0].repo, starting)
+        for entry in entries:
+            found[entry.id] = _as_line(self.port_obstacle(entry, taken) or self.refusal(entry) or "")
+            if not found[entry.id]:
+                break
+        return found
+
+    def taken_ports(self, repo: str, starting: Sequence[Claim]) -> dict[tuple[int, str], StoredContainer]:
+        ids = {*self.running(repo), *(claim.id for claim in starting if claim.repo == repo)}
+        return {port: job for job in (self.stored(repo, each) for each in sorted(ids)) for port in job.ports}
+
+    def port_obstacle(self, entry: Claim, taken: dict[tuple[int, str], StoredContainer]) -> str | None:
+        ports = self.stored(entry.repo, entry.id).ports
+        for port in (port for port in ports if port in taken and taken[port].id != entry.id):
+            return f"its host port {port[0]}/{port[1]} is taken by container {taken[port].name}"
+        return self._ports.obstacle(entry.repo, entry.id) if ports else None
+
     def _sight(self, claim: Claim, is_gone: bool) -> Sight:
         # The kernel first: the engine's file says "running" from before the processes end until after they start again.
         has_processes, job = self.has_processes(claim), self.stored(claim.repo, claim.id)
         if not has_processes and (is_gone or not job.started_at):
             return Sight(Seen.GONE if is_gone else Seen.UNKNOWN)
-        seen = Seen.RUNS if has_processes else _without_processes(job)
-        return Sight(seen, job.started_at or claim.last_start, job.name if job.started_at else claim.container)
+        seen, name = (
+            Seen.RUNS if has_processes else _without_processes(job),
+            job.name if job.started_at else claim.container,
+        )
+        return Sight(
+            seen, job.started_at or claim.last_start, name, claim.state == STARTING and self.is_published(claim)
+        )
 
     # The rest is what a fake replaces.
 
     def stored(self, repo: str, container_id: str) -> StoredContainer:
         return read_container(read_host_config().engine_data(repo), container_id)
+
+    def running(self, repo: str) -> Collection[str]:
+        return cgroups.containers(repo)
 
     def has_processes(self, claim: Claim) -> bool:
         return cgroups.container_start(claim.repo, claim.id) is not None
@@ -75,6 +120,21 @@ class Engines:
         config = read_host_config()
         lists = {repo: config.engine_data(repo) / "containers" for repo in {claim.repo for claim in claims}}
         return {*lists.values(), *(lists[claim.repo] / claim.id for claim in claims if claim.holds)}
+
+    def refusal(self, entry: Claim) -> str | None:
+        """Have the repo's gate judge the start as it would a member's. It asks the daemon, so that answers too."""
+        try:
+            ask(
+                paths.gate_socket(entry.repo),
+                "POST",
+                f"/gpugate/may-start/{entry.id}?uid={entry.uid or 0}",
+                _ANSWER_SECONDS,
+            )
+        except EngineRefusalError as error:
+            if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                raise GpugateError(error.words) from error
+            return error.words.removeprefix("gpugate: ")
+        return None
 
     def last_start(self, claim: Claim) -> str | None:
         """The engine answers only once a start that is under way is over. None means that the container has gone."""
@@ -104,59 +164,25 @@ class Engines:
         _ask(claim, "DELETE", "?v=1")
 
     def publish(self, claim: Claim, devices: Sequence[Device]) -> None:
-        """Make the container's own name resolve, and return once its engine knows."""
-        folder = claim_specs_of(claim.repo)
-        if folder is None or not folder.is_dir():
-            raise GpugateError(
-                f"the daemon of repo {claim.repo} started before the pool. Ask the operator to run site.yml"
-            )
-        spec = folder / f"{claim.wish.token}.json"
-        aside_of(spec).write_text(to_json(alias_spec(claim.name, devices)))
-        # An engine reads specs in its own time, and resolves no name while it does. Reading sets this again.
-        os.utime(aside_of(spec), (0, time.time()))
-        os.replace(aside_of(spec), spec)
-        deadline = time.monotonic() + _READ_SECONDS
-        while not spec.stat().st_atime:
-            if time.monotonic() > deadline:
-                raise GpugateError(f"the daemon of repo {claim.repo} does not notice new CDI specs. See its journal")
-            time.sleep(0.001)
+        """Make the container's own name resolve to these devices."""
+        specs = OwnSpecs.of(claim.repo)
+        if specs is None:
+            raise GpugateError(f"the daemon of repo {claim.repo} is not running")
+        specs.publish(claim.wish.token, alias_spec(claim.name, devices))
 
     def is_published(self, claim: Claim) -> bool:
-        folder = claim_specs_of(claim.repo)
-        return folder is not None and (folder / f"{claim.wish.token}.json").exists()
-
-    def withdraw(self, repos: Iterable[str], keep: Collection[Claim]) -> None:
-        """Leave only these claims' names to resolve."""
-        kept = {claim.wish.token for claim in keep}
-        for folder in filter(None, map(claim_specs_of, repos)):
-            for spec in folder.glob("*.json"):
-                if spec.stem not in kept:
-                    with contextlib.suppress(FileNotFoundError):
-                        spec.unlink()
-
-
-def _without_processes(job: StoredContainer) -> Seen:
-    if job.has_restart_policy and job.is_running:
-        return Seen.RESTARTS
-    is_down = failed_on_its_card(job) if job.error else job.is_to_restart
-    return Seen.DOWN if job.has_restart_policy and is_down else Seen.STOPPED
-
-
-def _ask(claim: Claim, method: str, action: str, seconds: float = _ANSWER_SECONDS) -> dict[str, dict[str, object]]:
-    return ask(paths.engine_socket(claim.repo), method, f"/containers/{claim.id}{action}", seconds) or {}
-
-
-_LONGEST_ERROR = 500
-_PORT_TAKEN = "port is already allocated"
+        specs = OwnSpecs.of(claim.repo)
+        return specs is not None and claim.wish.token in specs.published()
 
 
 @dataclass(frozen=True)
 class Errand:
+    """What the warden does to a container for its claim."""
+
     claim: Claim
     devices: Sequence[Device] = ()
-    # Why the start is called off, and why it is only put off.
+    # Why the start is called off.
     obstacle: str | None = None
-    hindrance: str | None = None
 
     def run(self, engines: Engines) -> Report:
         try:
@@ -169,19 +195,12 @@ class Errand:
         return self._report(Result.CANCELLED, "")
 
     def _start(self, engines: Engines) -> Report:
-        try:
-            # A warden that was killed may have asked already.
-            if self._has_started(engines):
-                return self._report(Result.STARTED, "")
-        except GpugateError as error:
-            if self.obstacle or engines.is_published(self.claim):
-                raise
-            # No start can be under way, so one repo's broken daemon keeps no card from the others.
-            return self._report(Result.PUT_OFF, error)
+        # A warden that was killed may have asked already.
+        may_be_under_way = engines.is_published(self.claim)
+        if (may_be_under_way or not self.claim.has_yet_to_run) and self._has_started(engines):
+            return self._report(Result.STARTED, "")
         if self.obstacle:
             return self._report(Result.CANCELLED, self.obstacle)
-        if self.hindrance:
-            return self._report(Result.PUT_OFF, self.hindrance)
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(engines.ports_for(self.claim))
@@ -191,8 +210,7 @@ class Errand:
             try:
                 engines.start(self.claim)
             except EngineRefusalError as error:
-                may_pass = blames_the_card(error.words) or _PORT_TAKEN in error.words
-                return self._report(Result.PUT_OFF if may_pass else Result.FAILED, error.words)
+                return self._report(Result.FAILED if blames_the_container(error.words) else Result.PUT_OFF, error.words)
         # An engine that has yet to notice the end of the last run does nothing, and calls that a success.
         return self._report(Result.STARTED if self._has_started(engines) else Result.UNANSWERED, "")
 
@@ -200,4 +218,19 @@ class Errand:
         return engines.last_start(self.claim) != self.claim.last_start
 
     def _report(self, result: Result, error: object) -> Report:
-        return Report(self.claim.id, result, " ".join(str(error).split()).rstrip(".")[:_LONGEST_ERROR])
+        return Report(self.claim.id, result, _as_line(error))
+
+
+def _as_line(error: object) -> str:
+    return " ".join(str(error).split()).rstrip(".")[:_LONGEST_ERROR]
+
+
+def _without_processes(job: StoredContainer) -> Seen:
+    if job.has_restart_policy and job.is_running:
+        return Seen.RESTARTS
+    is_down = failed_on_its_card(job) if job.error else job.is_to_restart
+    return Seen.DOWN if job.has_restart_policy and is_down else Seen.STOPPED
+
+
+def _ask(claim: Claim, method: str, action: str, seconds: float = _ANSWER_SECONDS) -> dict[str, Any]:
+    return ask(paths.engine_socket(claim.repo), method, f"/containers/{claim.id}{action}", seconds) or {}

@@ -1,324 +1,142 @@
-"""Carrying out what `decide` makes of the pool, and what a gate may ask of it.
+"""The pool's duty: carrying out what `decide` makes of the pool, and what a gate may ask of it.
 
-Each turn goes in one order, under the grants' lock: withdraw the names that must no longer resolve, write the book, set
-the fences, and only then start containers. So the warden can die at any point, and the next turn has nothing to guess.
+Each turn goes in one order, under the ledger's lock: close what must close, write the book, open the fences, and only
+then start containers. So the warden can die at any point, and the next turn has nothing to guess.
 """
 
 from __future__ import annotations
 
 import contextlib
 import logging
-import os
 import re
 import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from datetime import datetime, timedelta
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
 from ..._base import paths
 from ..._base.cdi_names import own_wish
+from ..._base.changes import Changes
+from ..._base.duty import Again, Bell, Spawn, fingerprint, in_a_thread
 from ..._base.errors import GpugateError
 from ..._cards.catalog import Device, overlap
-from ..._cards.gpu import OK
-from ..._cards.sample import CardSample, Sample, fresh_sample, read_sample
+from ..._cards.sample import Sample, fresh_sample, read_sample
 from ..._cards.staleness import misfits
-from ..._system.inotify import FolderWatch
-from ..._warden.duty import LOOK_SECONDS, Mender, attempt
-from ..admission import read_admission
-from ..enforce import put_on_record, up_to_date
-from ..grants import POOL, Grant, trouble
+from ..._declare.grants import POOL, Terms
+from ..enforce import Stopper, enforce, settled
 from ..holders import Holder
-from ..host import Host, Situation
-from ..outages import Outage, outage_of, read_outages
+from ..host import Host, Look
 from ..stops import Stop
-from .claims import ENDED, RUNNING, STARTING, Book, Claim, read_book, write_book
-from .decision import Conditions, Decision, Facts, Leave, Report, Result, Sight, decide, obstacle, standing
+from .checks import Checks
+from .claims import ENDED, RUNNING, STARTING, Book, Claim, Pool, by_best_names, by_the_clock, read_book, write_book
+from .decision import Decision, Facts, Leave, Plea, Readings, Rename, decide, obstacle
 from .engines import Engines, Errand
-from .standing import by_best_names
-from .terms import Pool, Terms, require_terms
+from .life import Report, Result, Sight
 from .turns import deadline, idle_deadline
 
 log = logging.getLogger(__name__)
 
-_FRESH_SECONDS = 3.0
-_PATIENCE_SECONDS = 5.0
+_FRESH_SECONDS, _SAMPLE_SECONDS = 3.0, 5.0
+# A glance misses only a container with no claim that leaves a card, and a spec that fits the host again.
+_GLANCE_SECONDS, _LOOK_SECONDS, _BLOCKED_SECONDS = 1.0, 60.0, 2.0
+# The entries of a busy moment go into the audit log together.
+_LOG_SECONDS = 2.0
+# The most of a time limit that a power cut can leave uncounted.
+_STAMP_SECONDS = 300.0
 
 
-class Cards:
-    def conditions(self, grants: Sequence[Grant], now: datetime) -> Conditions:
-        sample = None
-        with contextlib.suppress(GpugateError):
-            sample = read_sample()
-        # Nobody chose a card of the pool, so a sick one is passed over whatever gpugate_on_unhealthy says.
-        outages = read_outages(paths.STATE_DIR, always_cordon=True)
-        return judge_cards(grants, outages, None if sample is None or sample.is_stale() else sample, now)
+class Gauges:
+    """What the cards themselves show. Tests put a fake in its place."""
+
+    def latest_sample(self) -> Sample | None:
+        return read_sample()
 
     def take_sample(self) -> None:
         with contextlib.suppress(GpugateError):
-            fresh_sample(_PATIENCE_SECONDS)
+            fresh_sample(_SAMPLE_SECONDS)
 
     def misfit(self, device: Device) -> str | None:
         return next(misfits(device), None)
 
 
-def judge_cards(grants: Sequence[Grant], outages: Sequence[Outage], sample: Sample | None, now: datetime) -> Conditions:
-    unusable, idle = {}, set()
-    for grant in (grant for grant in grants if grant.repo == POOL):
-        sampled = {name: card for name in grant.cards if sample and (card := sample.card(name))}
-        outage = outage_of(outages, grant.device, grant.cards)
-        reasons = (
-            trouble(grant, now),
-            outage and f"is {outage.state}: {outage.reason}",
-            *map(_why_not, sampled.values()),
-        )
-        if reason := next(filter(None, reasons), None):
-            unusable[grant.device] = reason
-        idle |= {name for name, card in sampled.items() if card.load.percent == 0}
-    return Conditions(unusable, frozenset(idle), sample is not None and sample.age_seconds() <= _FRESH_SECONDS)
+def readings_of(pool: Pool, sample: Sample | None, is_fresh: bool) -> Readings:
+    cards = {name: card for each in pool.devices.values() for name in each if sample and (card := sample.card(name))}
+    reasons = (
+        (device, cards[name].why_not_free()) for device, each in pool.devices.items() for name in each & cards.keys()
+    )
+    idle = frozenset(name for name, card in cards.items() if card.is_idle and pool.terms.idle_seconds)
+    return Readings({device: why for device, why in reasons if why}, idle, is_fresh)
 
 
-def _why_not(card: CardSample) -> str | None:
-    if card.state != OK:
-        return f"does not work ({card.state.replace('_', ' ')}). `gpugate list --detect` says more."
-    owners = sorted({process.account or "a container of the machine's Docker" for process in card.load.outsiders})
-    return f"is in use outside the gate, by {', '.join(owners)}. `gpugate top` shows it." if owners else None
+@dataclass(eq=False)
+class _Ticket:
+    """One turn serves all who wait for it, so a flood of one repo's requests costs another repo one turn."""
 
-
-Spawn = Callable[[Callable[[], object]], object]
-
-# A glance misses only a container with no claim that leaves a card, and a spec that fits the host again.
-_RECHECK, _RECHECK_WHILE_BLOCKED = timedelta(seconds=60), timedelta(seconds=2)
+    plea: Plea
+    decision: Decision | None = None
+    # The start that was asked for, which the asker runs itself.
+    errand: Errand | None = None
 
 
 class PoolKeeper:
-    def __init__(self, host: Host, engines: Engines, cards: Cards, spawn: Spawn) -> None:
-        self._host, self._engines, self._cards, self._spawn = host, engines, cards, spawn
-        self._one_at_a_time = threading.Lock()
-        # By container id: the errands that are under way, what came of those that are done, and the stops under way.
+    def __init__(self, host: Host, engines: Engines, gauges: Gauges | None = None, spawn: Spawn = in_a_thread) -> None:
+        self._host, self._engines, self._gauges, self._spawn = host, engines, gauges or Gauges(), spawn
+        self._one_at_a_time, self._bell = threading.Lock(), Bell()
+        self._stopper, self._checks = Stopper(host, spawn), Checks(engines, host.uptime, spawn, self._call)
+        self._tickets: list[_Ticket] = []
+        # By container id: the errands that are under way, and what came of those that are done.
         self._busy: set[str] = set()
         self._reports: dict[str, Report] = {}
-        self._stopping: set[str] = set()
-        self._seen: object = None
-        self._quiet: tuple[datetime, datetime] | None = None
-
-    def take_turn(self) -> None:
-        """Act if anything may have changed."""
-        with self._one_at_a_time:
-            book, now = read_book(self._host.claims_file), self._host.now()
-            if self._quiet and self._quiet[0] <= now < self._quiet[1] and not self._reports:
-                grants = self._host.ledger.read().grants
-                conditions, sights = self._cards.conditions(grants, now), self._engines.sights(book.claims)
-                if self._seen == self._glance(book, grants, require_terms(self._host.terms_file), conditions, sights):
-                    return
-        self.turn()
-
-    def turn(self, request: Claim | Leave | None = None) -> tuple[Decision, Errand | None]:
-        """Return the decision, and any errand for the container that `request` is to start, for the caller to run."""
-        # It saves a member's start one look at the host.
-        is_sampled = isinstance(request, Claim) and self._has_unsampled_card()
-        if is_sampled:
-            self._cards.take_sample()
-        decision, errands = self._locked_turn(request, trusts_sample=is_sampled)
-        if decision.wants_sample:
-            self._hand_out(errands)
-            self._cards.take_sample()
-            decision, errands = self._locked_turn(request, trusts_sample=True)
-        own = next((each for each in errands if isinstance(request, Claim) and each.claim.id == request.id), None)
-        self._hand_out([errand for errand in errands if errand is not own])
-        return decision, own
-
-    def run(self, errand: Errand) -> Report:
-        report = self._reports[errand.claim.id] = errand.run(self._engines)
-        if report.error:
-            log.warning("Cannot %s %s: %s.", "start" if errand.claim.holds else "remove", errand.claim, report.error)
-        self._spawn(partial(attempt, self.take_turn))
-        return report
-
-    def _has_unsampled_card(self) -> bool:
-        book, grants, now = read_book(self._host.claims_file), self._host.ledger.read().grants, self._host.now()
-        has_room = sum(len(claim.devices) for claim in book.holding) < len(Pool.of(None, grants, now).devices)
-        return has_room and not book.waiting and not self._cards.conditions(grants, now).is_fresh
-
-    def _hand_out(self, errands: Sequence[Errand]) -> None:
-        for errand in errands:
-            self._spawn(partial(self.run, errand))
-
-    def _locked_turn(self, request: Claim | Leave | None, trusts_sample: bool) -> tuple[Decision, list[Errand]]:
-        host = self._host
-        # Taking the lock would make a folder that is being restored.
-        if not host.ledger.path.exists():
-            raise GpugateError(f"{host.ledger.path} is missing, so the pool stands still. Restore it, or run site.yml.")
-        with self._one_at_a_time, host.lock():
-            is_first, self._quiet = self._seen is None, None
-            recorded, terms, found = read_book(host.claims_file), require_terms(host.terms_file), host.look()
-            book = replace(recorded, claims=by_best_names(recorded.claims, found.live.card_map))
-            if is_first:
-                # Nobody has watched the cards while the warden was down.
-                book = replace(book, claims=tuple(replace(claim, idle_since=None) for claim in book.claims))
-            # As the fences will see them, once the duty that keeps the grants has caught up with the hardware.
-            grants = up_to_date(found).store.grants
-            reports, conditions = list(self._reports.values()), self._cards.conditions(grants, found.now)
-            facts = Facts(
-                grants=grants,
-                terms=terms,
-                holders=found.holders,
-                conditions=self._with_misfits(conditions, Pool.of(terms, grants, found.now), found, trusts_sample),
-                sights=self._engines.sights(book.claims),
-                busy=self._busy - {report.id for report in reports},
-                reports=reports,
-                account=host.account,
-                now=found.now,
-            )
-            decision = decide(book, facts, request)
-            self._carry_out(recorded, decision.book, facts, found)
-            errands = self._errands(decision.book, facts, found)
-            self._busy.update(errand.claim.id for errand in errands)
-            self._seen = self._glance(decision.book, found.store.grants, terms, conditions, facts.sights)
-            self._quiet = None if decision.wants_sample else (found.now, _next_due(decision.book, terms, found.now))
-            return decision, errands
-
-    def _carry_out(self, recorded: Book, book: Book, facts: Facts, found: Situation) -> None:
-        stands = standing(book, facts)
-        keep = [claim for claim in book.holding if claim.id in stands and not claim.ending]
-        self._engines.withdraw({*facts.terms.shares, *(claim.repo for claim in recorded.holding)}, keep)
-        # Before the book, so that a time limit holds on a full disk too.
-        for claim in book.holding:
-            if claim.ending and claim.id not in self._stopping:
-                self._stop(claim, found)
-        if book != recorded:
-            write_book(self._host.claims_file, book)
-        for report in facts.reports:
-            self._busy.discard(report.id)
-            del self._reports[report.id]
-        for step in replace(found, claims=book.holding).fence_steps(facts.grants):
-            self._host.set_fence(step)
-
-    def _stop(self, claim: Claim, found: Situation) -> None:
-        """One that is between two runs cannot start again, since its name is withdrawn."""
-
-        def stop() -> None:
-            try:
-                self._host.stop(stops)
-            finally:
-                self._stopping.discard(claim.id)
-
-        between_runs = Holder(claim.repo, claim.container, claim.id, (claim.name,), claim.cards)
-        holder = next((holder for holder in found.holders if holder.id == claim.id), None)
-        if holder or claim.id not in {each.id for each in found.claims if each.ending}:
-            stops = put_on_record(self._host, [Stop(holder or between_runs, claim.ending, found.store.grace_seconds)])
-        if holder:
-            self._stopping.add(claim.id)
-            self._spawn(partial(attempt, stop))
-
-    def _errands(self, book: Book, facts: Facts, found: Situation) -> list[Errand]:
-        pool, errands = Pool.of(facts.terms, facts.grants, facts.now), []
-        for claim in book.claims:
-            if claim.state not in (STARTING, ENDED) or claim.id in self._busy or claim.rests(facts.now):
-                continue
-            if claim.state == ENDED:
-                errands.append(Errand(claim))
-                continue
-            why = obstacle(claim, book, facts)
-            # A restart policy keeps its cards while they are out of service, as at a boot with a late driver.
-            if not (why and claim.resumes and claim.id in standing(book, facts) and not claim.ending):
-                names = [name for name, cards in pool.devices.items() if overlap(cards, claim.cards)]
-                devices = [found.live.catalog.devices[name] for name in names if name in found.live.catalog.devices]
-                errands.append(Errand(claim, devices, why, self._lost_grant(claim, facts.now)))
-        return errands
-
-    def _lost_grant(self, claim: Claim, now: datetime) -> str | None:
-        """The gate judged the container's other devices when it joined the queue, which may be long ago."""
-        others = [name for name in self._engines.stored(claim.repo, claim.id).cdi_names if name != claim.name]
-        refusals = map(read_admission(self._host.ledger.path, claim.repo, now).refusal, others) if others else ()
-        return next(filter(None, refusals), None)
-
-    def _with_misfits(self, conditions: Conditions, pool: Pool, found: Situation, trusts_sample: bool) -> Conditions:
-        """A job that started on a stale spec would run on with no card, or with the wrong one."""
-        specs = {name: found.live.catalog.devices[name] for name in pool.devices if name in found.live.catalog.devices}
-        stale = {name: f"has a stale spec: {why}." for name, spec in specs.items() if (why := self._cards.misfit(spec))}
-        return Conditions({**stale, **conditions.unusable}, conditions.idle_cards, conditions.is_fresh or trusts_sample)
-
-    def _glance(
-        self, book: Book, grants: Sequence[Grant], terms: Terms, conditions: Conditions, sights: Mapping[str, Sight]
-    ) -> object:
-        """All that is cheap to read, and that a turn depends on."""
-        watched = {claim.id for claim in book.claims} - self._busy
-        idle = conditions.idle_cards if terms.idle_seconds else None
-        return watched, grants, terms, conditions.unusable, idle, {key: sights[key] for key in watched & set(sights)}
-
-
-def _next_due(book: Book, terms: Terms, now: datetime) -> datetime:
-    moments = [claim.retry_at for claim in book.claims]
-    moments += [when(claim, terms) for claim in book.holding for when in (deadline, idle_deadline)]
-    is_blocked = book.claims and (book.unusable or any(claim.ending for claim in book.holding))
-    return min([now + (_RECHECK_WHILE_BLOCKED if is_blocked else _RECHECK), *(m for m in moments if m and m > now)])
-
-
-# Each addition rewrites the store, which sets other duties to work. So the entries of a busy moment go in together.
-_LOG_SECONDS = 2.0
-
-
-def _in_a_thread(work: Callable[[], object]) -> None:
-    def or_die() -> None:
-        try:
-            work()
-        except Exception:
-            # A claim whose errand never reports would keep its cards for good.
-            log.exception("The warden failed, and systemd starts it again.")
-            os._exit(1)
-
-    threading.Thread(target=or_die, daemon=True).start()
-
-
-class PoolDuty:
-    def __init__(self, host: Host, engines: Engines, cards: Cards | None = None, spawn: Spawn = _in_a_thread) -> None:
-        self._host, self._engines = host, engines
-        self._keeper = PoolKeeper(host, self._engines, cards or Cards(), spawn)
+        self._pool: Pool | None = None
+        self._signs: object = None
+        self._due, self._is_called = 0.0, False
         self._log_at: float | None = None
+        self._warnings: list[str] = []
 
-    def keep(self) -> None:
-        watch, mender, host = FolderWatch(), Mender(), self._host
+    def take_turn(self, changes: Changes) -> Again:
+        """Act if anything may have changed."""
+        host, files = self._host, [self._host.ledger.path, self._host.claims_file]
+        self._bell.clear()
+        book = read_book(host.claims_file)
+        if not (book.claims or book.unlogged or any(grant.owner == POOL for grant in host.ledger.read().grants)):
+            return Again(_LOOK_SECONDS, files=files)
+        with self._one_at_a_time:
+            is_due = self._is_called or host.uptime() >= self._due or self._glance(book) != self._signs
+        if is_due:
+            self._turn()
+        book, changes.warnings = read_book(host.claims_file), list(self._warnings)
+        with changes.warning_of("The pool's events wait to be added to the audit log."):
+            self._add_to_audit_log(book)
+        seconds = min(_GLANCE_SECONDS, max(0.0, self._due - host.uptime()))
+        return Again(seconds, self._engines.folders(book.claims), files, [self._bell])
 
-        def follow(_changes: object) -> None:
-            while host.terms_file.exists() or host.claims_file.exists():
-                folders = {host.claims_file.parent, *self._engines.folders(read_book(host.claims_file).claims)}
-                # Before the look, so that no end falls between the two.
-                watch.sleep(folders, 0)
-                self.take_turn()
-                watch.sleep(folders, LOOK_SECONDS)
-
-        while True:
-            mender.mend(follow)
-            time.sleep(LOOK_SECONDS)
-
-    def take_turn(self) -> None:
-        self._keeper.take_turn()
-        if read_book(self._host.claims_file).unlogged:
-            self._log_at = self._log_at or self._host.uptime() + _LOG_SECONDS
-            if self._host.uptime() >= self._log_at:
-                self._log_at = None
-                self._add_to_audit_log()
+    # What a gate may ask. All but `repo` is the gate's word, and the container is looked up.
 
     def start(
-        self, repo: str, container: str, restart: dict[str, str] | None = None, uid: int = 0, account: str = ""
+        self, repo: str, container: str, restart: dict[str, str] | None, uid: int, account: str
     ) -> dict[str, Any]:
-        """Start a container of the pool's, or queue it. All but `repo` is the gate's word, and is looked up."""
-        asked = self._claim_for(repo, container)
-        is_restart = restart is not None and read_book(self._host.claims_file).find(repo, container) is not None
-        query = urlencode({key: value for key, value in (restart or {}).items() if key in ("signal", "t")})
-        decision, errand = self._keeper.turn(replace(asked, restart=query) if is_restart else asked)
+        """Start a container of the pool's, or queue it."""
+        asked, book = (
+            replace(self._claim_for(repo, container), uid=uid, account=account),
+            read_book(self._host.claims_file),
+        )
+        if restart is not None and book.find(repo, container):
+            asked = replace(asked, restart=urlencode([each for each in restart.items() if each[0] in ("signal", "t")]))
+        elif asked.queues and self._engines.stored(repo, container).ports:
+            taken = self._engines.taken_ports(repo, book.holding)
+            asked = replace(asked, hindrance=self._engines.port_obstacle(asked, taken) or "")
+        decision, errand = self._plead(asked)
         if errand:
-            report = self._keeper.run(errand)
+            report = self._run(errand)
             if report.result is Result.STARTED:
                 return {"state": "started"}
             if report.result is Result.FAILED or (report.result is not Result.UNANSWERED and not asked.queues):
                 return {"state": "failed", "error": report.error}
-        if decision.refusal:
-            raise GpugateError(decision.refusal)
+        if container in decision.refusals:
+            raise GpugateError(decision.refusals[container])
         claim = decision.book.find(repo, container)
         return {"state": "running" if claim and claim.state == RUNNING else "queued"}
 
@@ -326,20 +144,225 @@ class PoolDuty:
         """Take a container out of the queue. Return False where it is too late, and it starts or runs."""
         if read_book(self._host.claims_file).find(repo, container) is None:
             return False
-        claim = self._keeper.turn(Leave(container, str(account)))[0].book.find(repo, container)
+        claim = self._plead(Leave(container, account))[0].book.find(repo, container)
         return claim is None or not claim.holds
+
+    def renamed(self, repo: str, container: str) -> None:
+        if read_book(self._host.claims_file).find(repo, container):
+            self._plead(Rename(container, self._claim_for(repo, container).container))
 
     def _claim_for(self, repo: str, container: str) -> Claim:
         job = self._engines.stored(repo, container) if re.fullmatch(r"[0-9a-f]{64}", str(container)) else None
         wish = own_wish(job.cdi_names) if job else None
         if job is None or wish is None or not job.started_at:
             raise GpugateError(f"repo {repo} has no such container that asks for a card of the pool.")
-        claim = Claim(repo, job.id, job.name, wish.own_name, account=job.owner or "", asked_at=self._host.now())
-        return replace(claim, queues=wish.queues, last_start=job.started_at)
+        return Claim(
+            repo,
+            job.id,
+            job.name,
+            wish.own_name,
+            asked_at=self._host.now(),
+            queues=wish.queues,
+            last_start=job.started_at,
+        )
 
-    def _add_to_audit_log(self) -> None:
+    def _plead(self, plea: Plea) -> tuple[Decision, Errand | None]:
+        ticket = _Ticket(plea)
+        self._tickets.append(ticket)
+        try:
+            self._turn(ticket)
+        finally:
+            self._tickets.remove(ticket)
+            self._bell.ring()
+        assert ticket.decision
+        return ticket.decision, ticket.errand
+
+    # A turn
+
+    def _turn(self, ticket: _Ticket | None = None) -> None:
+        # It saves a member's start one look at the host.
+        is_sampled = ticket is not None and isinstance(ticket.plea, Claim) and self._has_unsampled_card()
+        if is_sampled:
+            self._gauges.take_sample()
+        if self._locked_turn(ticket, trusts_sample=is_sampled):
+            self._gauges.take_sample()
+            self._locked_turn(ticket, trusts_sample=True)
+
+    def _has_unsampled_card(self) -> bool:
+        book = read_book(self._host.claims_file)
+        has_room = self._pool is None or sum(len(claim.devices) for claim in book.holding) < len(self._pool.devices)
+        return has_room and not book.waiting and not self._sample()[1]
+
+    def _locked_turn(self, ticket: _Ticket | None, trusts_sample: bool) -> bool:
+        """Return whether the turn has to be taken again, on a fresher sample."""
         host = self._host
-        with host.lock():
-            book = read_book(host.claims_file)
-            host.ledger.add(list(map(dict, book.unlogged)))
-            write_book(host.claims_file, replace(book, unlogged=()))
+        with self._one_at_a_time:
+            if ticket and ticket.decision:
+                return False
+            # Taking the lock would make a folder that is being restored.
+            if not host.ledger.path.exists():
+                raise GpugateError(
+                    f"{host.ledger.path} is missing, so the pool stands still. Restore it, or run site.yml."
+                )
+            with host.lock():
+                self._due, self._is_called = 0.0, False
+                tickets = [each for each in list(self._tickets) if each.decision is None]
+                decision, errands = self._decide([each.plea for each in tickets], trusts_sample)
+            for each in tickets:
+                if not (decision.wants_sample and isinstance(each.plea, Claim)):
+                    each.errand = errands.pop(each.plea.id, None) if isinstance(each.plea, Claim) else None
+                    each.decision = decision
+            for errand in errands.values():
+                self._spawn(partial(self._run, errand))
+            return decision.wants_sample and not (ticket and ticket.decision)
+
+    def _decide(self, pleas: Sequence[Plea], trusts_sample: bool) -> tuple[Decision, dict[str, Errand]]:
+        host = self._host
+        recorded, clock, marks = read_book(host.claims_file), host.stamp(), self._marks()
+        # As the fences will see it, once the duty that keeps the grants has caught up with the hardware.
+        look = settled(host.look())
+        if look.damage:
+            raise look.damage
+        book = by_the_clock(replace(recorded, claims=by_best_names(recorded.claims, look.live.card_map)), clock)
+        if self._pool is None:
+            # Nobody has watched the cards while the warden was down.
+            book = replace(book, claims=tuple(replace(claim, idle_since=None) for claim in book.claims))
+        look, reports = _with_claims(look, book), list(self._reports.values())
+        readings = readings_of(look.access.pool, *self._sample())
+        checked, silent = self._checks.answers(book)
+        facts = Facts(
+            access=look.access,
+            readings=self._with_misfits(readings, look, trusts_sample),
+            sights=self._engines.sights(book.claims),
+            busy=self._busy - {report.id for report in reports},
+            reports=reports,
+            checked=checked,
+            silent=silent,
+            members=self._engines.members(book.waiting),
+            account=host.account,
+        )
+        decision = decide(book, facts, pleas)
+        look, changes = _with_claims(look, decision.book), Changes(check_mode=False)
+        try:
+            enforce(host, look, changes, partial(self._write, recorded, decision.book, look.ledger.pool, reports))
+        finally:
+            # A time limit holds on a full disk too.
+            self._stopper.begin(self._stops(recorded, decision.book, look), changes)
+            self._warnings = changes.warnings
+        errands = self._errands(decision.book, look)
+        self._busy.update(errands)
+        self._checks.ask(decision.book, decision.to_check)
+        self._pool = look.access.pool
+        self._signs = marks, readings, facts.members, self._watched(decision.book, facts.sights)
+        self._due = 0.0 if decision.wants_sample else self._next_due(decision.book, look)
+        return decision, errands
+
+    def _write(self, recorded: Book, book: Book, terms: Terms, reports: Sequence[Report]) -> None:
+        clock = self._host.stamp()
+        is_old = recorded.clock is None or abs(clock.uptime - recorded.clock.uptime) >= _STAMP_SECONDS
+        if book != recorded or (is_old and any(deadline(claim, terms) for claim in book.holding)):
+            write_book(self._host.claims_file, replace(book, clock=clock))
+        for report in reports:
+            self._busy.discard(report.id)
+            del self._reports[report.id]
+
+    def _stops(self, recorded: Book, book: Book, look: Look) -> list[Stop]:
+        """One that is between two runs cannot start again, since its name is withdrawn. Its end is logged once."""
+        holders, known = {each.id: each for each in look.observed.holders}, {c.id for c in recorded.holding if c.ending}
+        return [
+            Stop(
+                holders.get(c.id) or Holder(c.repo, c.container, c.id, (c.name,), c.cards),
+                c.ending,
+                look.ledger.grace_seconds,
+            )
+            for c in book.holding
+            if c.ending and (c.id in holders or c.id not in known)
+        ]
+
+    def _errands(self, book: Book, look: Look) -> dict[str, Errand]:
+        errands, specs = {}, look.live.catalog.devices
+        for claim in book.claims:
+            if claim.state not in (STARTING, ENDED) or claim.id in self._busy or claim.rests(look.now):
+                continue
+            why = obstacle(claim, book, look.access) if claim.holds else None
+            # A restart policy keeps its cards while they are out of service, as at a boot with a late driver.
+            if not (why and claim.resumes and claim.id in look.access.claimed and not claim.ending):
+                names = [name for name, cards in look.access.pool.devices.items() if overlap(cards, claim.cards)]
+                errands[claim.id] = Errand(claim, [specs[name] for name in names if name in specs], why)
+        return errands
+
+    def _run(self, errand: Errand) -> Report:
+        # A claim whose errand never reported would keep its cards for good.
+        report = Report(errand.claim.id, Result.UNANSWERED, "the warden failed. See its journal")
+        try:
+            report = errand.run(self._engines)
+        finally:
+            self._reports[errand.claim.id] = report
+            self._call()
+        if report.error:
+            log.warning("Cannot %s %s: %s.", "start" if errand.claim.holds else "remove", errand.claim, report.error)
+        return report
+
+    def _call(self) -> None:
+        self._is_called = True
+        self._bell.ring()
+
+    def _sample(self) -> tuple[Sample | None, bool]:
+        """Return the latest, and whether it is fresh."""
+        with contextlib.suppress(GpugateError):
+            if (sample := self._gauges.latest_sample()) and not sample.is_stale():
+                return sample, sample.age_seconds() <= _FRESH_SECONDS
+        return None, False
+
+    def _with_misfits(self, readings: Readings, look: Look, trusts_sample: bool) -> Readings:
+        """A job that started on a stale spec would run on with no card, or with the wrong one."""
+        specs = {name: spec for name, spec in look.live.catalog.devices.items() if name in look.access.pool.devices}
+        stale = {
+            name: f"has a stale spec: {why}." for name, spec in specs.items() if (why := self._gauges.misfit(spec))
+        }
+        return Readings({**stale, **readings.unusable}, readings.idle_cards, readings.is_fresh or trusts_sample)
+
+    def _add_to_audit_log(self, book: Book) -> None:
+        host = self._host
+        self._log_at = (self._log_at or host.uptime() + _LOG_SECONDS) if book.unlogged else None
+        if self._log_at and host.uptime() >= self._log_at:
+            with host.lock():
+                book = read_book(host.claims_file)
+                host.ledger.add(book.unlogged)
+                write_book(host.claims_file, replace(book, unlogged=()))
+            self._log_at = None
+
+    # Telling whether a turn is needed, from what is cheap to read
+
+    def _glance(self, book: Book) -> object:
+        readings = readings_of(self._pool or Pool(), *self._sample())
+        if book.clock and self._host.stamp().step_since(book.clock):
+            return None
+        return (
+            self._marks(),
+            readings,
+            self._engines.members(book.waiting),
+            self._watched(book, self._engines.sights(book.claims)),
+        )
+
+    def _marks(self) -> object:
+        ledger = self._host.ledger
+        return ledger.read(), fingerprint(
+            [ledger.path.with_name(each.name) for each in (paths.HEALTH, paths.DRIVER_UPGRADE)]
+        )
+
+    def _watched(self, book: Book, sights: Mapping[str, Sight]) -> object:
+        watched = {claim.id for claim in book.claims} - self._busy
+        return watched, {key: sight for key, sight in sights.items() if key in watched}
+
+    def _next_due(self, book: Book, look: Look) -> float:
+        moments: list[datetime | None] = [claim.retry_at for claim in book.claims]
+        moments += [when(claim, look.ledger.pool) for claim in book.holding for when in (deadline, idle_deadline)]
+        is_blocked = book.claims and (book.unusable or any(claim.ending for claim in book.holding))
+        pauses = [(moment - look.now).total_seconds() for moment in moments if moment and moment > look.now]
+        pause = min([_BLOCKED_SECONDS if is_blocked else _LOOK_SECONDS, *pauses])
+        return min(self._host.uptime() + pause, self._checks.next_due(book))
+
+
+def _with_claims(look: Look, book: Book) -> Look:
+    return replace(look, observed=replace(look.observed, claims=book.holding))

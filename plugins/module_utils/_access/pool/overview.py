@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -10,8 +11,7 @@ from ..._base.cdi_names import QUEUE_LABEL
 from ..._base.text import counted
 from ..._base.times import format_time
 from ..._cards.catalog import overlap
-from .claims import Book, Claim
-from .terms import Pool
+from .claims import Book, Claim, Pool
 from .turns import deadline, idle_deadline, next_turns
 
 Record = dict[str, Any]
@@ -19,6 +19,7 @@ Record = dict[str, Any]
 
 def overview(book: Book, pool: Pool, now: datetime) -> Record:
     """docs/pool.md documents the fields."""
+    book = replace(book, unusable={**book.unusable, **pool.out_of_service})
     reasons, places = next_turns(book, pool, now).reasons, Counter[str]()
     waiting = []
     for entry in book.waiting:

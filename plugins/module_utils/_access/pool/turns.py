@@ -11,8 +11,8 @@ from ..._base.cdi_names import TIME_LABEL, Wish
 from ..._base.text import counted
 from ..._base.times import duration_text, format_time
 from ..._cards.catalog import overlap
-from .claims import RUNNING, Book, Claim
-from .terms import Pool, Terms
+from ..._declare.grants import Terms
+from .claims import RUNNING, Book, Claim, Pool
 
 # An entry that has seen this many turns go to others is next, whatever its repo holds or has used.
 MOST_PASSES = 8
@@ -24,8 +24,8 @@ class Turns:
     # The pool's names that each entry gets now, and why each of the others waits, by container id.
     starts: dict[str, tuple[str, ...]] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
-    # How many of those starts went past each entry.
-    passes: Counter[str] = field(default_factory=Counter)
+    # The entries that each of those starts went past.
+    overtaken: dict[str, list[str]] = field(default_factory=dict)
 
 
 def next_turns(book: Book, pool: Pool, now: datetime) -> Turns:
@@ -40,11 +40,12 @@ def next_turns(book: Book, pool: Pool, now: datetime) -> Turns:
     free = [device for device, cards in pool.devices.items() if not (device in book.unusable or overlap(cards, taken))]
     arrival = {claim.id: number for number, claim in enumerate(book.claims)}
     lines = _lines(book, pool, now, turns.reasons)
+    passes = Counter[str]()
     gathering: dict[str, Claim] = {}
     full: set[str] = set()
 
     def rank(entry: Claim) -> tuple[object, ...]:
-        passed = entry.passed + turns.passes[entry.id]
+        passed = entry.passed + passes[entry.id]
         overdue = passed if passed >= MOST_PASSES else 0
         return not entry.queues, -overdue, held[entry.repo], used.get(entry.repo, 0), arrival[entry.id]
 
@@ -67,7 +68,8 @@ def next_turns(book: Book, pool: Pool, now: datetime) -> Turns:
             turns.reasons[entry.id] = f"it needs {counted(count, 'card')}, with {len(offer) or 'none'} free"
         else:
             rivals = [other[0] for other in lines if other is not line and other[0].wish.kind == kind]
-            turns.passes.update(rival.id for rival in rivals if fits_share(rival))
+            turns.overtaken[entry.id] = [rival.id for rival in rivals if fits_share(rival)]
+            passes.update(turns.overtaken[entry.id])
             turns.starts[entry.id] = tuple(offer)
             held[entry.repo] += count
             free = [device for device in free if device not in offer]
@@ -101,21 +103,33 @@ def _seconds_since(moment: datetime | None, now: datetime) -> float:
 
 def _lines(book: Book, pool: Pool, now: datetime, reasons: dict[str, str]) -> list[deque[Claim]]:
     """An entry that no job's end would help keeps its place, and holds up nobody."""
-    lines: dict[tuple[str, str], deque[Claim]] = defaultdict(deque)
     obstacles: dict[tuple[str, str, int], str | None] = {}
+    able = []
     for entry in book.waiting:
         wish = entry.wish
         if (key := (entry.repo, wish.kind, wish.count)) not in obstacles:
             obstacles[key] = pool.never_meets(entry.repo, Wish(wish.kind, wish.count)) or _shortage(entry, book, pool)
-        if obstacle := obstacles[key]:
+        if obstacle := obstacles[key] or book.silent.get(entry.repo) or entry.hindrance:
             reasons[entry.id] = obstacle.rstrip(".")
-        elif entry.retry_at and entry.rests(now):
+        else:
+            able.append(entry)
+    lines: dict[tuple[str, str], deque[Claim]] = defaultdict(deque)
+    retries = _retries(able, now)
+    for entry in able:
+        if entry.retry_at and entry.id not in retries:
             reasons[entry.id] = (
                 f"its start failed, and is tried again from {format_time(entry.retry_at)}: {entry.error}"
             )
         else:
-            lines[entry.repo, wish.kind].append(entry)
+            lines[entry.repo, entry.wish.kind].append(entry)
     return list(lines.values())
+
+
+def _retries(entries: Sequence[Claim], now: datetime) -> set[str]:
+    """What fails one start often fails all. So a repo tries one again at a time, in turn, and rests after a failure."""
+    failed = sorted((entry for entry in entries if entry.retry_at), key=lambda entry: entry.retry_at or now)
+    resting = {entry.repo for entry in failed if entry.rests(now)}
+    return set({entry.repo: entry.id for entry in reversed(failed) if entry.repo not in resting}.values())
 
 
 def _shortage(entry: Claim, book: Book, pool: Pool) -> str | None:

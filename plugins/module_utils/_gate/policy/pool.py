@@ -8,11 +8,11 @@ from typing import Any
 
 from ..._access.admission import Admission
 from ..._access.pool.claims import Book, Claim
-from ..._access.pool.terms import Terms
 from ..._access.pool.turns import next_turns
 from ..._base.cdi_names import QUEUE_LABEL, TIME_LABEL, Wish, as_typed, own_wish, wish_of, with_labels
 from ..._base.errors import GpugateError
 from ..._base.times import duration_text
+from ..._declare.grants import Terms
 from .containers import Creation, stored_devices
 from .devices import cdi_request
 from .refusal import Refusal

@@ -18,7 +18,7 @@ class _Surroundings:
     engine_socket: str
     workspace: str
     loopback_address: str
-    grants_path: Path
+    ledger_path: Path
     counters_path: Path
     others_ports: Ranges
     # Where the workspace was when some of the containers were made. Their volumes lead to the present one.
