@@ -23,10 +23,11 @@ options:
     type: str
     required: true
     choices:
-      plan: Check the repos' images, choose and fetch the packages, and say what is to do.
+      plan: Check the repos' images, choose, rehearse and fetch the packages, and say what is to do.
       drain: Start no new container on any card.
       wait: Wait for the jobs for up to a minute, and act on O(on_timeout) once O(deadline) has passed.
-      install: Install the packages and hold them.
+      install: Install the packages, and hold them where that is safe.
+      check_boot: Fail unless the kernel that boots next has a module of O(version) that it can load.
       verify: Regenerate the specs, record the inventory, and start a container on each card.
       lift: Lift the drain, and start again the containers with a restart policy that V(wait) stopped.
   version:
@@ -112,7 +113,11 @@ from ..module_utils._driver import plan, steps, verify
 from ..module_utils._module import failing_clearly, finish, require_this_release
 
 ARGUMENT_SPEC = {
-    "step": {"type": "str", "required": True, "choices": ["plan", "drain", "wait", "install", "verify", "lift"]},
+    "step": {
+        "type": "str",
+        "required": True,
+        "choices": ["plan", "drain", "wait", "install", "check_boot", "verify", "lift"],
+    },
     "version": {"type": "raw"},
     "packages": {"type": "raw"},
     "wait": {"type": "raw"},
@@ -124,6 +129,7 @@ _STEPS = {
     "plan": plan.plan,
     "drain": steps.drain,
     "install": steps.install,
+    "check_boot": steps.check_boot,
     "verify": verify.verify,
     "lift": steps.lift,
 }
@@ -133,6 +139,7 @@ def main() -> None:
     needs = [
         ("step", "wait", ["deadline"]),
         ("step", "install", ["version", "packages"]),
+        ("step", "check_boot", ["version"]),
         ("step", "verify", ["version"]),
     ]
     module = AnsibleModule(ARGUMENT_SPEC, required_if=needs, supports_check_mode=True)

@@ -1,66 +1,135 @@
-"""Which packages make up a version of the driver, and how apt and dnf install and hold them."""
+"""What the names of NVIDIA's packages mean, and which version of each makes up a driver."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Protocol
+from dataclasses import dataclass
 
-from .._base.commands import run
 from .._base.errors import GpugateError
-from .._base.files import read_text
+from .._base.versions import parse_version
 
 # A package's version by its name. One that is only partly installed has an empty version.
 Versions = Mapping[str, str]
+# Each package's versions, the one that the package manager prefers first.
+Offers = Mapping[str, Sequence[str]]
 
-_OF_THE_DRIVER = re.compile(r"(?!.*container).*(nvidia|cuda-drivers|libcuda|libnv|xnvctrl)")
-_DRIVER_VERSION = re.compile(r"[0-9]{3,4}(\.[0-9]+)+")
-# These work only at exactly the driver's version. Their names once ended in the branch.
-_COMPANION = re.compile(
-    r"((?:nvidia|cuda-drivers)-fabric)-?manager(?:-[0-9]+)?|(libnvidia-nscq|nvidia-imex)(?:-[0-9]+)?"
+# Ubuntu has kernels of the flavour `nvidia`, and libnvme is for disks.
+_OF_THE_DRIVER = re.compile(
+    r"linux-(modules|objects|signatures)-nvidia-"
+    r"|(?!linux-|.*container).*(nvidia|cuda-drivers|libcuda|libnv(?!me)|xnvctrl|nvlink)"
 )
+_DRIVER_VERSION = re.compile(r"[0-9]{3,4}(\.[0-9]+)+")
+_BRANCH = re.compile(r"-[0-9]{3}(?=-|$)")
+# These work only at exactly the driver's version. Their names once had the branch in them.
+_COMPANION = re.compile(
+    r"(nvidia|cuda-drivers)-fabric-?manager(-dev|-devel)?|libnvidia-nscq|nvidia-imex|libnvsdm(-dev|-devel)?|nvlink[0-9]+"
+)
+# So do these, by what they bring. Others, such as nvidia-modprobe and nvidia-settings, serve any version.
+_CORE = {
+    "kernel module": re.compile(r"(?!.*no-dkms).*(dkms|kmod|nvidia-(open-)?kernel-(common|open))"),
+    "CUDA library": re.compile(r"libcuda1|libnvidia-(compute|.*cuda1)|.*nvidia(-driver)?-cuda-libs"),
+    "nvidia-smi": re.compile(r"nvidia-(.*smi|utils|driver-cuda$)"),
+}
+_UBUNTU_MODULE = re.compile(r"linux-modules-nvidia-([0-9]{3})(?:-server)?(?:-open)?-(.+)")
+_RHEL_MODULE = re.compile(r"kmod-nvidia(?:-open)?-[0-9.]+-([0-9]+\.[0-9]+\.[0-9]+-[0-9.]+)")
+_OTHER_MODULE = re.compile(r"(?!.*no-dkms).*dkms|a?kmod-nvidia|nvidia-(open-)?kernel(-open)?(-[0-9]+\..*)?$")
 
 
-class DriverPackages(Protocol):
-    def installed(self) -> Versions: ...
+@dataclass(frozen=True)
+class ModulePackage:
+    """A package that brings the kernel module."""
 
-    def refresh(self) -> None: ...
+    name: str
+    branch: str
 
-    def offered(self, names: Collection[str]) -> Mapping[str, Sequence[str]]: ...
+    @property
+    def is_open(self) -> bool:
+        return "open" in self.name.split("-")
 
-    def rehearse(self, wanted: Versions, driver: str) -> list[str]:
-        """Return the packages that an install would remove. Raise GpugateError where it would fail or do harm."""
+    @property
+    def is_built_here(self) -> bool:
+        return "dkms" in self.name or self.name.startswith("akmod-")
 
-    def download(self, wanted: Versions, driver: str) -> None: ...
+    @property
+    def comes_with_each_kernel(self) -> bool:
+        return not self.is_built_here and self.name.startswith(("linux-modules-", "kmod-"))
 
-    def install(self, wanted: Versions, driver: str) -> None: ...
+    def serves(self, kernel: str) -> bool:
+        """Tell whether a prebuilt one may be for that release. A name need not say."""
+        if found := _UBUNTU_MODULE.fullmatch(self.name):
+            return found[2] == kernel
+        found = _RHEL_MODULE.fullmatch(self.name)
+        return not found or kernel.startswith(f"{found[1]}.")
 
-    def held(self) -> Collection[str]: ...
 
-    def hold(self, names: Collection[str]) -> None: ...
+def module_packages(packages: Versions) -> list[ModulePackage]:
+    modules = []
+    for name, version in sorted(packages.items()):
+        if found := _UBUNTU_MODULE.fullmatch(name):
+            modules.append(ModulePackage(name, found[1]))
+        elif is_of_the_driver(name) and is_numbered_like_a_driver(version) and _OTHER_MODULE.match(name):
+            modules.append(ModulePackage(name, branch_of(upstream(version))))
+    return modules
 
 
 def is_of_the_driver(name: str) -> bool:
     return _OF_THE_DRIVER.match(name) is not None
 
 
+def parts_of_the_driver(installed: Versions) -> set[str]:
+    """What shares a version with one of NVIDIA's packages is a part too, whatever it is called."""
+    named = set(filter(is_of_the_driver, installed))
+    drivers = {upstream(installed[name]) for name in named if is_numbered_like_a_driver(installed[name])}
+    return named | {name for name, version in installed.items() if upstream(version) in drivers}
+
+
 def upstream(version: str) -> str:
     return re.split("[-+~]", version.rpartition(":")[2])[0]
+
+
+def branch_of(driver: str) -> str:
+    return driver.partition(".")[0]
+
+
+def is_numbered_like_a_driver(version: str) -> bool:
+    return _DRIVER_VERSION.fullmatch(upstream(version)) is not None
 
 
 def at_version(installed: Versions, driver: str) -> list[str]:
     return sorted(name for name, version in installed.items() if upstream(version) == driver)
 
 
+def out_of_step(packages: Versions, driver: str) -> dict[str, str]:
+    """Return the packages that must have the driver's version, and give the host another.
+
+    Of several that do one job, the newest counts: Ubuntu ends a branch with empty packages that pull in a later one.
+    """
+    newest = {}
+    numbered = [name for name in packages if is_of_the_driver(name) and is_numbered_like_a_driver(packages[name])]
+    for name in sorted(numbered, key=lambda name: parse_version(upstream(packages[name])) or ()):
+        if job := _companion(name) or next((job for job, names in _CORE.items() if names.match(name)), None):
+            newest[job] = name
+    return {name: packages[name] for name in sorted(newest.values()) if upstream(packages[name]) != driver}
+
+
+def successors(name: str, driver: str) -> tuple[str, ...]:
+    """Return the names that a package may have in `driver`, whose branch may be in them or not."""
+    plain, branch = _BRANCH.sub("", name), f"-{branch_of(driver)}"
+    return tuple(dict.fromkeys([_BRANCH.sub(branch, name) if plain != name else plain + branch, plain]))
+
+
 def companions(present: Iterable[str], driver: str) -> list[tuple[str, ...]]:
-    """Return, for each of the fabric manager's packages that a host has, the names that it may have in `driver`."""
-    groups = {}
-    for found in filter(None, map(_COMPANION.fullmatch, present)):
-        bases = (f"{found[1]}manager", f"{found[1]}-manager") if found[1] else (found[2],)
-        groups[bases[0]] = tuple(base + end for base in bases for end in (f"-{driver.partition('.')[0]}", ""))
-    return [groups[base] for base in sorted(groups)]
+    """Return, for each of the NVLink fabric's packages that a host has, the names that it may have in `driver`."""
+    return [
+        tuple(dict.fromkeys(successors(base, driver) + successors(base.replace("fabric", "fabric-"), driver)))
+        for base in sorted(set(filter(None, map(_companion, present))))
+    ]
+
+
+def _companion(name: str) -> str | None:
+    plain = _BRANCH.sub("", name).replace("fabric-", "fabric")
+    return plain if _COMPANION.fullmatch(plain) else None
 
 
 def choose(
@@ -68,14 +137,15 @@ def choose(
     companion_names: Sequence[Sequence[str]],
     driver: str,
     installed: Versions,
-    offered: Mapping[str, Sequence[str]],
+    offered: Offers,
 ) -> dict[str, str]:
     """Return the version to have of each package. With nothing `offered`, it succeeds only if all are installed."""
-    chosen = {name: _version_of(name, given, driver, installed, offered.get(name, ())) for name, given in named}
+    kin = {*(given for _name, given in named), *(installed[name] for name in at_version(installed, driver))}
+    chosen = {name: _version_of(name, given, driver, installed, offered.get(name, ()), kin) for name, given in named}
     for names in companion_names:
         if chosen.keys().isdisjoint(names):
             fitting = [(name, installed[name]) for name in names if upstream(installed.get(name, "")) == driver]
-            fitting += [(name, version) for name in names for version in _fitting(offered.get(name, ()), driver)]
+            fitting += [(name, version) for name in names for version in builds_of(driver, offered.get(name, ()), kin)]
             if not fitting:
                 raise GpugateError(
                     f"This host has {names[1]}, which works only at the driver's own version, and no repository "
@@ -85,160 +155,25 @@ def choose(
     return chosen
 
 
-def _version_of(name: str, given: str, driver: str, installed: Versions, offered: Sequence[str]) -> str:
-    known = [*filter(None, [installed.get(name)]), *_newest_first(offered)]
+def builds_of(driver: str, offered: Sequence[str], kin: Collection[str]) -> list[str]:
+    """A driver's packages need each other's exact build, so one that others have, `kin`, comes first."""
+    return sorted((version for version in offered if upstream(version) == driver), key=lambda each: each not in kin)
+
+
+def _version_of(
+    name: str, given: str, driver: str, installed: Versions, offered: Sequence[str], kin: Collection[str]
+) -> str:
+    present, on_offer = [*filter(None, [installed.get(name)])], [*builds_of(driver, offered, kin), *offered]
+    # Ubuntu's modules are numbered like their kernel, and only the latest are built from the latest driver.
+    known = [*on_offer, *present] if _UBUNTU_MODULE.fullmatch(name) else [*present, *on_offer]
     # One that is not numbered like the driver, such as the kernel's headers, is taken as it comes.
-    is_numbered_alike = any(_DRIVER_VERSION.fullmatch(upstream(version)) for version in known)
+    is_numbered_alike = any(map(is_numbered_like_a_driver, known))
     for version in known:
         if given in (version, version.rpartition(":")[2], upstream(version)):
             return version
         if not given and (upstream(version) == driver or not is_numbered_alike):
             return version
-    others = ", ".join(_newest_first(offered)[:8]) or "none"
     raise GpugateError(
-        f"No repository offers {name} at {given or driver}. On offer: {others}. "
-        "Add the repository or enable the module stream that has it, or correct gpugate_driver_packages."
+        f"No repository offers {name} at {given or driver}. On offer: {', '.join(offered[:8]) or 'none'}. Add the "
+        "repository, enable the module stream or lift the pin that keeps it away, or correct gpugate_driver_packages."
     )
-
-
-def _fitting(offered: Sequence[str], driver: str) -> list[str]:
-    return [version for version in _newest_first(offered) if upstream(version) == driver]
-
-
-def _newest_first(versions: Sequence[str]) -> list[str]:
-    return sorted(set(versions), key=lambda version: list(map(int, re.findall("[0-9]+", version))), reverse=True)
-
-
-_UNATTENDED = ("env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1")
-_INSTALL = ("--yes", "--quiet", "--fix-broken", "--allow-downgrades", "--ignore-hold", "--allow-change-held-packages")
-# Without it apt would take each dependency at its newest version, and then find that they do not fit.
-_PIN = "Package: *nvidia* *cuda* libnv* libxnvctrl*\nPin: version /^([0-9]+:)?{}([-+~]|$)/\nPin-Priority: 1001\n\n"
-
-
-class AptDriver:
-    def __init__(self, scratch: Path, check_mode: bool) -> None:
-        self._scratch = scratch
-        self._options = ["--option=DPkg::Lock::Timeout=600", "--option=Dpkg::Options::=--force-confold"]
-        if check_mode:
-            # A preview fetches lists of its own, so that it is true and changes nothing.
-            (scratch / "lists/partial").mkdir(parents=True)
-            self._options += [f"--option=Dir::State::Lists={scratch}/lists", f"--option=Dir::Cache={scratch}"]
-
-    def installed(self) -> Versions:
-        listing = run("dpkg-query", "--show", r"--showformat=${Package} ${db:Status-Status} ${Version}\n").stdout
-        rows = (line.split(" ") for line in listing.splitlines())
-        return {
-            name: version if status == "installed" else ""
-            for name, status, version in rows
-            if status not in ("not-installed", "config-files")
-        }
-
-    def refresh(self) -> None:
-        # A repository that fails matters only if it has the driver, which then is found not to be on offer.
-        run("apt-get", "update", "--quiet", *self._options, timeout=600, check=False)
-
-    def offered(self, names: Collection[str]) -> Mapping[str, Sequence[str]]:
-        versions: dict[str, list[str]] = defaultdict(list)
-        for line in run("apt-cache", "madison", *self._options, "--", *names, timeout=300).stdout.splitlines():
-            name, version, source = (field.strip() for field in line.split("|", 2))
-            versions[name] += [version] if source.endswith("Packages") else []
-        return versions
-
-    def rehearse(self, wanted: Versions, driver: str) -> list[str]:
-        steps = re.findall(r"^(Inst|Remv) ([^ :]+)", self._apt_get(wanted, driver, "--simulate"), re.MULTILINE)
-        held = self.held()
-        harmed = [name for verb, name in steps if not is_of_the_driver(name) and (verb == "Remv" or name in held)]
-        if harmed:
-            raise GpugateError(
-                f"apt would remove, or change despite a hold, what is no part of the driver: {', '.join(harmed)}. "
-                "Correct gpugate_driver_packages, or do that by hand first."
-            )
-        return [name for verb, name in steps if verb == "Remv"]
-
-    def download(self, wanted: Versions, driver: str) -> None:
-        self._apt_get(wanted, driver, "--download-only")
-
-    def install(self, wanted: Versions, driver: str) -> None:
-        # apt refuses to work after dpkg was interrupted. What still fails here, the new packages may replace.
-        run(*_UNATTENDED, "dpkg", "--force-confold", "--configure", "--pending", timeout=3600, check=False)
-        self.rehearse(wanted, driver)
-        self._apt_get(wanted, driver)
-
-    def held(self) -> Collection[str]:
-        return run("apt-mark", "showhold").stdout.split()
-
-    def hold(self, names: Collection[str]) -> None:
-        run("apt-mark", "hold", "--", *names)
-
-    def _apt_get(self, wanted: Versions, driver: str, *mode: str) -> str:
-        preferences = self._scratch / "preferences"
-        preferences.write_text(
-            _PIN.format(driver.replace(".", "[.]")) + (read_text(Path("/etc/apt/preferences")) or "")
-        )
-        options = (*_INSTALL, *mode, *self._options, f"--option=Dir::Etc::Preferences={preferences}")
-        packages = [f"{name}={version}" for name, version in wanted.items()]
-        output = run(*_UNATTENDED, "apt-get", "install", *options, "--", *packages, timeout=3600, check=False)
-        if output.code:
-            ending = "\n".join((output.stdout + output.stderr).strip().splitlines()[-20:])
-            raise GpugateError(f"apt cannot install {', '.join(packages)}:\n{ending}\n")
-        return output.stdout
-
-
-_ROW = r"%{name} %{version}-%{release}\n"
-_LOCK = re.compile(r"^(\w\S*)-[0-9]+:\S+$", re.MULTILINE)
-_UNLOCKED = "--disableplugin=versionlock"
-
-
-class DnfDriver:
-    def installed(self) -> Versions:
-        return dict(_rows(run("rpm", "--query", "--all", f"--queryformat={_ROW}").stdout))
-
-    def refresh(self) -> None:
-        run("dnf", "--assumeyes", "--refresh", "makecache", timeout=600, check=False)
-
-    def offered(self, names: Collection[str]) -> Mapping[str, Sequence[str]]:
-        versions = defaultdict(list)
-        query = ("repoquery", "--assumeyes", "--quiet", _UNLOCKED, f"--queryformat={_ROW}")
-        for name, version in _rows(run("dnf", *query, *names, timeout=600).stdout):
-            versions[name].append(version)
-        return versions
-
-    def rehearse(self, wanted: Versions, driver: str) -> list[str]:
-        """dnf removes nothing unless it is told to."""
-        self._install(wanted, _UNLOCKED, "--assumeno")
-        return []
-
-    def download(self, wanted: Versions, driver: str) -> None:
-        self._install(wanted, _UNLOCKED, "--assumeyes", "--downloadonly")
-
-    def install(self, wanted: Versions, driver: str) -> None:
-        if locks := [lock for name, lock in self._locks().items() if is_of_the_driver(name)]:
-            run("dnf", "versionlock", "delete", *locks, timeout=600)
-        self._install(wanted, "--assumeyes")
-
-    def held(self) -> Collection[str]:
-        return self._locks().keys()
-
-    def hold(self, names: Collection[str]) -> None:
-        run("dnf", "versionlock", "add", *names, timeout=600)
-
-    def _locks(self) -> dict[str, str]:
-        output = run("dnf", "--quiet", "--assumeyes", "versionlock", "list", timeout=600, check=False)
-        if output.code:
-            raise GpugateError(
-                f"dnf cannot hold the driver's packages: {output.stderr.strip()} "
-                "Install its plugin with `dnf install python3-dnf-plugin-versionlock`."
-            )
-        return {lock[1]: lock[0] for lock in _LOCK.finditer(output.stdout)}
-
-    def _install(self, wanted: Versions, *options: str) -> None:
-        packages = [f"{name}-{version}" for name, version in wanted.items()]
-        output = run("dnf", "install", *options, *packages, timeout=3600, check=False)
-        said = (output.stdout + output.stderr).strip()
-        if output.code and not ("--assumeno" in options and "Operation aborted" in said):
-            ending = "\n".join(said.splitlines()[-20:])
-            raise GpugateError(f"dnf cannot install {', '.join(packages)}:\n{ending}\n")
-
-
-def _rows(listing: str) -> list[tuple[str, str]]:
-    return re.findall(r"^(\S+) (\S+)$", listing, re.MULTILINE)

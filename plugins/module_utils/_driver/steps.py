@@ -26,17 +26,16 @@ from .._repos.shutdown import LONGEST_SHUTDOWN_SECONDS, grace_seconds
 from .._system import systemd
 from .._system.engine.api import ask
 from .._system.machine import boot_id
+from .managers import driver_packages
 from .packages import companions
 from .plan import (
     Upgrade,
-    driver_packages,
     find_containers,
     find_jobs,
-    hold_driver,
     must_install,
     nvidia_cards,
+    open_installer,
     read_upgrade,
-    wanted_packages,
     write_upgrade,
 )
 from .verify import FABRIC_MANAGER
@@ -81,9 +80,13 @@ def wait(request: DriverRequest, deadline: float, changes: Changes) -> dict[str,
 
 def install(request: DriverRequest, changes: Changes) -> dict[str, Any]:
     upgrade = _under_way()
-    with driver_packages(changes.check_mode) as packages:
-        wanted = wanted_packages(request, upgrade, packages, refresh=False)
+    with open_installer(request, changes) as installer:
+        packages, wanted = installer.packages, installer.wanted(upgrade.companions, refresh=False)
         if must_install(wanted, packages.installed(), upgrade):
+            if not changes.check_mode:
+                packages.mend()
+                # Days may have passed since the plan.
+                wanted, _transaction = installer.rehearse(wanted)
             upgrade = replace(upgrade, install_boot=boot_id())
             write_upgrade(replace(upgrade, is_installing=True), changes)
             changes.do(f"install {', '.join(wanted)}", packages.install, wanted, request.version)
@@ -91,7 +94,15 @@ def install(request: DriverRequest, changes: Changes) -> dict[str, Any]:
                 # A package of another name may have taken the unit over, and NVIDIA's do not enable it.
                 changes.do(f"enable {FABRIC_MANAGER}", systemd.systemctl, "enable", "--no-reload", FABRIC_MANAGER)
             write_upgrade(replace(upgrade, is_installing=False), changes)
-        hold_driver(request.version, packages, changes)
+        installer.hold(changes)
+    return {} if changes.check_mode else check_boot(request, changes)
+
+
+def check_boot(request: DriverRequest, changes: Changes) -> dict[str, Any]:
+    """A build by DKMS can fail without failing the install."""
+    with open_installer(request, changes) as installer:
+        if objections := installer.against_next_boot():
+            changes.failure = " ".join(["The host was not rebooted, since it would have no driver.", *objections])
     return {}
 
 

@@ -37,9 +37,16 @@ from .._system import systemd
 from .._system.engine.api import ask, exchange
 from .plan import Upgrade, nvidia_cards, read_upgrade
 
+FABRIC_MANAGER = "nvidia-fabricmanager.service"
+# A host answers on SSH before its cards have started, and before they have joined their fabric.
+_START_SECONDS = 180
+_PAUSE_SECONDS = 5
 _UNIT = "gpugate-trial.service"
 _IMAGE = "gpugate-trial"
 _SECONDS = 120
+# NVIDIA's hook lists the driver's folders in the image's ld.so.conf.d, and its older releases renew only a cache that
+# exists. Debian keeps the libraries in a folder that nothing else would search.
+_LINKER_FILES = {"etc/ld.so.conf": b"include /etc/ld.so.conf.d/*.conf\n", "etc/ld.so.cache": b""}
 
 
 @contextlib.contextmanager
@@ -50,7 +57,7 @@ def trial_engine(driver_files: Iterable[str]) -> Iterator[Path]:
     make_directory(folder, 0o700)
     try:
         _start_daemon(folder)
-        image = _root_filesystem([file for file in driver_files if re.search(r"/(nvidia-smi|libnvidia-ml\.)", file)])
+        image = root_filesystem([file for file in driver_files if re.search(r"/(nvidia-smi|libnvidia-ml\.)", file)])
         exchange(folder / "docker.sock", "POST", f"/images/create?fromSrc=-&repo={_IMAGE}", _SECONDS, image, "x-tar")
         yield folder / "docker.sock"
     finally:
@@ -99,24 +106,22 @@ def _start_daemon(folder: Path) -> None:
         raise GpugateError(f"The Docker daemon for the trial did not start. `journalctl -u {_UNIT}` says why.")
 
 
-def _root_filesystem(programs: list[str]) -> bytes:
+def root_filesystem(programs: list[str]) -> bytes:
     libraries = re.findall(r"(/\S+) \(0x", run("ldd", "/bin/sh", *programs, check=False).stdout)
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", dereference=True) as archive:
         for file in sorted({"/bin/sh", *libraries}):
             archive.add(file)
+        for name, content in _LINKER_FILES.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 
 
 def _clear(folder: Path) -> None:
     systemd.systemctl("stop", _UNIT, check=False)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-FABRIC_MANAGER = "nvidia-fabricmanager.service"
-# A host answers on SSH before its cards have started, and before they have joined their fabric.
-_START_SECONDS = 180
-_PAUSE_SECONDS = 5
 
 
 def verify(request: DriverRequest, changes: Changes) -> dict[str, Any]:

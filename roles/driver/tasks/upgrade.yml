@@ -7,13 +7,18 @@
         - name: Drain, and wait for the jobs
           ansible.builtin.import_tasks: drain.yml
 
-        - name: Install the packages, and hold them
+        - name: Install the packages
           gpugate.host.nvidia_driver:
             step: install
 
         # A container with no card may have started while the modules were being built.
         - name: Wait for the jobs that have started since
           ansible.builtin.import_tasks: drain.yml
+
+        # So may a new kernel have come.
+        - name: Make sure that the kernel which boots next can load the driver
+          gpugate.host.nvidia_driver:
+            step: check_boot
 
         - name: Reboot
           ansible.builtin.reboot:

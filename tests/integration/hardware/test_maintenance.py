@@ -131,7 +131,7 @@ def test_members_shells_lose_the_cards_and_nothing_else_does(host):
 def test_driver_yml_plans_fails_without_harm_resumes_and_holds(host):
     host.run(
         f"""rm -f /etc/apt/sources.list; lab-driver-repository deb && apt-get update &&
-        apt-get install -y nvidia-{{open,kernel-open,fabricmanager}}={OLD}-1 && apt-mark hold nvidia-kernel-open &&
+        apt-get install -y nvidia-{{open,kernel-open-dkms,fabricmanager}}={OLD}-1 && apt-mark hold nvidia-open &&
         lab-hardware driver ok && systemctl start nvidia-fabricmanager"""
     )
     host.docker("a", "import -c 'ENV CUDA_VERSION=13.0.0' /opt/lab/busybox.tar cuda13")
@@ -155,7 +155,10 @@ def test_driver_yml_plans_fails_without_harm_resumes_and_holds(host):
     assert "driver.yml" in host.run("gpugate why service", user="alice").stdout
     assert "driver.yml is upgrading" in refusal(host, GPU1)
 
-    host.run("rm /etc/lab/dkms-fails; chmod -x /usr/bin/nvidia-cdi-hook")
+    host.run("mv /etc/lab/dkms-fails{,-quietly}")
+    assert upgrade(host).says("The host was not rebooted, since it would have no driver.")
+
+    host.run(f"rm /etc/lab/dkms-fails-quietly; dkms-stand-in {NEW}; chmod -x /usr/bin/nvidia-cdi-hook")
     assert upgrade(host).says(f"No container starts on {GPU0}")
     assert "driver.yml is upgrading" in listing(host)
     assert pid_of(host, "a", "service") == 0
