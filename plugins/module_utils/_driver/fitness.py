@@ -84,18 +84,24 @@ def against_transaction(
             "Correct gpugate_driver_packages, or do that by hand first."
         )
     after = transaction.applied_to(installed)
-    if others := out_of_step(after, driver):
-        yield (
-            f"The host would have {', '.join(f'{name} {version}' for name, version in others.items())}, and not "
-            f"{driver}. If a package that you name only leads to those, as the last ones of Ubuntu's branches do, "
-            "declare their version. Otherwise add them to gpugate_driver_packages, or remove them."
-        )
+    if objections := against_versions(after, driver):
+        yield from objections
         return
     modules = [module for module in module_packages(after) if module.branch == branch_of(driver)]
     # Debian's two kinds install side by side, and either may be the one that loads.
     for is_open in sorted({module.is_open for module in modules}):
         yield from unserved_cards(cards, driver, is_open)
     yield from _against_module_packages(modules, transaction.installs, driver, boot)
+
+
+def against_versions(packages: Versions, driver: str) -> list[str]:
+    others = ", ".join(f"{name} {version}" for name, version in out_of_step(packages, driver).items())
+    objection = (
+        f"The host would have {others}, and not {driver}. If a package that you name only leads to those, as the last "
+        "ones of Ubuntu's branches do, declare their version. Otherwise add them to gpugate_driver_packages, or "
+        "remove them."
+    )
+    return [objection] if others else []
 
 
 def _against_module_packages(

@@ -90,7 +90,8 @@ def check_repo(repo: str, users: Mapping[str, str], gpus: Cards, driver: str) ->
         image = listed["Id"]
         names = ", ".join(sorted(users[each["Id"]] for each in containers if each["ImageID"] == image))
         title, use = (listed.get("RepoTags") or [image])[0], f"used by {names}" if names else "in no container"
-        details, history = {}, []
+        details: Mapping[str, Any] = {}
+        history: Cards = []
         try:
             details = get(f"/images/{image}/json")
             history = get(f"/images/{image}/history") or []

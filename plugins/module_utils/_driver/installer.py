@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from .._base.changes import Changes
@@ -12,7 +12,7 @@ from .._base.errors import GpugateError
 from .._cards.machine import PciCard
 from .._declare.hardware import DriverRequest
 from .boot import Boot, read_module
-from .fitness import against_module, against_transaction
+from .fitness import against_module, against_transaction, against_versions
 from .managers import DriverPackages, NoManagerError, Transaction, driver_packages
 from .packages import (
     Versions,
@@ -63,21 +63,23 @@ class Installer:
         return wanted, transaction
 
     def against_next_boot(self) -> list[str]:
-        kernel = self.boot.next_kernel({})
-        return list(against_module(read_module(kernel), kernel, self.request.version, self.boot.signing, self.cards))
+        driver, kernel = self.request.version, self.boot.next_kernel({})
+        return against_versions(self.packages.installed(), driver) or list(
+            against_module(read_module(kernel), kernel, driver, self.boot.signing, self.cards)
+        )
 
     def hold(self, changes: Changes) -> None:
         installed, held = self.packages.installed(), self.packages.held()
         if not forbids_holds(installed):
             if loose := sorted(set(at_version(installed, self.request.version)).difference(held)):
                 changes.do(f"hold {', '.join(loose)}", self.packages.hold, loose)
-            return
-        _release(self.packages, changes)
-        changes.warnings.append(
-            "This host's kernel modules come prebuilt with each kernel and need the latest driver, so gpugate sets no "
-            "hold. An update may bring a newer driver, which works after a reboot. To prevent it, hold the kernel's "
-            "metapackage as well as the driver, or use a DKMS package."
-        )
+        elif not _is_kernel_held(installed, held):
+            _release(self.packages, changes)
+            changes.warnings.append(
+                "This host's kernel modules come prebuilt with each kernel and need the latest driver, so gpugate sets "
+                "no hold. An update may bring a newer driver, which works after a reboot. To prevent that, hold the "
+                "kernel's metapackage and the driver yourself, or use a DKMS package."
+            )
 
     def _followers(self, wanted: Versions, after: Versions, installed: Versions) -> Versions:
         """Return the successors of the old driver's parts that nothing would move."""
@@ -108,17 +110,19 @@ def forbids_holds(packages: Versions) -> bool:
 
 def release_harmful_holds(changes: Changes) -> None:
     with contextlib.suppress(NoManagerError), driver_packages(check_mode=False) as packages:
-        if forbids_holds(packages.installed()):
+        installed = packages.installed()
+        if forbids_holds(installed) and not _is_kernel_held(installed, packages.held()):
             _release(packages, changes)
 
 
-def _release(packages: DriverPackages, changes: Changes) -> None:
-    installed, held = packages.installed(), set(packages.held())
+def _is_kernel_held(installed: Versions, held: Collection[str]) -> bool:
     kernels = set(filter(_KERNEL_METAPACKAGE.fullmatch, installed))
-    # Whoever holds the kernel too gets no new one.
-    if kernels and kernels <= held:
-        return
+    return bool(kernels) and kernels.issubset(held)
+
+
+def _release(packages: DriverPackages, changes: Changes) -> None:
+    installed = packages.installed()
     modules = {module.name for module in module_packages(installed)}
     parts = {name for name in parts_of_the_driver(installed) if is_numbered_like_a_driver(installed[name])} | modules
-    if harmful := sorted(name for name in held if name.partition(":")[0] in parts):
+    if harmful := sorted(name for name in packages.held() if name.partition(":")[0] in parts):
         changes.do(f"release the hold on {', '.join(harmful)}", packages.release, harmful)

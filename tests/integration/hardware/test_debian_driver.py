@@ -28,7 +28,19 @@ def apt(tmp_path_factory):
                 for each in (SUITE, f"{SUITE}-backports")
             )
         )
+        keep_only_what_is_related(root.folder / "var/lib/apt/lists")
         yield root
+
+
+def keep_only_what_is_related(lists):
+    """A simulation takes seconds over all of Debian."""
+    relations = (f"--no-{kind}" for kind in ("suggests", "enhances", "conflicts", "breaks", "replaces"))
+    related = set(output("apt-cache", "depends", "--recurse", *relations, *OPEN).splitlines())
+    for file in lists.glob("*_main_*_Packages"):
+        if "backports" not in file.name:
+            stanzas = file.read_text().split("\n\n")
+            kept = (each for each in stanzas if each.partition("\n")[0].removeprefix("Package: ") in related)
+            file.write_text("\n\n".join(kept) + "\n")
 
 
 def candidate(name):

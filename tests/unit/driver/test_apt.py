@@ -98,6 +98,7 @@ def test_a_transitional_branch_is_refused_and_the_one_it_leads_to_passes(apt):
 
     apt.have([stanza for stanza in case["offered"] if "utils-570" in stanza["Package"] or "-580" in stanza["Package"]])
     assert apt.plan(NEW, WITH_DKMS, PLAIN).removes == []
+    assert "declare their version" in apt.installer(case["version"], case["packages"], PLAIN).against_next_boot()[0]
 
 
 def test_secure_boot_takes_signed_modules_or_an_enrolled_key(apt):
