@@ -33,7 +33,7 @@ def _run(verb: str, *arguments: str) -> None:
     elif verb == "seal":
         from ._base.changes import Changes
         from ._declare.stored import read_host_config
-        from ._repos.storage.mounts import align_data_root
+        from ._repos.storage.seal import align_data_root
 
         align_data_root(read_host_config(), Changes(check_mode=False))
     elif verb == "metrics":
@@ -45,9 +45,9 @@ def _run(verb: str, *arguments: str) -> None:
 
         add_proxy(*arguments)
     elif verb == "release":
-        from ._repos.launch import release
+        from ._repos.launch import end_view
 
-        release(*arguments)
+        end_view(*arguments)
     elif verb == "revive":
         from ._access.revival import revive
 

@@ -24,13 +24,12 @@ from .._system import cgroups, systemd, unit_names
 from .._system.engine.api import ask
 from .._system.engine.failures import blames_the_card
 from .._system.engine.files import StoredContainer, has_services, read_containers
-from .._system.engine.programs import installed_engine_version
+from .._system.engine.programs import installed_engine_version, restores_cdi_containers
 from .._system.engine.specs import OwnSpecs
 from .admission import read_admission
 
 log = logging.getLogger(__name__)
 
-_STARTS_JOBS_ITSELF = (28, 2)
 # NVIDIA's unit has no time limit, and hangs with the driver.
 _REFRESH_SECONDS = 20
 _RETRY_SECONDS, _GLANCE_SECONDS = 60.0, 10.0
@@ -40,7 +39,7 @@ _AFTERMATH_SECONDS = 90.0
 
 def await_fresh_spec(repo: str) -> None:
     """Give NVIDIA's unit a moment, before an engine starts jobs by itself on the last boot's spec."""
-    if (installed_engine_version() or ()) >= _STARTS_JOBS_ITSELF and _restarting_jobs(repo):
+    if restores_cdi_containers() and _restarting_jobs(repo):
         deadline = time.monotonic() + _REFRESH_SECONDS
         while time.monotonic() < deadline and _is_spec_being_made():
             time.sleep(0.5)

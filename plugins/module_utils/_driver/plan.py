@@ -21,8 +21,8 @@ from .._cards.load import take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._declare.hardware import DriverRequest
 from .._declare.stored import HostConfig, read_host_config
+from .._system.engine.legacy_hook import endangered_containers
 from .._system.machine import boot_id
-from .._system.reload_guard import endangered_containers
 from .boot import read_boot
 from .images import check_images
 from .installer import Installer, forbids_holds, refuse

@@ -35,6 +35,7 @@ from .._declare.hardware import DriverRequest
 from .._declare.stored import read_host_config
 from .._system import systemd
 from .._system.engine.api import ask, exchange
+from .._system.engine.files import STORE_FEATURE
 from .plan import Upgrade, nvidia_cards, read_upgrade
 
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
@@ -88,7 +89,7 @@ def _start_daemon(folder: Path) -> None:
         "cdi-spec-dirs": [str(paths.CDI_DIR)],
         "data-root": f"{folder}/data",
         "exec-opts": ["native.cgroupdriver=systemd"],
-        "features": {"cdi": True, "containerd-snapshotter": False},
+        "features": {"cdi": True, STORE_FEATURE: False},
         "hosts": [f"unix://{folder}/docker.sock"],
         "pidfile": f"{folder}/docker.pid",
         "storage-driver": "vfs",

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
 
 from .._access.ledger import LedgerFile
 from .._base import paths
@@ -30,8 +29,8 @@ from .._gate.journal import log_files, taken_requests
 from .._gate.policy.folders import is_reserved
 from .._repos.accounts import find_group
 from .._system import cgroups, systemd, unit_names
-from .._system.engine.api import exchange
-from .._system.engine.files import OWNER_LABEL
+from .._system.engine.api import recent_events
+from .._system.engine.files import OWNER_LABEL, containers_folder, volumes_folder
 from .._system.machine import boot_id
 
 HISTORY_FORMAT = 1
@@ -42,7 +41,7 @@ POOL_EVENTS = ("queue", "dequeue", "claim", "release")
 
 # How far a warden that starts looks back: in a history for what it has, and in the audit log for what it lacks.
 _TAIL_BYTES, _AUDIT_TAIL_BYTES = 512 * 1024, 8 * 2**20
-_FILTERS = json.dumps({"type": ["container", "volume"], "event": ["start", "kill", "oom", "die", "destroy", "prune"]})
+_FILTERS = {"type": ["container", "volume"], "event": ["start", "kill", "oom", "die", "destroy", "prune"]}
 _ANSWER_SECONDS = 2
 # An engine reports a death a little after the kernel shows it, and a removal later still.
 _LINGER_SECONDS = 5.0
@@ -138,13 +137,7 @@ def doorbell_of(repo: str) -> Path:
 
 
 def engine_events(repo: str) -> list[Event]:
-    """The engine remembers its last 256. A stream that stayed open would hold up each of its stops by five seconds."""
-    query = urlencode({"since": 1, "until": f"{time.time():.9f}", "filters": _FILTERS})
-    lines = exchange(paths.engine_socket(repo), "GET", f"/events?{query}", _ANSWER_SECONDS).split("\n")
-    try:
-        messages = [json.loads(line) for line in lines if line]
-    except ValueError as error:
-        raise GpugateError(f"The daemon of repo {repo} broke off its list of events ({error}).") from error
+    messages = recent_events(paths.engine_socket(repo), _FILTERS, _ANSWER_SECONDS)
     return [event for event in map(from_engine, messages) if not is_reserved(event.id)]
 
 
@@ -250,7 +243,10 @@ class Historian:
 
     def take_turn(self, changes: Changes) -> Again:
         now, data = self._uptime(), read_host_config().engine_data(self._repo)
-        stores, requests = [data / "containers", data / "volumes"], log_files(paths.gate_counters(self._repo))[0]
+        stores, requests = (
+            [containers_folder(data), volumes_folder(data)],
+            log_files(paths.gate_counters(self._repo))[0],
+        )
         signs = cgroups.containers(self._repo), fingerprint(stores)
         if now < self._wake_at or signs != self._signs or requests.exists():
             self._signs, self._busy_until = signs, now + _LINGER_SECONDS

@@ -22,7 +22,7 @@ from .._cards.record import age_seconds, read_record
 from .._cards.sample import read_sample
 from .._declare.stored import HostConfig, read_host_config
 from .._gate.journal import COUNTERS, read_counters
-from .._repos.repair import find_damage
+from .._repos.damage import find_damage
 from .._repos.storage.retired import list_retired
 from .._system import systemd, unit_names
 from .cards import (

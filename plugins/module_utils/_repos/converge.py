@@ -19,6 +19,7 @@ from .._declare.stored import HostConfig, RepoConfig, part, repos_revision
 from .._system.reload_guard import guard_reload
 from . import removal, units
 from .daemon import daemon_config, gate_config, write_extras
+from .damage import closed_ways, failing_services
 from .default_socket import align_default_socket
 from .host_shells import align_host_shells
 from .limits import align_limits, spare_running_jobs, with_limits
@@ -27,12 +28,13 @@ from .network.align import align_network
 from .preflight import check_host_fits
 from .relays import close_relays
 from .removal import installed_config
-from .repair import align_folder_modes, align_sockets, closed_ways, failing_services
+from .repair import align_folder_modes, align_sockets
 from .requirements import host_python
 from .rollout import FILE, TEXT, Rollout, exclusively
-from .storage.mounts import FOLDER_SECONDS, align_data_root, align_mounts, lacks_seal
+from .storage.mounts import FOLDER_SECONDS, align_mounts
 from .storage.quota import align_quota
 from .storage.repo_folder import claim_home, ensure_workspaces, follow_workspace, purge
+from .storage.seal import align_data_root, lacks_seal
 from .units import repo_units
 
 

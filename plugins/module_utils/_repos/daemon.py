@@ -1,17 +1,12 @@
 """What a repo's daemon and gate are configured with, and what is added each time that the daemon starts.
 
-A dockerd that finds firewalld on the bus hands it every iptables command, and firewalld runs them in the host's network
-namespace: the repo gets no NAT, and the machine's own Docker loses its rules. runc needs the bus to make a scope.
-
-These depend on the host's state or are mere defaults. In the file, a change of one would restart every daemon.
+The additions depend on the host's state or are mere defaults. In the file, a change would restart every daemon.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
-import shlex
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -20,7 +15,7 @@ from typing import Any
 from .._base import paths
 from .._base.changes import Changes
 from .._base.commands import run
-from .._base.files import make_directory, read_text, to_json, write_atomically
+from .._base.files import make_directory, to_json, write_atomically
 from .._base.ports import merged
 from .._declare.repos import RepoSettings
 from .._declare.settings import HostSettings, Settings
@@ -28,15 +23,9 @@ from .._declare.stored import HostConfig, part
 from .._gate.policy.folders import RESERVED_PREFIX, owner_of
 from .._gate.policy.settings import GATE_FILE, GateFile
 from .._system import unit_names
-from .._system.engine.files import CONTAINERD, store_in_use
+from .._system.engine.files import CONTAINERD, STORE_FEATURE, bind_volumes, store_in_use
 from .._system.engine.specs import OWN_SPECS
-from .network.link import declared_pools, host_networks, pools_that_avoid
-
-# In the view's own /run.
-_CA_FOLDER = "/run/gpugate-ca"
-_PROGRAM_FOLDER = "/run/gpugate-build"
-# Go's own list, which the variable replaces.
-_SYSTEM_CA_FOLDERS = "/etc/ssl/certs:/etc/pki/tls/certs"
+from .network.addresses import declared_pools, host_networks, pools_that_avoid
 
 
 def write_extras(repo: str, settings: Settings, changes: Changes) -> None:
@@ -56,36 +45,6 @@ def extras_labels(settings: Settings) -> list[str]:
     return [label for label, value in labels.items() if value]
 
 
-def with_extras(repo: str, view_pid: int, environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the environment to start the daemon with. The machine's own Docker and trust store stay as they are."""
-    environment, view = dict(environment), f"/proc/{view_pid}/root"
-    if certificates := read_text(paths.registry_ca(repo)):
-        write_atomically(Path(f"{view}{_CA_FOLDER}/ca.pem"), certificates)
-        environment["SSL_CERT_DIR"] = f"{_CA_FOLDER}:{_SYSTEM_CA_FOLDERS}"
-    if paths.build_proxy(repo).exists():
-        # BuildKit looks for runc on the daemon's path. Containers are started by containerd, which has its own.
-        step = shlex.join([sys.executable, "-I", str(paths.AGENT_PROGRAM), "build-step", repo])
-        script = f'#!/bin/sh\ncase " $* " in *" run --bundle "*) {step} "$@" ;; esac\n'
-        script += f'PATH={shlex.quote(environment["PATH"])}\nexec runc "$@"\n'
-        write_atomically(Path(f"{view}{_PROGRAM_FOLDER}/runc"), script, 0o755)
-        environment["PATH"] = f"{_PROGRAM_FOLDER}:{environment['PATH']}"
-    return environment
-
-
-# In the view's own /run.
-_FOLDER = "/run/gpugate-path"
-_BUS = "DBUS_SYSTEM_BUS_ADDRESS"
-
-
-def daemon_environment(view_pid: int, inherited: Mapping[str, str]) -> dict[str, str]:
-    """dockerd looks for containerd on its path, and finds first a script that gives the bus back."""
-    path = inherited["PATH"]
-    script = f'#!/bin/sh\nunset {_BUS}\nPATH={shlex.quote(path)}\nexec containerd "$@"\n'
-    write_atomically(Path(f"/proc/{view_pid}/root{_FOLDER}/containerd"), script, 0o755)
-    return {**inherited, "PATH": f"{_FOLDER}:{path}", _BUS: "unix:path=/nonexistent"}
-
-
-STORE_FEATURE = "containerd-snapshotter"
 _PROXY_KEYS = {"http": "http-proxy", "https": "https-proxy", "no_proxy": "no-proxy"}
 
 
@@ -132,7 +91,7 @@ def _mtu(size: int) -> dict[str, Any]:
 
 def gate_config(repo: str, config: HostConfig, settings: HostSettings, former_workspaces: Iterable[str]) -> str:
     """`settings` has what the repo overrides."""
-    own, volumes = config.repos[repo], config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*")
+    own, volumes = config.repos[repo], bind_volumes(config.engine_data(repo), RESERVED_PREFIX)
     stored = GateFile(
         **part(HostSettings, settings),
         **part(RepoSettings, own),

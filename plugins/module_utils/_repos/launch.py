@@ -1,28 +1,30 @@
-"""What a repo's units run: the start of its daemon, each step of a build, and the end of its view.
-
-BuildKit takes a proxy only from its client, over a channel that the gate cannot read.
-"""
+"""What a repo's units run: the start of its daemon, each step of a build, and the end of its view."""
 
 from __future__ import annotations
 
-import json
 import logging
 import os
+import sys
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from .._access.enforce import reconcile
 from .._access.host import WARDEN_ACCOUNT, Host
 from .._access.revival import await_fresh_spec
+from .._base import paths
 from .._base.changes import Changes
 from .._base.commands import find_program, within
 from .._base.errors import GpugateError
+from .._base.files import read_text
 from .._declare.stored import read_host_config
 from .._gate.build_proxy import proxy_variables
 from .._system import unit_names
+from .._system.engine.process import add_to_build_step, daemon_environment
+from .._system.inotify_limits import make_inotify_room
 from .._system.mounts import Namespace
 from .._system.view import shared_directories, show_folders, view_pid
-from .daemon import daemon_environment, prepare_daemon, with_extras
+from .daemon import prepare_daemon
 from .limits import prepare_limits
 from .network.align import align_network
 from .relays import reopen_relays
@@ -43,6 +45,8 @@ def start(repo: str) -> NoReturn:
         await_fresh_spec(repo)
         reconcile(Host(WARDEN_ACCOUNT), changes)
     align_network(changes)
+    with changes.warning_of("The daemon may not notice CDI specs."):
+        make_inotify_room(changes)
     show_folders(Namespace(unit_names.view(repo), pid), shared_directories(), changes)
     with changes.warning_of("The daemon starts without some of its folders."):
         within(FOLDER_SECONDS, "One of its folders", lambda: align_mounts(repo, config, changes))
@@ -54,19 +58,21 @@ def start(repo: str) -> NoReturn:
     namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
     daemon_file = prepare_daemon(repo, config, pid)
     command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
-    os.execve(nsenter, command, with_extras(repo, pid, daemon_environment(pid, os.environ)))
+    os.execve(nsenter, command, _environment(repo, pid))
+
+
+def _environment(repo: str, pid: int) -> dict[str, str]:
+    has_proxy, certificates = paths.build_proxy(repo).exists(), read_text(paths.registry_ca(repo))
+    step = [sys.executable, "-I", str(paths.AGENT_PROGRAM), "build-step", repo] if has_proxy else []
+    return daemon_environment(Path(f"/proc/{pid}/root"), os.environ, certificates, step)
 
 
 def add_proxy(repo: str, *runc_arguments: str) -> None:
-    file = Path(runc_arguments[runc_arguments.index("--bundle") + 1], "config.json")
-    spec = json.loads(file.read_bytes())
-    environment = spec["process"].setdefault("env", [])
-    added = proxy_variables(repo, (entry.partition("=")[0] for entry in environment))
-    environment += [f"{name}={value}" for name, value in added.items()]
-    file.write_text(json.dumps(spec))
+    """BuildKit takes a proxy only from its client, over a channel that the gate cannot read."""
+    add_to_build_step(runc_arguments, partial(proxy_variables, repo))
 
 
-def release(repo: str) -> None:
+def end_view(repo: str) -> None:
     """End the repo's containers, then their shims. They would otherwise run on while Docker reports them as exited."""
     stops = plan_stops(repo, f"{unit_names.view(repo)} was stopped", LONGEST_SHUTDOWN_SECONDS)
     try:

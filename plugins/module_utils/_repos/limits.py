@@ -1,11 +1,4 @@
-"""A repo's limits on memory, CPUs, processes and shared memory: what its daemon needs, and setting them.
-
-It outlives the job that made it and stays charged to the repo. If it could fill the memory limit, no container could
-start to delete it. So /dev/shm gets half of the limit, as it gets half of a machine, and System V segments a quarter.
-
-A reload changes what systemd shows for a running slice, and nothing else. Setting any property of a unit makes systemd
-apply them all.
-"""
+"""A repo's limits on memory, CPUs, processes and shared memory: what its daemon needs, and setting them."""
 
 from __future__ import annotations
 
@@ -26,8 +19,9 @@ from .._declare.stored import HostConfig
 from .._system import cgroups, systemd, unit_names
 from .._system.cgroups import cgroup_of
 from .._system.engine.files import read_container
+from .._system.project_quota import confine
 from .._system.view import view_pid
-from .storage.quota import confine, has_quota
+from .storage.quota import has_quota
 from .units import DAEMON_CPU_WEIGHT, all_tasks, cpu_percent, daemon_memory
 
 log = logging.getLogger(__name__)
@@ -35,9 +29,17 @@ log = logging.getLogger(__name__)
 # The kernel's default, which is no limit.
 _ANY_NUMBER_OF_PAGES = 2**64 - 1 - 2**24
 _SET_SEGMENT_PAGES = 'echo "$0" > /proc/sys/kernel/shmall'
+# For the code that the jobs run, which counts as cache, and for what they take between our look and the change.
+_HEADROOM = 32 * 2**20
+_CONTROLLERS = Path("/sys/fs/cgroup/cgroup.controllers")
+_UNSET = {"memory.max": "max", "cpu.max": "max 100000", "pids.max": "max", "cpu.weight": "100", "memory.low": "0"}
 
 
 def align_shared_memory(repo: str, memory_bytes: int | None, config: HostConfig, changes: Changes) -> None:
+    """It outlives its job and stays charged to the repo. If it filled the limit, no container could start to delete it.
+
+    So /dev/shm gets half of the limit, as it gets half of a machine, and System V segments a quarter.
+    """
     if not (pid := view_pid(repo)):
         return
     page = os.sysconf("SC_PAGE_SIZE")
@@ -96,10 +98,6 @@ def prepare_limits(repo: str, config: HostConfig) -> None:
         confine()
 
 
-# For the code that the jobs run, which counts as cache, and for what they take between our look and the change.
-_HEADROOM = 32 * 2**20
-
-
 def spare_running_jobs(repo: Repo, changes: Changes) -> Repo:
     """Return the repo with the limit that it can have now.
 
@@ -129,10 +127,6 @@ def held_bytes(current: int, statistics: str) -> int:
     """Return what the kernel could not free without swap. Files in /dev/shm are not among the caches."""
     figures = dict(line.split() for line in statistics.splitlines())
     return current - sum(int(figures.get(cache, 0)) for cache in ("active_file", "inactive_file", "slab_reclaimable"))
-
-
-_CONTROLLERS = Path("/sys/fs/cgroup/cgroup.controllers")
-_UNSET = {"memory.max": "max", "cpu.max": "max 100000", "pids.max": "max", "cpu.weight": "100", "memory.low": "0"}
 
 
 def align_limits(repos: Sequence[Repo], config: HostConfig, changes: Changes) -> None:
@@ -168,6 +162,7 @@ def wanted_files(repo: Repo) -> dict[Path, dict[str, str]]:
 
 
 def _align(cgroup: Path, wanted: dict[str, str], changes: Changes) -> None:
+    """A reload changes only what systemd shows for a running slice. Setting any property makes it apply them all."""
     before = _differences(cgroup, wanted)
     if before and not changes.check_mode:
         systemd.systemctl("set-property", "--runtime", "--", cgroup.name, "MemoryAccounting=yes")

@@ -20,6 +20,7 @@ from .._declare.folders import check_not_inside, check_shareable
 from .._declare.repos import Repo, place
 from .._declare.settings import Service, Settings, services
 from .._declare.stored import HostConfig, RepoConfig
+from .._system.machine import has_module
 from .._system.mounts import Mounts, mount_of, mounts_below, point_of, read_mounts
 from .._system.view import view_pid
 from .accounts import find_group
@@ -27,8 +28,8 @@ from .members import Census, take_census
 from .network import firewall
 from .network.firewall import ROUTE_PROTOCOL
 from .network.ports import listening_ports, read_leases
-from .storage.lent_folders import LentFolder, early_visitors, lent_folders
-from .storage.quota import quota_problems
+from .storage.host_folders import HostFolder, early_visitors, host_folders
+from .storage.quota import quota_dangers, quota_problems
 from .storage.repo_folder import is_foreign, is_ours
 
 _NO_OVERLAY = ("nfs", "nfs4", "cifs", "smb3", "9p", "virtiofs", "lustre", "gpfs", "beegfs", "ceph", "glusterfs")
@@ -37,6 +38,8 @@ _SELINUX = Path("/sys/fs/selinux/enforce")
 _VOLATILE = ("tmpfs", "ramfs")
 _LINKS = "link add name near type veth peer name far\nlink add name probe type bridge\n"
 _KERNEL_CURE = "Boot the distribution's standard kernel, or install its extra modules; on WSL, run `wsl --update`."
+_FOLDER_SECONDS, _LOOKUP_SECONDS = 5, 2
+_MOST_NAMED = 10
 
 
 def doubts(data_root: str, mounts: Mounts) -> Iterator[str]:
@@ -55,8 +58,7 @@ def doubts(data_root: str, mounts: Mounts) -> Iterator[str]:
 
 def kernel_gaps() -> Iterator[str]:
     """A program that is still to be installed is tried at the next call."""
-    as_module = any(Path("/lib/modules", os.uname().release).glob("**/overlay.ko*"))
-    if "\toverlay\n" not in Path("/proc/filesystems").read_text() and not as_module:
+    if "\toverlay\n" not in Path("/proc/filesystems").read_text() and not has_module(os.uname().release, "overlay"):
         yield f"This kernel has no overlay filesystem, which Docker needs for images. {_KERNEL_CURE}"
     sample = HostConfig(network="10.0.0.0/16", repos={"probe": RepoConfig(0, ((1, 2),))})
     for feature, program, script in (
@@ -69,10 +71,6 @@ def kernel_gaps() -> Iterator[str]:
     probe_unit = ("systemd-run", "--quiet", "--wait", "--collect", "--property=DevicePolicy=strict")
     if not run(*probe_unit, "--property=DeviceAllow=/dev/null rw", "head", "-c0", "/dev/zero", check=False).code:
         yield f"This kernel does not enforce systemd's device rules: it lacks CONFIG_CGROUP_BPF. {_KERNEL_CURE}"
-
-
-_FOLDER_SECONDS = 5
-_MOST_NAMED = 10
 
 
 def check_folders(
@@ -89,10 +87,10 @@ def check_folders(
     places, writable = [place(index, repo.name) for index, repo in enumerate(repos)], set()
     for where, repo in zip(places, repos):
         try:
-            look = partial(lent_folders, repo.name, config, homes, mounts)
-            lent = within(_FOLDER_SECONDS, "One of its folders", look)
-            _check_lent(lent, installed.repos.get(repo.name, RepoConfig(0)), mounts, where, findings)
-            writable |= {folder.real for folder in lent if folder.owner is None}
+            look = partial(host_folders, repo.name, config, homes, mounts)
+            listed = within(_FOLDER_SECONDS, "One of its folders", look)
+            _check_listed(listed, installed.repos.get(repo.name, RepoConfig(0)), mounts, where, findings)
+            writable |= {folder.real for folder in listed if folder.owner is None}
         except NoAnswerError as error:
             findings.warn(where, str(error))
     for where, repo in zip(places, repos):
@@ -100,22 +98,22 @@ def check_folders(
             _check_read_only(path, settings.data_root, sorted(writable), mounts, f"{where}.read_only_paths", findings)
 
 
-def _check_lent(lent: list[LentFolder], before: RepoConfig, mounts: Mounts, where: str, findings: Findings) -> None:
+def _check_listed(listed: list[HostFolder], before: RepoConfig, mounts: Mounts, where: str, findings: Findings) -> None:
     """A folder that was listed already is closed while it is unsafe, so it need not hold up the run."""
 
-    def is_new(folder: LentFolder) -> bool:
+    def is_new(folder: HostFolder) -> bool:
         if folder.owner is None:
             return folder.listed_as not in before.writable_paths
         return before.homes not in ("rw", "rw" if folder.is_writable else "ro")
 
-    for folder in (folder for folder in lent if folder.obstacle):
+    for folder in (folder for folder in listed if folder.obstacle):
         key = "writable_paths" if folder.is_writable else "read_only_paths"
         line = f"{where}.{key}: {folder.obstacle}"
         if folder.is_unsafe and is_new(folder) and line not in findings.mistakes:
             findings.mistakes.append(line)
         elif not folder.is_unsafe:
             findings.warnings.append(line)
-    for point in sorted({point_of(f.real, mounts) for f in lent if f.is_writable and is_new(f) and not f.obstacle}):
+    for point in sorted({point_of(f.real, mounts) for f in listed if f.is_writable and is_new(f) and not f.obstacle}):
         if pids := within(_FOLDER_SECONDS, point, partial(early_visitors, point)):
             findings.refuse(
                 f"{where}.writable_paths",
@@ -143,9 +141,6 @@ def _check_read_only(
             f"{path} holds automounted shares, and a container sees only those that are mounted when it starts. "
             "Unless it is one share, list each share here instead.",
         )
-
-
-_LOOKUP_SECONDS = 2
 
 
 def unreachable_services(settings: Settings) -> Iterator[str]:
@@ -190,13 +185,15 @@ def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostCo
         where = place(index, repo.name)
         _check_members(repo, censuses[repo.name], where, findings)
         findings.mistakes += [where + problem for problem in _repo_problems(repo, repos, settings)]
+        for danger in quota_dangers(Path(settings.data_root, repo.name)) if repo.disk_bytes else ():
+            findings.warn(f"{where}.limits.disk", danger)
         for port in _newly_taken(repo, installed, listening):
             findings.refuse(f"{where}.ports", f"a service on the host listens on port {port}. Choose another range.")
-        for lent, holder in leases.items():
-            if holder != repo.name and covers(repo.ports, lent.number):
+        for leased, holder in leases.items():
+            if holder != repo.name and covers(repo.ports, leased.number):
                 findings.warn(
                     f"{where}.ports",
-                    f"a container of repo {holder} loses the shared port {lent}. It runs on; tell its team.",
+                    f"a container of repo {holder} loses the shared port {leased}. It runs on; tell its team.",
                 )
     members = {repo: census.members for repo, census in censuses.items()}
     check_folders(repos, members, settings, installed, mounts, findings)

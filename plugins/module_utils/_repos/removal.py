@@ -24,6 +24,7 @@ from .._declare.stored import HostConfig, RepoConfig, part, read_host_config
 from .._gate.policy.settings import GATE_FILE
 from .._system import systemd, unit_names
 from .._system.cgroups import processes
+from .._system.inotify_limits import restore_inotify_limits
 from .._system.reload_guard import guard_reload, reload_systemd
 from . import rollout
 from .accounts import empty_group
@@ -36,8 +37,8 @@ from .relays import close_relays
 from .rollout import FILE
 from .shutdown import end_containers, plan_stops, record_end_of_containers
 from .storage import repo_folder
-from .storage.mounts import sealed_by_us, unseal
 from .storage.quota import lift_quota
+from .storage.seal import sealed_by_us, unseal
 from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
 
 
@@ -196,6 +197,7 @@ def _remove_services(repos: list[str], config: HostConfig, settings: Settings, c
     if sealed := sealed_by_us():
         changes.do(f"remove our mount on {sealed}", unseal, sealed)
     align_network(changes, replace(config, repos={}))
+    restore_inotify_limits(changes)
     changes.remove(FILE)
     for folder in list(FILE.parents)[:2]:
         changes.remove_if_empty(folder)

@@ -1,11 +1,11 @@
-"""Mending the modes of gpugate's folders and the repos' sockets, and naming what else is broken."""
+"""Mending the modes of gpugate's folders, and the repos' sockets."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from .._access.pool.claims import claims_path
@@ -15,9 +15,6 @@ from .._base.duty import Again
 from .._declare.stored import HostConfig
 from .._system import systemd, unit_names
 from .accounts import find_group
-from .members import membership_problems
-from .rollout import BOOT_LINK
-from .storage.mounts import lacks_seal
 
 _MOST, _ALL_ENTER, _GATE_MODE = 0o755, 0o555, 0o660
 _GROUPS = Path("/etc/group")
@@ -62,22 +59,6 @@ def _align_folder(folder: Path, names: Iterable[str], changes: Changes) -> list[
     return [folder, *files]
 
 
-def closed_ways(config: HostConfig) -> Iterator[str]:
-    """The data root and the folders above it may be the operator's, so they are only named."""
-    data_root = Path(config.data_root)
-    for folder in (*reversed(data_root.parents), data_root) if config.repos else ():
-        with contextlib.suppress(OSError):
-            if _is_for_root_alone(folder):
-                yield f"Only root can enter {folder}, so no member reaches a workspace. Run `chmod o+x {folder}`."
-
-
-def _is_for_root_alone(folder: Path) -> bool:
-    status = folder.stat()
-    if status.st_uid or status.st_mode & stat.S_IXOTH:
-        return False
-    return not (status.st_mode & stat.S_IXGRP and (status.st_gid or "system.posix_acl_access" in os.listxattr(folder)))
-
-
 def _align(path: Path, least: int, changes: Changes) -> None:
     with contextlib.suppress(FileNotFoundError):
         status = path.stat()
@@ -110,43 +91,3 @@ def align_sockets(repos: Iterable[str], changes: Changes) -> None:
 def _give(socket: Path, gid: int) -> None:
     os.chown(socket, 0, gid)
     socket.chmod(_GATE_MODE)
-
-
-def find_damage(config: HostConfig) -> list[str]:
-    """Any account can look for this."""
-    files = [paths.GATE_PROGRAM, paths.AGENT_PROGRAM, paths.STATE_DIR, BOOT_LINK] if config.repos else []
-    for repo in config.repos:
-        files += [config.home(repo), *(paths.repo_config_dir(repo) / name for name in ("gate.json", "daemon.json"))]
-    damage = [f"{file} is missing." for file in files if _is_missing(file)]
-    damage += [f"The group {unit_names.group(repo)} is missing." for repo in config.repos if not find_group(repo)]
-    if config.repos and lacks_seal(config.data_root):
-        damage.append(f"{config.data_root} is not mounted nosuid,nodev, so a member with a shell could become root.")
-    return [
-        *(f"{each} Run site.yml." for each in damage),
-        *closed_ways(config),
-        *membership_problems(config),
-        *failing_services(),
-    ]
-
-
-def _is_missing(file: Path) -> bool:
-    try:
-        file.stat()
-    except OSError as error:
-        return not isinstance(error, PermissionError)
-    return False
-
-
-def failing_services() -> list[str]:
-    patterns = [f"gpugate-{kind}@*.service" for kind in ("gate", "engine", "view")]
-    return list(
-        describe_failing(systemd.show([*patterns, "gpugate-warden.service"], "SubState", "Result", "NRestarts"))
-    )
-
-
-def describe_failing(units: Mapping[str, systemd.Properties]) -> Iterator[str]:
-    """systemd restarts these for ever, so one that never comes up is `activating` and not `failed`."""
-    for unit, properties in sorted(units.items()):
-        state, restarts = properties["SubState"][0], int(properties["NRestarts"][0] or 0)
-        if state.startswith(("failed", "auto-restart")) or (state.startswith("start") and restarts):
-            yield f"{unit} fails to start. `journalctl -u {unit}` says why."

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from .._base.commands import find_program, run
 from .._base.errors import GpugateError
+from .._base.versions import dotted
 from .._system import systemd
-from .._system.engine.programs import ask_engine_version
+from .._system.engine.programs import OLDEST_ENGINE, ask_engine_version
 from .._system.machine import SYSTEM_PYTHON, lasting_python, minor_version
 from .units import is_hidden
 
-OLDEST_ENGINE = (26, 1)
 _OLDEST_SYSTEMD = 248
 _WHY_ENGINE = "gpugate needs 26.1 or newer: older engines read neither current CDI specs nor volume sub-paths."
 _GET_ENGINE = "Install docker-ce as https://docs.docker.com/engine/install/ describes, then run again."
@@ -95,7 +95,7 @@ def check_platform() -> None:
         )
     engine = ask_engine_version()
     if engine and engine < OLDEST_ENGINE:
-        raise GpugateError(f"This host has Docker Engine {_dotted(engine)}, and {_WHY_ENGINE} {_GET_ENGINE}")
+        raise GpugateError(f"This host has Docker Engine {dotted(engine)}, and {_WHY_ENGINE} {_GET_ENGINE}")
 
 
 def missing_packages(install_docker: bool) -> tuple[PackageManager | None, list[str]]:
@@ -136,11 +136,7 @@ def check_offered_engine(manager: PackageManager) -> None:
     listing = run(*manager.query, package, timeout=300, check=False).stdout
     offered = max(((int(a), int(b)) for a, b in re.findall(manager.offered_version, listing)), default=None)
     if offered is None or offered < OLDEST_ENGINE:
-        offer = f"{package} {_dotted(offered)}" if offered else f"no {package}"
+        offer = f"{package} {dotted(offered)}" if offered else f"no {package}"
         raise GpugateError(
             f"This host has no Docker Engine, its distribution offers {offer}, and {_WHY_ENGINE} {_GET_ENGINE}"
         )
-
-
-def _dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))

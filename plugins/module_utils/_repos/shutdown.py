@@ -6,7 +6,6 @@ The daemon is stopped first. It would take these for stops by hand, and `unless-
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import signal
 import time
@@ -18,6 +17,7 @@ from .._access.enforce import put_on_record
 from .._access.host import Host
 from .._access.stops import KILL_SECONDS, Stop
 from .._system import cgroups, unit_names
+from .._system.engine.process import emptying_outputs
 
 # No tenant holds up a reboot for longer. systemd gives up on a clean one after 30 minutes.
 LONGEST_SHUTDOWN_SECONDS = 600
@@ -57,29 +57,13 @@ def kill_the_rest(repo: str) -> None:
 def _end(repo: str, stop: Stop) -> None:
     container = Container(stop.holder)
     deadline = time.monotonic() + (stop.pending_seconds or stop.grace_seconds)
-    with contextlib.ExitStack() as stack:
-        outputs = _open_outputs(repo, stop.holder.id, stack)
+    # The shims are what is left of the daemon's unit.
+    with emptying_outputs(cgroups.processes(repo, unit_names.engine(repo)), stop.holder.id) as empty_outputs:
         if not stop.pending_seconds:
             container.send_stop_signal()
         while not container.ends_within(_POLL_SECONDS) and time.monotonic() < deadline:
-            for output in outputs:
-                with contextlib.suppress(BlockingIOError):
-                    os.read(output, 2**20)
+            empty_outputs()
     _kill(repo, unit_names.scope(stop.holder.id))
-
-
-def _open_outputs(repo: str, container_id: str, stack: contextlib.ExitStack) -> list[int]:
-    """With no daemon to read them, these pipes fill, and a job that prints while it saves would hang."""
-    # The shims are what is left of the daemon's unit, and they see its /run.
-    shims = cgroups.processes(repo, unit_names.engine(repo))
-    # A pipe's name starts with `init` or with an id, by the engine's release.
-    listings = (glob.glob(f"/proc/{shim}/root/run/docker/containerd/{container_id}/*-std[oe]*") for shim in shims)
-    outputs = []
-    for pipe in next(filter(None, listings), []):
-        with contextlib.suppress(OSError):
-            outputs.append(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
-            stack.callback(os.close, outputs[-1])
-    return outputs
 
 
 def _kill(repo: str, units: str, spare: str | None = None) -> None:

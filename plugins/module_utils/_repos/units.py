@@ -14,12 +14,8 @@ from .._system import unit_names
 from .shutdown import LONGEST_SHUTDOWN_SECONDS
 
 HIDDEN_TREES = ("/run", "/srv", "/var/lib", "/home", "/root", str(paths.CONFIG_DIR))
-
-
-def is_hidden(path: str | PurePosixPath) -> bool:
-    return any(PurePosixPath(path).is_relative_to(tree) for tree in HIDDEN_TREES)
-
-
+METRICS_TIMER = "gpugate-metrics.timer"
+METRICS_SERVICE = "gpugate-metrics.service"
 DAEMON_CPU_WEIGHT = 10000
 
 _FENCE = "10-fence.conf"
@@ -27,6 +23,10 @@ _FENCE = "10-fence.conf"
 _OUTLASTS_SHUTDOWN = "[Unit]\nDefaultDependencies=no\n"
 _DAEMON_TASKS = 1024
 _DAEMON_MEMORY = 256 * 2**20
+
+
+def is_hidden(path: str | PurePosixPath) -> bool:
+    return any(PurePosixPath(path).is_relative_to(tree) for tree in HIDDEN_TREES)
 
 
 def shared_slice_units() -> dict[str, str]:
@@ -86,16 +86,16 @@ def _section(name: str, lines: list[str]) -> str:
     return "".join(f"{line}\n" for line in (f"[{name}]", *lines))
 
 
-def gate_units(config: HostConfig, python: str) -> dict[str, str]:
+def _gate_units(config: HostConfig, python: str) -> dict[str, str]:
     return {
-        "gpugate-gate@.socket": _SOCKET,
-        "gpugate-gate@.service": _service(config, python),
+        "gpugate-gate@.socket": _GATE_SOCKET,
+        "gpugate-gate@.service": _gate(config, python),
         "gpugate-relay@.socket": _RELAY_SOCKET,
         "gpugate-relay@.service": _relay(python),
     }
 
 
-_SOCKET = f"""\
+_GATE_SOCKET = f"""\
 [Unit]
 Description=gpugate gate socket of repo %i
 
@@ -152,7 +152,7 @@ SystemCallErrorNumber=EPERM
 """
 
 
-def _service(config: HostConfig, python: str) -> str:
+def _gate(config: HostConfig, python: str) -> str:
     gate = f"{python} -IS {paths.GATE_PROGRAM}"
     counters = paths.gate_counters("%i").parent
     hidden = (*HIDDEN_TREES, config.data_root)
@@ -212,10 +212,6 @@ SystemCallErrorNumber=EPERM
 """
 
 
-METRICS_TIMER = "gpugate-metrics.timer"
-METRICS_SERVICE = "gpugate-metrics.service"
-
-
 def host_units(config: HostConfig, python: str) -> dict[str, str]:
     """Return the units that all repos share, by their path under /etc/systemd/system."""
     agent = f"{python} -I {paths.AGENT_PROGRAM}"
@@ -227,7 +223,7 @@ def host_units(config: HostConfig, python: str) -> dict[str, str]:
         "gpugate-view@.service": _view(config.data_root, agent),
         "gpugate-engine@.socket": _ENGINE_SOCKET,
         "gpugate-engine@.service": _engine(agent),
-        **gate_units(config, python),
+        **_gate_units(config, python),
         **(_metrics(agent) if config.metrics_file else {}),
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -12,7 +13,20 @@ from typing import NamedTuple
 _MOVED_CREATED_OR_DELETED = 0x40 | 0x80 | 0x100 | 0x200
 _ATTRIBUTES_CHANGED, _ITSELF_MOVED, _FOLDERS_ONLY = 0x4, 0x800, 0x1000000
 _MASK = _MOVED_CREATED_OR_DELETED | _ATTRIBUTES_CHANGED | _ITSELF_MOVED | _FOLDERS_ONLY
+_SPARE_INSTANCES, _SPARE_WATCHES = 8, (b"/", b"/dev", b"/etc", b"/run", b"/usr", b"/var")
 _EVENT = struct.Struct("iIII")
+
+
+def shortage() -> int:
+    """Return the error that a daemon would meet if it asked for its instances and watches now, or 0."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with contextlib.ExitStack() as stack:
+        for _instance in range(_SPARE_INSTANCES):
+            if (descriptor := libc.inotify_init1(os.O_CLOEXEC)) < 0:
+                return ctypes.get_errno()
+            stack.callback(os.close, descriptor)
+        is_refused = any(libc.inotify_add_watch(descriptor, folder, _MASK) < 0 for folder in _SPARE_WATCHES)
+        return ctypes.get_errno() if is_refused else 0
 
 
 class Watch(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NoReturn
@@ -14,6 +15,7 @@ from .._access.revival import Reviver
 from .._base import paths
 from .._base.changes import Changes
 from .._base.duty import Again, Duty
+from .._base.errors import GpugateError
 from .._cards.health import HealthKeeper
 from .._declare.stored import read_host_config
 from .._report.history import Historian
@@ -28,6 +30,7 @@ from .._repos.repair import keep_folder_modes, keep_sockets_and_modes
 from .._repos.storage.mounts import MountKeeper, keep_folders_shared
 from .._repos.storage.retired import Measurer
 from .._repos.upgrades import UpgradeFollower
+from .._system.inotify_limits import make_inotify_room
 from .runner import Runner
 from .switchboard import Handler, Switchboard
 
@@ -69,6 +72,8 @@ def watch() -> NoReturn:
         "history": lambda repo: Historian(repo).take_turn,
         "engine upgrades": lambda repo: UpgradeFollower(repo).take_turn,
     }
+    with contextlib.suppress(GpugateError, OSError):
+        make_inotify_room(Changes(check_mode=False))
     runner = Runner()
     runner.keep({**duties, "repos": _EachRepo(runner, repo_duties).take_turn})
     while True:

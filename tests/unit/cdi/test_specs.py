@@ -9,8 +9,10 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.errors import G
 from ansible_collections.gpugate.host.plugins.module_utils._cards import catalog as specs
 from ansible_collections.gpugate.host.plugins.module_utils._cards import cdi_format
 from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import Node, devices_of, read_catalog
-from ansible_collections.gpugate.host.plugins.module_utils._cards.cdi_format import newest_spec_version
-from ansible_collections.gpugate.host.plugins.module_utils._system.engine.programs import parse_engine_version
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.programs import (
+    newest_spec_version,
+    parse_engine_version,
+)
 from support.corpus import corpus
 from support.spec_samples import NAMED, REJECTED, spec
 

@@ -13,9 +13,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._declare.stored impor
 )
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import reserved_volume
 from ansible_collections.gpugate.host.plugins.module_utils._repos import preflight
+from ansible_collections.gpugate.host.plugins.module_utils._repos.damage import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._repos.members import member_uids
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.align import align_network
-from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
 TEAM = Repo("a", users=("alice", "bob"))

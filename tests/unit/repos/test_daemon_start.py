@@ -10,7 +10,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.files import to
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_declaration
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig
 from ansible_collections.gpugate.host.plugins.module_utils._repos.daemon import completed, daemon_config, restart_basis
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.link import reachable_networks
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.addresses import reachable_networks
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import store_in_use
 
 CLASSIC_IMAGE = "image/overlay2/imagedb/content/sha256/1"

@@ -8,9 +8,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._declare.stored impor
     read_host_config,
 )
 from ansible_collections.gpugate.host.plugins.module_utils._repos.converge import next_config
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.link import choose_resolver
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.resolver import choose_resolver
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
-from ansible_collections.gpugate.host.plugins.module_utils._system.reload_guard import (
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine.legacy_hook import (
     is_known_to_systemd,
     uses_legacy_hook,
 )

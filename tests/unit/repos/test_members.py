@@ -10,12 +10,12 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.changes import 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import read_host_config, repos_revision
+from ansible_collections.gpugate.host.plugins.module_utils._repos.damage import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._repos.members import (
     follow_directory,
     member_uids,
     membership_problems,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
 
 TEAM = Repo("a", groups=("ml",))

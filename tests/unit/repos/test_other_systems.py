@@ -7,8 +7,8 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.commands import NoAnswerError, within
 from ansible_collections.gpugate.host.plugins.module_utils._repos import requirements
-from ansible_collections.gpugate.host.plugins.module_utils._repos.network.firewall import misplaced_passes
-from ansible_collections.gpugate.host.plugins.module_utils._repos.repair import describe_failing
+from ansible_collections.gpugate.host.plugins.module_utils._repos.damage import describe_failing
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.passes import misplaced_passes
 from ansible_collections.gpugate.host.plugins.module_utils._system.machine import lasting_python
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import mount_of, mounts_below, parse_mounts
 

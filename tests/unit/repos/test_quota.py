@@ -12,6 +12,7 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import quota, trees
+from ansible_collections.gpugate.host.plugins.module_utils._system import machine, project_quota
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
 GIB = 2**30
@@ -137,8 +138,45 @@ def test_what_a_quota_would_miss_or_cannot_work_on_is_refused(kernel, home, monk
     assert "Linux 5.14" in next(quota.quota_problems(home))
 
 
+@pytest.fixture
+def kernels(tmp_path, monkeypatch):
+    """Install a kernel, which has the module if one of its lists is named."""
+
+    def install(release, listed_in=None):
+        (tmp_path / release).mkdir()
+        (tmp_path / f"vmlinuz-{release}").touch()
+        (tmp_path / release / "modules.dep").write_text("kernel/fs/quota/quota_v1.ko.zst:\n")
+        if listed_in:
+            (tmp_path / release / listed_in).write_text(
+                "kernel/a.ko:\nkernel/fs/quota/quota_v2.ko.zst: quota_tree.ko\n"
+            )
+
+    for name in ("_MODULES", "_LOADED_MODULES", "_BOOT"):
+        monkeypatch.setattr(machine, name, tmp_path)
+    monkeypatch.setattr(platform, "release", lambda: "6.8.0-9-aws")
+    return install
+
+
+@pytest.mark.parametrize(
+    ("having", "lacking", "named"),
+    [
+        ([], ["6.8.0-9-aws"], "6.8.0-9-aws"),
+        (["6.8.0-9-aws"], ["6.8.0-10-aws"], "6.8.0-10-aws"),
+        (["6.8.0-9-aws", "6.8.0-10-aws"], ["6.5.0-99-aws"], None),
+    ],
+)
+def test_ext4_gets_no_advice_that_would_keep_it_from_mounting(kernel, kernels, home, having, lacking, named):
+    for release in (*having, *lacking):
+        kernels(release, "modules.dep" if release in having else None)
+    kernel.mounts["/"] = Mount("ext4", "8:1", "/")
+    advice, dangers = quota.why_unenforced(home, kernel.mounts), list(quota.quota_dangers(home))
+    assert ("tune2fs" in advice, len(dangers)) == ((False, 1) if named else (True, 0))
+    assert not named or all(f"install linux-modules-extra-{named}," in text for text in (advice, *dangers))
+
+
 @pytest.mark.parametrize(("kind", "cure"), [("xfs", "rootflags"), ("ext4", "tune2fs"), ("btrfs", "on XFS or ext4")])
-def test_the_cure_suits_the_filesystem(kind, cure):
+def test_the_cure_suits_the_filesystem(kind, cure, kernels):
+    kernels("6.8.0-9-aws", "modules.builtin")
     mounts = {
         "/": Mount("tmpfs", "0:1", "/"),
         "/srv": Mount(kind, "8:1", "/"),
@@ -150,7 +188,7 @@ def test_the_cure_suits_the_filesystem(kind, cure):
 # The real kernel runs the filter, in a child. On a closed descriptor, a call that passes it fails with EBADF.
 FILTERED = f"""
 import ctypes, errno, sys
-from {quota.__package__} import quota
+from {project_quota.__package__} import project_quota as quota
 libc = ctypes.CDLL(None, use_errno=True)
 libc.prctl(38, 1, 0, 0, 0)  # No new privileges, which lets any account set a filter.
 try:

@@ -12,6 +12,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine import programs
 
 NAME = "example.com/gpu=0"
 NO_NODE = 'CDI device injection failed: failed to inject devices: failed to stat CDI host device "/dev/nvidia0"'
@@ -24,7 +25,8 @@ class Repo:
         monkeypatch.setattr(paths, "LEDGER", folder / "ledger.json")
         monkeypatch.setattr(paths, "CDI_DIR", folder / "cdi")
         monkeypatch.setattr(revival, "read_host_config", lambda: HostConfig(str(folder)))
-        monkeypatch.setattr(revival, "installed_engine_version", lambda: (28, 5))
+        for module in (revival, programs):
+            monkeypatch.setattr(module, "installed_engine_version", lambda: (28, 5))
         monkeypatch.setattr(revival, "ask", lambda *request: self.starts.append(request[2]))
         monkeypatch.setattr(revival.systemd, "show", lambda *_: self.refresh)
         self.reviver = revival.Reviver("team")

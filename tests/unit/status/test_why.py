@@ -20,6 +20,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._report import histor
 from ansible_collections.gpugate.host.plugins.module_utils._report import why
 from ansible_collections.gpugate.host.plugins.module_utils._report.history import Event, Historian
 from ansible_collections.gpugate.host.plugins.module_utils._report.why import steps_of
+from ansible_collections.gpugate.host.plugins.module_utils._system.engine import api
 from support.status import MARKUP, NOW, holder
 
 ID, T0 = "0" * 64, int(NOW.timestamp())
@@ -109,7 +110,7 @@ def engine(host, monkeypatch):
             raise GpugateError("It gave no answer.")
         return "".join(json.dumps(message) + "\n" for message in fake.messages)
 
-    monkeypatch.setattr(log, "exchange", events)
+    monkeypatch.setattr(api, "exchange", events)
     monkeypatch.setattr(why, "ask", lambda *_arguments: fake.description)
     monkeypatch.setattr(why, "_PATIENCE_SECONDS", 0)
     monkeypatch.setattr(log.systemd, "running_units", lambda _pattern: fake.units)

@@ -17,7 +17,7 @@ from ..._declare.stored import read_host_config
 from ..._system import cgroups
 from ..._system.engine.api import EngineRefusalError, ask
 from ..._system.engine.failures import blames_the_container
-from ..._system.engine.files import StoredContainer, read_container
+from ..._system.engine.files import StoredContainer, containers_folder, read_container
 from ..._system.engine.specs import OwnSpecs
 from ..revival import failed_on_its_card
 from .claims import ENDED, STARTING, Claim
@@ -111,14 +111,14 @@ class Engines:
         if repo not in config.repos and paths.HOST_CONFIG.exists():
             return ()
         try:
-            return set(os.listdir(config.engine_data(repo) / "containers"))
+            return set(os.listdir(containers_folder(config.engine_data(repo))))
         except OSError:
             return None
 
     def folders(self, claims: Sequence[Claim]) -> set[Path]:
         """Return those in which an engine writes when one of the containers ends or goes."""
         config = read_host_config()
-        lists = {repo: config.engine_data(repo) / "containers" for repo in {claim.repo for claim in claims}}
+        lists = {repo: containers_folder(config.engine_data(repo)) for repo in {claim.repo for claim in claims}}
         return {*lists.values(), *(lists[claim.repo] / claim.id for claim in claims if claim.holds)}
 
     def refusal(self, entry: Claim) -> str | None:

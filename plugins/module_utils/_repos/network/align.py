@@ -12,8 +12,8 @@ from ..._declare.stored import HostConfig, read_host_config
 from ..._system.news import NetworkNews
 from ..._system.view import view_pid
 from . import firewall, link
-from .link import RESOLVER_FILES, host_resolver
 from .ports import Leases, write_leases
+from .resolver import RESOLVER_FILES, host_resolver
 
 _LOOK_SECONDS, _FULL_LOOK_SECONDS = 5.0, 120.0
 

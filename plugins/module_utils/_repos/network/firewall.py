@@ -1,7 +1,4 @@
-"""Our nftables tables and our route, and having the host's other firewalls leave the repos' links to them.
-
-Docker and ufw filter with iptables, where our passes go ahead of their chains. firewalld has a table of its own, and
-takes the links into its zone `trusted`. Nothing is stored in their settings: the warden puts it back after a reload.
+"""Our nftables tables and our route.
 
 Ubuntu 22.04's nftables takes many more words for keywords, `version` among them, and no chain may be named by one.
 """
@@ -9,8 +6,6 @@ Ubuntu 22.04's nftables takes many more words for keywords, `version` among them
 from __future__ import annotations
 
 import hashlib
-import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..._base import paths
@@ -18,80 +13,18 @@ from ..._base.commands import find_program, run
 from ..._base.files import read_text, write_atomically
 from ..._base.ports import covers
 from ..._declare.stored import HostConfig
-from .link import Resolver
+from .passes import add_passes, let_us_decide, remove_passes
 from .ports import PROTOCOLS, Leases, read_leases
-
-_IPTABLES_LINKS = "gpugate+"
-_PASSES = (
-    f"FORWARD -i {_IPTABLES_LINKS} -j ACCEPT",
-    f"FORWARD -o {_IPTABLES_LINKS} -j ACCEPT",
-    f"INPUT -i {_IPTABLES_LINKS} -j ACCEPT",
-)
-_FIREWALLD = ("org.fedoraproject.FirewallD1", "/org/fedoraproject/FirewallD1", "org.fedoraproject.FirewallD1.zone")
-_ZONE = "trusted"
-
-
-def misplaced_passes(rules: Sequence[str]) -> list[str]:
-    """Read the lines of `iptables -S`. Docker moves its own chain to the top whenever it starts."""
-
-    def is_in_place(rule: str) -> bool:
-        chain = rule.split()[0]
-        rivals = (f"-A {chain} -j DOCKER-USER", f"-A {chain} -j ufw-")
-        return next((line for line in rules if line == f"-A {rule}" or line.startswith(rivals)), "") == f"-A {rule}"
-
-    return [rule for rule in _PASSES if not is_in_place(rule)]
-
-
-def let_us_decide() -> bool:
-    return not misplaced_passes(_iptables_rules()) and _firewalld_zone() != ""
-
-
-def add_passes() -> None:
-    rules = _iptables_rules()
-    # One transaction, so that a pass that moves is never absent.
-    _restore([step for rule in misplaced_passes(rules) for step in (*_deletions(rule, rules), f"-I {rule}")])
-    if _firewalld_zone() == "":
-        _call_firewalld("addInterface", "ss", _ZONE, _IPTABLES_LINKS)
-
-
-def remove_passes() -> None:
-    rules = _iptables_rules()
-    _restore([step for rule in _PASSES for step in _deletions(rule, rules)])
-    if _firewalld_zone() == _ZONE:
-        _call_firewalld("removeInterface", "ss", _ZONE, _IPTABLES_LINKS)
-
-
-def _deletions(rule: str, rules: Sequence[str]) -> list[str]:
-    return [f"-D {rule}"] * rules.count(f"-A {rule}")
-
-
-def _iptables_rules() -> list[str]:
-    return [line for chain in ("FORWARD", "INPUT") for line in run("iptables", "-w", "-S", chain).stdout.splitlines()]
-
-
-def _restore(steps: Sequence[str]) -> None:
-    if steps:
-        run("iptables-restore", "--wait", "--noflush", stdin="\n".join(["*filter", *steps, "COMMIT", ""]))
-
-
-def _firewalld_zone() -> str | None:
-    """Return the links' zone, which may be one that the operator chose, or None where firewalld is not running."""
-    answer = (
-        _call_firewalld("getZoneOfInterface", "s", _IPTABLES_LINKS, check=False) if find_program("firewalld") else ""
-    )
-    return str(json.loads(answer)["data"][0]) if answer else None
-
-
-def _call_firewalld(*call: str, check: bool = True) -> str:
-    # firewall-cmd takes half a second to start, which is too much for the warden's every look.
-    return run("busctl", "--json=short", "--auto-start=no", "call", *_FIREWALLD, *call, check=check).stdout
-
+from .resolver import Resolver
 
 # Address translation has a table of the family `ip`, since WSL's older kernels cannot use `fib` in the other.
 FILTER_TABLE, NAT_TABLE = TABLES = ("inet gpugate", "ip gpugate")
 REMOVAL = "".join(f"add table {table}\ndelete table {table}\n" for table in TABLES)
 _LINKS = '"gpugate*"'
 _TRANSPORT = "meta l4proto { tcp, udp } th dport"
+_FORWARDING = Path("/proc/sys/net/ipv4/ip_forward")
+# Marks our route as ours; the number is unassigned.
+ROUTE_PROTOCOL = "213"
 
 
 def _chains(config: HostConfig, loopback_resolver: str | None, leases: Leases) -> dict[str, list[str]]:
@@ -170,11 +103,6 @@ def _published(repo: str, config: HostConfig, leases: Leases) -> list[str]:
 def _ports(ports: tuple[int, int]) -> str:
     low, high = ports
     return f"{_TRANSPORT} {low}" + (f"-{high}" if high > low else "")
-
-
-_FORWARDING = Path("/proc/sys/net/ipv4/ip_forward")
-# Marks our route as ours; the number is unassigned.
-ROUTE_PROTOCOL = "213"
 
 
 def is_loaded(config: HostConfig, resolver: Resolver) -> bool:

@@ -1,4 +1,4 @@
-"""What joins a repo's network namespace to the host: the veth pair, addresses, the gateway and name resolution.
+"""What joins a repo's network namespace to the host: the veth pair, and the way to `host-gateway`.
 
 To a repo's daemon that name is its own bridge, where the repo's published ports answer. So the name stays as it is, and
 a table in the repo's namespace passes `gpugate_host_ports` on to the host.
@@ -7,50 +7,14 @@ a table in the repo's namespace passes `gpugate_host_ports` on to the host.
 from __future__ import annotations
 
 import contextlib
-import ipaddress
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from ipaddress import IPv4Network
 from pathlib import Path
-from typing import Any
 
 from ..._base.commands import run
 from ..._base.files import read_text, write_atomically
 from ..._base.ports import merged, spelt, without
 from ..._declare.stored import HostConfig, Link
 
-Pool = dict[str, Any]
-
-# Docker's own, in its order, and as many again to stand in for those that the host uses.
-_DOCKERS = (*(f"172.{n}.0.0/16" for n in range(17, 32)), *(f"192.168.{n}.0/20" for n in range(0, 256, 16)))
-_SPARES = tuple(f"10.{n}.0.0/16" for n in range(224, 255))
-# Repos cannot reach these links, so their addresses may be used again.
-_OUT_OF_REACH = ("docker0", "br-", "gpugate")
-
-
-def declared_pools(networks: Iterable[str]) -> list[Pool]:
-    return [{"base": network, "size": 24} for network in networks]
-
-
-def pools_that_avoid(taken: Sequence[IPv4Network]) -> list[Pool]:
-    """Return nothing where Docker's own pools will do, or where nothing better is left."""
-    free = [pool for pool in map(IPv4Network, (*_DOCKERS, *_SPARES)) if not any(map(pool.overlaps, taken))]
-    chosen = [{"base": str(pool), "size": pool.prefixlen} for pool in free[: len(_DOCKERS)]]
-    return [] if tuple(pool["base"] for pool in chosen) == _DOCKERS else chosen
-
-
-def reachable_networks(routes: Iterable[Mapping[str, Any]]) -> list[IPv4Network]:
-    """Read what `ip -json route` prints."""
-    targets = (route["dst"] for route in routes if not route.get("dev", "").startswith(_OUT_OF_REACH))
-    networks = (IPv4Network(target) for target in targets if target != "default")
-    # A route wider than a /8 is a VPN's stand-in for the default route.
-    return [network for network in networks if network.prefixlen >= 8]
-
-
-def host_networks() -> list[IPv4Network]:
-    # VPNs keep their routes in tables of their own.
-    return reachable_networks(json.loads(run("ip", "-json", "-4", "route", "show", "table", "all").stdout or "[]"))
+_REMOVAL = "add table ip gpugate\ndelete table ip gpugate\n"
 
 
 def is_connected(link: Link, view_pid: int) -> bool:
@@ -93,9 +57,6 @@ def _loopback_routing(link: Link) -> Path:
     return Path("/proc/sys/net/ipv4/conf", link.interface, "route_localnet")
 
 
-_REMOVAL = "add table ip gpugate\ndelete table ip gpugate\n"
-
-
 def table(repo: str, config: HostConfig) -> str:
     ports = without(merged(config.host_ports), config.repos[repo].ports)
     if not ports:
@@ -131,47 +92,3 @@ def load(text: str, view_pid: int) -> None:
 def _note(view_pid: int) -> Path:
     # The view's /run is its own, and ends with the namespace.
     return Path(f"/proc/{view_pid}/root/run/gateway.nft")
-
-
-RESOLVER_FILES = (Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf"))
-_RESOLVED_STUBS = ("127.0.0.53", "127.0.0.54")
-
-
-@dataclass(frozen=True)
-class Resolver:
-    servers: tuple[str, ...] = ()
-    # A resolver on the host's loopback, to which the firewall relays the repos' questions.
-    loopback: str | None = None
-    options: tuple[str, ...] = ()
-
-    def resolv_conf(self, host_address: str) -> str:
-        servers = [host_address] if self.loopback else self.servers
-        return "".join(f"{line}\n" for line in (*(f"nameserver {server}" for server in servers), *self.options))
-
-
-def choose_resolver(declared: Sequence[str], host_file: str, resolved_upstream_file: str) -> Resolver:
-    servers = list(declared) or _servers(host_file)
-    if servers and servers[0] in _RESOLVED_STUBS:
-        # The stub answers only what arrives on the loopback interface, so ask its upstreams, as Docker does.
-        servers = _servers(resolved_upstream_file)
-    options = tuple(line.strip() for line in host_file.splitlines() if line.startswith(("search", "domain", "options")))
-    if servers and servers[0].startswith("127."):
-        return Resolver(loopback=servers[0], options=options)
-    return Resolver(tuple(server for server in servers if not server.startswith("127.")), options=options)
-
-
-def host_resolver(declared: Sequence[str]) -> Resolver:
-    return choose_resolver(declared, *(read_text(file) or "" for file in RESOLVER_FILES))
-
-
-def _servers(resolv_conf: str) -> list[str]:
-    entries = (line.split() for line in resolv_conf.splitlines())
-    return [words[1] for words in entries if len(words) > 1 and words[0] == "nameserver" and _is_ipv4(words[1])]
-
-
-def _is_ipv4(text: str) -> bool:
-    try:
-        ipaddress.IPv4Address(text)
-    except ValueError:
-        return False
-    return True

@@ -1,7 +1,4 @@
-"""Bringing the mounts in line with the host's config, and keeping the data root `nosuid,nodev`.
-
-Root in a container can leave a setuid program or a device node in the workspace, for a member's shell to use.
-"""
+"""Showing a repo's daemon and gate the host's folders as they are now."""
 
 from __future__ import annotations
 
@@ -15,7 +12,6 @@ from pathlib import Path
 from ..._access.members import members_file
 from ..._base import paths
 from ..._base.changes import Changes
-from ..._base.commands import run
 from ..._base.duty import Again
 from ..._base.errors import GpugateError
 from ..._base.files import locked_unless, read_text, write_atomically
@@ -27,37 +23,13 @@ from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mo
 from ..._system.news import MountNews
 from ..._system.view import shared_directories, show_folders, show_mounts_below, view_of
 from ..members import recorded_homes
-from .lent_folders import LentFolder, lent_folders
+from .host_folders import HostFolder, host_folders
 
-# Tells our mount from one of the operator's. Like the mount, it ends with the boot and outlasts a deleted RUN_DIR.
-_MARKER = paths.RUN_DIR.with_name("gpugate.sealed")
-_SEAL = os.ST_NOSUID | os.ST_NODEV
 # After this, a caller goes on without the repo's folders.
 FOLDER_SECONDS = 10
 _RESOLV_CONF = "/etc/resolv.conf"
 # Until the next turn, if no sign comes. A file server gives none of what is done on other machines.
 _NEW_GATE_SECONDS, _RETRY_SECONDS, _OWN_FOLDERS_SECONDS, _REST_SECONDS = 0.25, 2.0, 30.0, 300.0
-
-
-def lacks_seal(folder: str) -> bool:
-    return os.path.isdir(folder) and os.statvfs(folder).f_flag & _SEAL != _SEAL
-
-
-def seal(data_root: str) -> None:
-    run("mount", "--rbind", "--options", "nosuid,nodev", "--", data_root, data_root)
-    write_atomically(_MARKER, data_root)
-
-
-def sealed_by_us() -> str | None:
-    return read_text(_MARKER)
-
-
-def unseal(data_root: str) -> None:
-    if not lacks_seal(data_root):
-        # Private first, or the unmount would spread to the operator's own mounts below it.
-        run("mount", "--make-rprivate", "--", data_root)
-        run("umount", "--lazy", "--", data_root)
-    _MARKER.unlink(missing_ok=True)
 
 
 def holding_mounts(repo: str, changes: Changes) -> contextlib.AbstractContextManager[None]:
@@ -73,12 +45,12 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
         for gate in gates:
             _align_gate(gate, repo, config, changes)
         on_host, view = read_mounts(), view_of(repo)
-        has_lent = config.repos[repo].writable_paths or config.repos[repo].homes
-        lent = lent_folders(repo, config, recorded_homes(), on_host) if has_lent else []
+        has_listed = config.repos[repo].writable_paths or config.repos[repo].homes
+        listed = host_folders(repo, config, recorded_homes(), on_host) if has_listed else []
         changes.warnings += dict.fromkeys(
-            f"Repo {repo} is kept out: {each.obstacle}" for each in lent if each.is_unsafe
+            f"Repo {repo} is kept out: {each.obstacle}" for each in listed if each.is_unsafe
         )
-        shown = [each for each in lent if not each.obstacle]
+        shown = [each for each in listed if not each.obstacle]
         withdrawn = _shown_before(repo) - {(each.real, each.is_writable) for each in shown}
         for namespace in filter(None, (view, *gates)):
             for root, _is_writable in sorted(withdrawn):
@@ -98,7 +70,9 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
                 show_mounts_below(namespace, each.real, reachable, changes, each.is_writable)
         if not changes.check_mode:
             roots = {root: _facts(root, on_host) for root in (workspace, *folders)}
-            roots |= {each.real: _lent_facts(each, reachable) for each in sorted(lent, key=lambda f: not f.obstacle)}
+            roots |= {
+                each.real: _listed_facts(each, reachable) for each in sorted(listed, key=lambda f: not f.obstacle)
+            }
             _tell_gates(repo, workspace, roots, gates)
 
 
@@ -145,12 +119,6 @@ def keep_folders_shared(repo: str, changes: Changes) -> Again:
     return Again(_RETRY_SECONDS if changes.actions or changes.warnings else _REST_SECONDS, files=files)
 
 
-def align_data_root(config: HostConfig, changes: Changes) -> None:
-    with locked_unless(changes.check_mode, paths.PLUMBING_LOCK):
-        if config.repos and lacks_seal(config.data_root):
-            changes.do(f"mount {config.data_root} nosuid,nodev", seal, config.data_root)
-
-
 def _align_gate(gate: Namespace, repo: str, config: HostConfig, changes: Changes) -> None:
     """A gate's sandbox holds the folders themselves, and so would miss one that was restored from a copy."""
     for path, is_writable in _gate_paths(repo, config).items():
@@ -189,7 +157,7 @@ def _folders_note(gate_pid: int) -> Path:
     return Path(f"/proc/{gate_pid}/root{paths.GATE_HAS_FOLDERS}")
 
 
-def _lent_facts(folder: LentFolder, on_host: Mounts) -> RootFacts:
+def _listed_facts(folder: HostFolder, on_host: Mounts) -> RootFacts:
     return replace(
         _facts(folder.real, on_host),
         listed_as=folder.listed_as,

@@ -1,13 +1,9 @@
-"""A repo's folder under the data root: making it, moving it, and what it leaves behind once it is retired.
-
-A container's bind of the workspace is a volume that names the workspace's path, in a file of the engine's.
-"""
+"""A repo's folder under the data root: making it, forking its workspace, following a move, and purging it."""
 
 from __future__ import annotations
 
 import contextlib
 import grp
-import json
 import os
 import re
 import stat
@@ -23,6 +19,7 @@ from ..._declare.repos import Repo
 from ..._declare.stored import HostConfig
 from ..._gate.policy.folders import RESERVED_PREFIX, is_for_writing, root_of
 from ..._system import unit_names
+from ..._system.engine.files import bind_volumes, repoint_volume
 from ..._system.mounts import mounts_below, read_mounts
 from ..._system.view import view_pid
 from ..accounts import find_group, remove_group
@@ -141,19 +138,15 @@ def _delete(*trees: Path) -> None:
 
 
 def follow_workspace(repo: str, config: HostConfig, changes: Changes) -> list[str]:
-    """Point those volumes at today's workspace, and return the former paths that they are named after."""
-    workspace, former = str(config.workspace(repo)), set()
-    for file in sorted(config.engine_data(repo).glob(f"volumes/{RESERVED_PREFIX}*/opts.json")):
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            options, root = json.loads(file.read_bytes()), root_of(file.parent.name)
-            is_workspace = "ro" not in options["MountOpts"].split(",") and not is_for_writing(file.parent.name)
-            if root == workspace == options["MountDevice"] or not is_workspace:
+    """A bind of the workspace is a volume that names its path. Point each at today's, and return the former ones."""
+    workspace, data, former = str(config.workspace(repo)), config.engine_data(repo), set()
+    for volume in bind_volumes(data, RESERVED_PREFIX):
+        with contextlib.suppress(ValueError):
+            root, is_moved = root_of(volume.name), volume.source != workspace
+            # A running daemon has read the volume's path already.
+            if volume.is_read_only or is_for_writing(volume.name) or (is_moved and view_pid(repo)):
                 continue
-            if options["MountDevice"] != workspace:
-                if view_pid(repo):
-                    # A running daemon has read the file already.
-                    continue
-                moved = to_json({**options, "MountDevice": workspace})
-                changes.do(f"point the binds of {root} at {workspace}", write_atomically, file, moved, 0o600)
+            if is_moved:
+                changes.do(f"point the binds of {root} at {workspace}", repoint_volume, data, volume.name, workspace)
             former.add(root)
     return sorted(former - {workspace})

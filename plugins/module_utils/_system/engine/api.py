@@ -6,8 +6,11 @@ import contextlib
 import http.client
 import json
 import socket
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from ..._base.errors import GpugateError
 
@@ -30,6 +33,16 @@ def ask(engine: Path, method: str, target: str, timeout: float = 20) -> Any:
         return json.loads(answer) if answer else None
     except ValueError as error:
         raise GpugateError(f"The engine at {engine} gave no answer to {method} {target} ({error}).") from error
+
+
+def recent_events(engine: Path, filters: Mapping[str, Sequence[str]], timeout: float) -> list[dict[str, Any]]:
+    """The engine remembers its last 256. A stream that stayed open would hold up each of its stops by five seconds."""
+    query = urlencode({"since": 1, "until": f"{time.time():.9f}", "filters": json.dumps(filters)})
+    lines = exchange(engine, "GET", f"/events?{query}", timeout).split("\n")
+    try:
+        return [json.loads(line) for line in lines if line]
+    except ValueError as error:
+        raise GpugateError(f"The engine at {engine} broke off its list of events ({error}).") from error
 
 
 def exchange(engine: Path, method: str, target: str, timeout: float = 20, sent: bytes = b"", kind: str = "json") -> str:

@@ -1,30 +1,29 @@
-"""What an engine has stored about its containers and images. Files answer even when it hangs or is stopped."""
+"""What an engine has stored about its containers, volumes and images. Files answer even when it hangs."""
 
 from __future__ import annotations
 
 import json
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from ..._base.files import to_json, write_atomically
 
 # The gate sets it on each container and volume.
 OWNER_LABEL = "gpugate.owner"
-
-
-def named_ports(host_config: dict[str, Any]) -> tuple[tuple[int, str], ...]:
-    """Return each host port with its protocol. A range, of which the engine picks one, is not among them."""
-    return tuple(
-        (int(binding["HostPort"]), exposed.partition("/")[2] or "tcp")
-        for exposed, bindings in (host_config.get("PortBindings") or {}).items()
-        for binding in bindings or ()
-        if binding.get("HostPort", "").isdecimal()
-    )
-
-
 DEFAULT_STOP_SECONDS = 10
+
+CLASSIC, CONTAINERD = "classic", "containerd"
+# In daemon.json, it chooses the second.
+STORE_FEATURE = "containerd-snapshotter"
+# The classic store keeps manifests in containerd too, so only unpacked layers tell of the other.
+_IMAGES = {
+    CLASSIC: "image/*/imagedb/content/sha256/*",
+    CONTAINERD: "containerd/daemon/io.containerd.snapshotter.v1.*/snapshots/*",
+}
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,18 @@ class StoredContainer:
     is_to_restart: bool = False
 
 
+def containers_folder(engine_data: Path) -> Path:
+    """It has a folder for each container, named by its id, in which the engine writes at each change of state."""
+    return engine_data / "containers"
+
+
+def volumes_folder(engine_data: Path) -> Path:
+    """It has a folder for each volume, under the volume's name."""
+    return engine_data / "volumes"
+
+
 def read_container(engine_data: Path, container_id: str) -> StoredContainer:
-    folder = engine_data / "containers" / container_id
+    folder = containers_folder(engine_data) / container_id
     config, host_config = _load(folder / "config.v2.json"), _load(folder / "hostconfig.json")
     state = config.get("State") or {}
     requests = host_config.get("DeviceRequests") or []
@@ -80,6 +89,16 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
     )
 
 
+def named_ports(host_config: dict[str, Any]) -> tuple[tuple[int, str], ...]:
+    """Return each host port with its protocol. A range, of which the engine picks one, is not among them."""
+    return tuple(
+        (int(binding["HostPort"]), exposed.partition("/")[2] or "tcp")
+        for exposed, bindings in (host_config.get("PortBindings") or {}).items()
+        for binding in bindings or ()
+        if binding.get("HostPort", "").isdecimal()
+    )
+
+
 def _is_to_restart(policy: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
     if config.get("HasBeenManuallyStopped"):
         return False
@@ -90,7 +109,7 @@ def _is_to_restart(policy: Mapping[str, Any], config: Mapping[str, Any]) -> bool
 
 
 def read_containers(engine_data: Path) -> list[StoredContainer]:
-    return [read_container(engine_data, folder.name) for folder in sorted(engine_data.glob("containers/*"))]
+    return [read_container(engine_data, folder.name) for folder in sorted(containers_folder(engine_data).glob("*"))]
 
 
 def has_services(engine_data: Path) -> bool:
@@ -112,13 +131,24 @@ def _load(path: Path) -> dict[str, Any]:
         return {}
 
 
-CLASSIC, CONTAINERD = "classic", "containerd"
+class BindVolume(NamedTuple):
+    name: str
+    source: str
+    is_read_only: bool
 
-# The classic store keeps manifests in containerd too, so only unpacked layers tell of the other.
-_IMAGES = {
-    CLASSIC: "image/*/imagedb/content/sha256/*",
-    CONTAINERD: "containerd/daemon/io.containerd.snapshotter.v1.*/snapshots/*",
-}
+
+def bind_volumes(engine_data: Path, prefix: str) -> Iterator[BindVolume]:
+    """Yield those volumes that lead to a folder of the host, and whose names start so."""
+    for folder in sorted(volumes_folder(engine_data).glob(f"{prefix}*")):
+        options = _load(folder / "opts.json")
+        if isinstance(source := options.get("MountDevice"), str):
+            yield BindVolume(folder.name, source, "ro" in str(options.get("MountOpts")).split(","))
+
+
+def repoint_volume(engine_data: Path, name: str, source: str) -> None:
+    """An engine reads this only as it starts."""
+    file = volumes_folder(engine_data) / name / "opts.json"
+    write_atomically(file, to_json({**json.loads(file.read_bytes()), "MountDevice": source}), 0o600)
 
 
 def store_in_use(engine_data: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""Docker's programs: which version is installed, and which of those that a daemon runs have been replaced."""
+"""Docker's programs: their version, what differs by version, and which of a daemon's have been replaced."""
 
 from __future__ import annotations
 
@@ -14,12 +14,26 @@ from ..._base import paths
 from ..._base.codec import Codec
 from ..._base.commands import find_program, run
 from ..._base.errors import GpugateError
+from ..._base.versions import Version
 
 # A daemon keeps these running. It starts the helpers anew for each container.
 DAEMON_PROGRAMS = ("dockerd", "containerd")
 _HELPERS = ("containerd-shim-runc-v2", "runc")
 
-Version = tuple[int, ...]
+# Older ones read neither current CDI specs nor volume sub-paths.
+OLDEST_ENGINE = (26, 1)
+# From here on, a restart policy can start a container with a CDI device while its daemon is still starting.
+_RESTORES_CDI_CONTAINERS = (28, 2)
+# The first engine of each range, and the newest format of CDI specs that the range reads. Newest first.
+_SPEC_FORMATS: tuple[tuple[Version, Version], ...] = (
+    ((29, 2), (1, 1, 0)),
+    ((28, 1), (1, 0, 0)),
+    ((27, 4), (0, 8, 0)),
+    ((26, 1), (0, 7, 0)),
+    ((26, 0), (0, 6, 0)),
+    ((25, 0, 17), (0, 8, 0)),
+    ((), (0, 6, 0)),
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,15 @@ def remember_engine_version() -> None:
         program = find_program("dockerd")
         if program and (identity := _identity(program)) != _last_answer().program:
             _ANSWER.write(_answer_file(), _Answer(identity, ask_engine_version()))
+
+
+def newest_spec_version(engine_version: Version | None) -> Version:
+    """With no engine to go by, every known version is accepted."""
+    return next(newest for first, newest in _SPEC_FORMATS if engine_version is None or engine_version >= first)
+
+
+def restores_cdi_containers() -> bool:
+    return (installed_engine_version() or ()) >= _RESTORES_CDI_CONTAINERS
 
 
 def _answer_file() -> Path:

@@ -104,7 +104,7 @@ def _moved(path: str, old: str, new: str) -> str:
     return posixpath.normpath(posixpath.join(new, posixpath.relpath(path, old)))
 
 
-class LentFolder(NamedTuple):
+class HostFolder(NamedTuple):
     listed_as: str
     real: str
     is_writable: bool
@@ -114,25 +114,25 @@ class LentFolder(NamedTuple):
     is_unsafe: bool = False
 
 
-def lent_folders(
+def host_folders(
     repo: str, config: HostConfig, homes: Mapping[str, Mapping[int, str]], mounts: Mounts
-) -> list[LentFolder]:
+) -> list[HostFolder]:
     """`homes` has each repo's members' homes, by uid."""
     declared = config.repos[repo]
     if not (declared.writable_paths or declared.homes):
         return []
     all_homes = {uid: os.path.realpath(home) for each in homes.values() for uid, home in each.items()}
     writable = [os.path.realpath(path) for each in config.repos.values() for path in each.writable_paths]
-    folders = [LentFolder(path, os.path.realpath(path), True) for path in declared.writable_paths]
+    folders = [HostFolder(path, os.path.realpath(path), True) for path in declared.writable_paths]
     if declared.homes:
         own = sorted(homes.get(repo, {}).items())
-        folders += [LentFolder(home, all_homes[uid], declared.homes == "rw", uid) for uid, home in own]
+        folders += [HostFolder(home, all_homes[uid], declared.homes == "rw", uid) for uid, home in own]
     return [_examined(folder, config, all_homes, writable, mounts) for folder in folders]
 
 
 def _examined(
-    folder: LentFolder, config: HostConfig, homes: Mapping[int, str], writable: list[str], mounts: Mounts
-) -> LentFolder:
+    folder: HostFolder, config: HostConfig, homes: Mapping[int, str], writable: list[str], mounts: Mounts
+) -> HostFolder:
     if not os.path.isdir(folder.real):
         return folder._replace(obstacle=f"{folder.listed_as} does not exist. It opens once it is created or mounted.")
     if folder.owner is not None and (oddity := _unfit_home(folder, config, homes)):
@@ -150,7 +150,7 @@ def _examined(
     return folder._replace(obstacle=danger, is_unsafe=bool(danger))
 
 
-def _unfit_home(folder: LentFolder, config: HostConfig, homes: Mapping[int, str]) -> str:
+def _unfit_home(folder: HostFolder, config: HostConfig, homes: Mapping[int, str]) -> str:
     cure = "Give the account a home of its own."
     if os.stat(folder.real).st_uid != folder.owner:
         return f"{folder.listed_as} does not belong to uid {folder.owner}, whose home it is. {cure}"
@@ -161,7 +161,7 @@ def _unfit_home(folder: LentFolder, config: HostConfig, homes: Mapping[int, str]
     return ""
 
 
-def _unfit_path(folder: LentFolder, config: HostConfig, homes: Mapping[int, str]) -> str:
+def _unfit_path(folder: HostFolder, config: HostConfig, homes: Mapping[int, str]) -> str:
     findings = Findings()
     check_writable(folder.real, [config.data_root, config.inventory_path], folder.listed_as, findings)
     # A service's account may have / for its home.

@@ -7,8 +7,8 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import HostConfig, RepoConfig
-from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import lent_folders
-from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.lent_folders import (
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import host_folders
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.host_folders import (
     describe_unsealed,
     loose_parent,
     unsealed_ways,
@@ -64,14 +64,14 @@ def test_a_folder_that_others_could_swap_is_loose(tmp_path):
 )
 def test_no_lent_folder_holds_another_members_home(tmp_path, monkeypatch, paths, homes, obstacle):
     # The test's own folder is in /tmp, which is refused.
-    monkeypatch.setattr(lent_folders, "loose_parent", lambda _path: None)
-    monkeypatch.setattr(lent_folders, "check_writable", lambda *_arguments: None)
+    monkeypatch.setattr(host_folders, "loose_parent", lambda _path: None)
+    monkeypatch.setattr(host_folders, "check_writable", lambda *_arguments: None)
     (tmp_path / "me/inner").mkdir(parents=True)
     (tmp_path / "link").symlink_to(tmp_path)
     uids = {"me": os.getuid(), "other": os.getuid() + 1}
     config = HostConfig(repos={"a": RepoConfig(0, writable_paths=tuple(str(tmp_path / p) for p in paths), homes="rw")})
     by_uid = {uids[user]: str(tmp_path / home) for user, home in homes.items()}
-    first = lent_folders.lent_folders("a", config, {"a": by_uid}, {"/": Mount("ext4", "8:1", "/", SEALED)})[0]
+    first = host_folders.host_folders("a", config, {"a": by_uid}, {"/": Mount("ext4", "8:1", "/", SEALED)})[0]
     assert obstacle in first.obstacle
     assert bool(obstacle) == bool(first.obstacle)
 

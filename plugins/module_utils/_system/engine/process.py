@@ -1,0 +1,87 @@
+"""A running daemon from the outside: the programs that it starts, the pipes of its containers, and what it watches."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..._base.files import write_atomically
+
+# As the daemon sees them. Its /run is private, so the machine's own Docker and trust store stay as they are.
+_CONTAINERD_FOLDER, _RUNC_FOLDER, _CA_FOLDER = "/run/gpugate-path", "/run/gpugate-build", "/run/gpugate-ca"
+# Go's own list, which the variable replaces.
+_SYSTEM_CA_FOLDERS = "/etc/ssl/certs:/etc/pki/tls/certs"
+_BUS = "DBUS_SYSTEM_BUS_ADDRESS"
+
+
+def daemon_environment(
+    root: Path, inherited: Mapping[str, str], certificates: str | None, before_build_step: Sequence[str]
+) -> dict[str, str]:
+    """Return what to start a daemon with whose root folder is `root`, and put there what that refers to.
+
+    A dockerd that finds firewalld on the bus hands it every iptables command, and firewalld runs them in the host's
+    network namespace: the repo gets no NAT, and the machine's own Docker loses its rules. runc needs the bus to make a
+    scope. So dockerd gets none, and finds on its path a `containerd` that gives it back.
+    """
+    environment = {**inherited, _BUS: "unix:path=/nonexistent"}
+    _wrap(root, _CONTAINERD_FOLDER, "containerd", f"unset {_BUS}", environment)
+    if before_build_step:
+        # BuildKit looks for runc on the daemon's path. Containers are started by containerd, which has its own.
+        hook = f'case " $* " in *" run --bundle "*) {shlex.join(before_build_step)} "$@" ;; esac'
+        _wrap(root, _RUNC_FOLDER, "runc", hook, environment)
+    if certificates:
+        write_atomically(Path(f"{root}{_CA_FOLDER}/ca.pem"), certificates)
+        environment["SSL_CERT_DIR"] = f"{_CA_FOLDER}:{_SYSTEM_CA_FOLDERS}"
+    return environment
+
+
+def _wrap(root: Path, folder: str, program: str, first: str, environment: dict[str, str]) -> None:
+    script = f'#!/bin/sh\n{first}\nPATH={shlex.quote(environment["PATH"])}\nexec {program} "$@"\n'
+    write_atomically(Path(f"{root}{folder}", program), script, 0o755)
+    environment["PATH"] = f"{folder}:{environment['PATH']}"
+
+
+def add_to_build_step(runc_arguments: Sequence[str], variables: Callable[[Iterable[str]], Mapping[str, str]]) -> None:
+    """`variables` is given the names of those that the step has, and returns more."""
+    file = Path(runc_arguments[runc_arguments.index("--bundle") + 1], "config.json")
+    spec = json.loads(file.read_bytes())
+    environment = spec["process"].setdefault("env", [])
+    added = variables([entry.partition("=")[0] for entry in environment])
+    environment += [f"{name}={value}" for name, value in added.items()]
+    file.write_text(json.dumps(spec))
+
+
+@contextlib.contextmanager
+def emptying_outputs(shim_pids: Iterable[int], container_id: str) -> Iterator[Callable[[], None]]:
+    """Yield a function that empties a container's pipes. With no daemon they fill, and a job that prints would hang."""
+
+    def empty() -> None:
+        for output in outputs:
+            with contextlib.suppress(BlockingIOError):
+                os.read(output, 2**20)
+
+    # The shims see the daemon's /run. A pipe's name starts with `init` or with an id, by the engine's version.
+    listings = (glob.glob(f"/proc/{shim}/root/run/docker/containerd/{container_id}/*-std[oe]*") for shim in shim_pids)
+    outputs: list[int] = []
+    with contextlib.ExitStack() as stack:
+        for pipe in next(filter(None, listings), []):
+            with contextlib.suppress(OSError):
+                outputs.append(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
+                stack.callback(os.close, outputs[-1])
+        yield empty
+
+
+def watches(daemon_pid: int, folder: Path) -> bool:
+    """Tell whether a daemon hears of changes in one of its folders of specs. It asks for that once, as it starts."""
+    mark = re.compile(rf"^inotify wd:\w+ ino:{os.stat(f'/proc/{daemon_pid}/root{folder}').st_ino:x} ", re.MULTILINE)
+    for descriptor in os.listdir(f"/proc/{daemon_pid}/fdinfo"):
+        with contextlib.suppress(FileNotFoundError):
+            if mark.search(Path(f"/proc/{daemon_pid}/fdinfo", descriptor).read_text()):
+                return True
+    return False
