@@ -109,7 +109,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.changes import Changes
 from ..module_utils._declare.hardware import read_driver_request
-from ..module_utils._driver import plan, steps, verify
+from ..module_utils._driver import drain, plan, verify
 from ..module_utils._module import failing_clearly, finish, require_this_release
 
 ARGUMENT_SPEC = {
@@ -127,11 +127,11 @@ ARGUMENT_SPEC = {
 }
 _STEPS = {
     "plan": plan.plan,
-    "drain": steps.drain,
-    "install": steps.install,
-    "check_boot": steps.check_boot,
+    "drain": drain.drain,
+    "install": plan.install,
+    "check_boot": plan.check_boot,
     "verify": verify.verify,
-    "lift": steps.lift,
+    "lift": drain.lift,
 }
 
 
@@ -148,7 +148,7 @@ def main() -> None:
         require_this_release(module)
         request = read_driver_request(module.params)
         if step == "wait":
-            returned = steps.wait(request, module.params["deadline"], changes)
+            returned = drain.wait(request, module.params["deadline"], changes)
         else:
             returned = _STEPS[step](request, changes)
     finish(module, changes, **returned)

@@ -1,110 +1,36 @@
-"""What an upgrade would do on this host. Whatever can fail before the drain fails here."""
+"""The plan of an upgrade, and the install that follows it. Whatever can fail before the drain fails in the plan."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from .._access.containers import all_containers, find_holders, stored_container
-from .._access.holders import Holder
 from .._base import paths
 from .._base.changes import Changes
-from .._base.codec import Codec
-from .._base.commands import within
 from .._base.errors import GpugateError
 from .._base.times import duration_text
-from .._cards.inventory import take_inventory
-from .._cards.live import read_live_devices
-from .._cards.load import take_reading
-from .._cards.machine import DRIVER_TIMEOUT, read_machine
+from .._cards.machine import read_machine
 from .._declare.hardware import DriverRequest
-from .._declare.stored import HostConfig, read_host_config
-from .._system.engine.legacy_hook import endangered_containers
+from .._declare.stored import read_host_config
+from .._system import systemd
 from .._system.machine import boot_id
 from .boot import read_boot
+from .drain import FABRIC_MANAGER, Upgrade, find_jobs, nvidia_cards, read_upgrade, require_upgrade, write_upgrade
 from .images import check_images
 from .installer import Installer, forbids_holds, refuse
 from .managers import driver_packages
 from .packages import Versions
 
 
-@dataclass(frozen=True)
-class Upgrade:
-    # As things were before it began: the kinds of disabling fault of each working card, by its UUID.
-    cards: dict[str, list[str]] = field(default_factory=dict)
-    companions: list[str] = field(default_factory=list)
-    had_fabric_manager: bool = False
-    # The boot in which packages were last touched, and whether that was finished.
-    install_boot: str = ""
-    is_installing: bool = False
-    # The repo and id of each container with a restart policy that was stopped, and is to be started again.
-    services: list[list[str]] = field(default_factory=list)
-
-
-_UPGRADE = Codec(Upgrade, 1, "Remove it, which lifts the drain, and run playbooks/driver.yml again.")
-
-
-def read_upgrade() -> Upgrade | None:
-    return _UPGRADE.read(paths.DRIVER_UPGRADE)
-
-
-def write_upgrade(upgrade: Upgrade, changes: Changes) -> None:
-    changes.write(paths.DRIVER_UPGRADE, _UPGRADE.text(upgrade))
-
-
-@dataclass(frozen=True)
-class Jobs:
-    containers: list[Holder]
-    # What uses a card from outside the gate. gpugate never signals it.
-    outsiders: list[str]
-
-    @property
-    def names(self) -> list[str]:
-        return [*(f"container {each.container} of repo {each.repo}" for each in self.containers), *self.outsiders]
-
-
-def find_jobs(config: HostConfig) -> Jobs:
-    return Jobs(find_containers(config), _outsiders())
-
-
-def find_containers(config: HostConfig) -> list[Holder]:
-    """One with no card counts too, unless a restart policy brings it back."""
-    holders = {holder.id: holder for holder in find_holders(read_live_devices(), config)}
-    for repo in config.repos:
-        for container in all_containers(repo):
-            if not stored_container(repo, container.id, config).has_restart_policy:
-                holders.setdefault(container.id, container)
-    return list(holders.values())
-
-
-def _outsiders() -> list[str]:
-    found = []
-    # A driver that hangs is a reason for a new one, and runs nobody's work.
-    with contextlib.suppress(GpugateError):
-        reading = within(DRIVER_TIMEOUT, "The driver", lambda: take_reading(read_machine()))
-        found = [
-            f"process {process.pid} of {process.account or 'a container'}, outside the gate"
-            for load in reading.loads.values()
-            for process in load.outsiders
-        ]
-    found += [f"container {name} of the machine's own Docker" for name in endangered_containers()]
-    return list(dict.fromkeys(found))
-
-
 @contextlib.contextmanager
-def open_installer(request: DriverRequest, changes: Changes) -> Iterator[Installer]:
+def _installer(request: DriverRequest, changes: Changes) -> Iterator[Installer]:
     with driver_packages(changes.check_mode) as packages:
         yield Installer(request, packages, read_boot(), read_machine().cards_of("nvidia"))
 
 
-def nvidia_cards() -> list[dict[str, Any]]:
-    inventory = take_inventory(read_machine(), DRIVER_TIMEOUT, check_mode=True)
-    return [gpu for gpu in inventory["gpus"] if gpu["vendor"] == "nvidia"]
-
-
-def must_install(wanted: Versions, installed: Versions, upgrade: Upgrade) -> bool:
+def _must_install(wanted: Versions, installed: Versions, upgrade: Upgrade) -> bool:
     return upgrade.is_installing or not wanted.items() <= installed.items()
 
 
@@ -118,25 +44,26 @@ def plan(request: DriverRequest, changes: Changes) -> dict[str, Any]:
         )
     if not paths.HOST_CONFIG.exists():
         raise GpugateError(f"This host has not been set up: it has no {paths.HOST_CONFIG}. Run site.yml.")
-    with open_installer(request, changes) as installer:
-        return _plan(installer, changes)
+    with _installer(request, changes) as installer:
+        return plan_with(installer, changes)
 
 
-def _plan(installer: Installer, changes: Changes) -> dict[str, Any]:
+def plan_with(installer: Installer, changes: Changes) -> dict[str, Any]:
     request, under_way, gpus = installer.request, read_upgrade(), nvidia_cards()
     upgrade = under_way or Upgrade()
     loaded = next((gpu["driver_version"] for gpu in gpus if gpu["driver_version"]), None)
     # It fails where nothing could be held.
     installer.packages.held()
     wanted = installer.wanted(upgrade.companions, refresh=True)
-    is_to_install = must_install(wanted, installer.packages.installed(), upgrade)
+    is_to_install = _must_install(wanted, installer.packages.installed(), upgrade)
     is_to_reboot = is_to_install or loaded != request.version or upgrade.install_boot == boot_id()
     if not is_to_install:
+        # A hold may be what keeps the module away.
+        installer.hold(changes)
         objections = installer.against_next_boot()
         if is_to_reboot:
             refuse(objections, "A reboot would leave this host with no driver.")
         changes.warnings += [f"Do not reboot this host yet. {objection}" for objection in objections]
-        installer.hold(changes)
     if not (is_to_reboot or under_way):
         return _outcome([f"Nothing to upgrade: driver {loaded} is installed and loaded."])
 
@@ -178,3 +105,31 @@ def _describe_wait(request: DriverRequest) -> str:
 
 def _outcome(lines: Sequence[str], is_due: bool = False, must_reboot: bool = False) -> dict[str, Any]:
     return {"plan": "\n".join(lines), "is_due": is_due, "must_reboot": must_reboot}
+
+
+def install(request: DriverRequest, changes: Changes) -> dict[str, Any]:
+    upgrade = require_upgrade()
+    with _installer(request, changes) as installer:
+        packages, wanted = installer.packages, installer.wanted(upgrade.companions, refresh=False)
+        if _must_install(wanted, packages.installed(), upgrade):
+            if not changes.check_mode:
+                packages.mend()
+                # Days may have passed since the plan.
+                wanted, _transaction = installer.rehearse(wanted)
+            upgrade = replace(upgrade, install_boot=boot_id())
+            write_upgrade(replace(upgrade, is_installing=True), changes)
+            changes.do(f"install {', '.join(wanted)}", packages.install, wanted, request.version)
+            if upgrade.had_fabric_manager:
+                # A package of another name may have taken the unit over, and NVIDIA's do not enable it.
+                changes.do(f"enable {FABRIC_MANAGER}", systemd.systemctl, "enable", "--no-reload", FABRIC_MANAGER)
+            write_upgrade(replace(upgrade, is_installing=False), changes)
+        installer.hold(changes)
+    return {} if changes.check_mode else check_boot(request, changes)
+
+
+def check_boot(request: DriverRequest, changes: Changes) -> dict[str, Any]:
+    """A build by DKMS can fail without failing the install."""
+    with _installer(request, changes) as installer:
+        if objections := installer.against_next_boot():
+            changes.failure = " ".join(["The host was not rebooted, since it would have no driver.", *objections])
+    return {}

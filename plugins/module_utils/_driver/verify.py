@@ -36,9 +36,8 @@ from .._declare.stored import read_host_config
 from .._system import systemd
 from .._system.engine.api import ask, exchange
 from .._system.engine.files import STORE_FEATURE
-from .plan import Upgrade, nvidia_cards, read_upgrade
+from .drain import FABRIC_MANAGER, Upgrade, nvidia_cards, read_upgrade
 
-FABRIC_MANAGER = "nvidia-fabricmanager.service"
 # A host answers on SSH before its cards have started, and before they have joined their fabric.
 _START_SECONDS = 180
 _PAUSE_SECONDS = 5

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._driver import managers
+from ansible_collections.gpugate.host.plugins.module_utils._driver import installer, managers, plan
 from ansible_collections.gpugate.host.plugins.module_utils._driver.boot import Boot, Signing
 from ansible_collections.gpugate.host.plugins.module_utils._driver.installer import release_harmful_holds
 from support.drivers import B200, V100, AptRoot, output
@@ -206,3 +207,22 @@ def test_a_version_that_a_pin_bars_is_not_on_offer(apt):
     )
     with pytest.raises(GpugateError, match=f"On offer: {NEW}-1. .*lift the pin"):
         apt.plan(LATER, ["nvidia-dkms-open"], PLAIN)
+
+
+@pytest.mark.parametrize("loaded", [NEW, OLD])
+def test_with_nothing_to_install_the_holds_are_mended_and_no_reboot_is_planned_without_a_module(
+    apt, monkeypatch, loaded
+):
+    apt.have(signed_host(NEW), held=names(libraries(NEW)))
+    monkeypatch.setattr(paths, "DRIVER_UPGRADE", apt.folder / "driver-upgrade.json")
+    monkeypatch.setattr(plan, "nvidia_cards", lambda: [{"driver_version": loaded}])
+    monkeypatch.setattr(installer, "read_module", lambda _kernel: None)
+    changes, host = Changes(check_mode=False), apt.installer(NEW, SIGNED, Boot((KERNEL, NEXT_KERNEL)))
+    lack = f"{NEXT_KERNEL}, the kernel that boots next, has no NVIDIA module"
+    if loaded == NEW:
+        assert not plan.plan_with(host, changes)["is_due"]
+        assert lack in changes.warnings[-1]
+    else:
+        with pytest.raises(GpugateError, match=lack):
+            plan.plan_with(host, changes)
+    assert output("apt-mark", "showhold") == ""

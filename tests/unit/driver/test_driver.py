@@ -13,11 +13,11 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.errors import G
 from ansible_collections.gpugate.host.plugins.module_utils._declare.hardware import DriverRequest, read_driver_request
 from ansible_collections.gpugate.host.plugins.module_utils._driver import images
 from ansible_collections.gpugate.host.plugins.module_utils._driver.boot import Boot
+from ansible_collections.gpugate.host.plugins.module_utils._driver.drain import Upgrade, read_upgrade
 from ansible_collections.gpugate.host.plugins.module_utils._driver.fitness import against_transaction, unserved_cards
 from ansible_collections.gpugate.host.plugins.module_utils._driver.images import worsening
 from ansible_collections.gpugate.host.plugins.module_utils._driver.managers import Transaction, read_dnf_table
 from ansible_collections.gpugate.host.plugins.module_utils._driver.packages import at_version, choose, companions
-from ansible_collections.gpugate.host.plugins.module_utils._driver.plan import Upgrade, read_upgrade
 from ansible_collections.gpugate.host.plugins.module_utils._driver.verify import regressions, root_filesystem
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.api import EngineRefusalError
 from support.drivers import A100, B200, H100, K80, P100, TESLA_T4, V100, pci_card

@@ -1,14 +1,14 @@
-"""The steps that change a host, from the drain to its end."""
+"""The drain of an upgrade: its record, whose presence drains the host, the jobs that it waits for, and its end."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._access.admission import read_admission
-from .._access.containers import stored_container
+from .._access.containers import all_containers, find_holders, stored_container
 from .._access.enforce import put_on_record, reconcile
 from .._access.holders import Holder
 from .._access.host import operators_host
@@ -17,33 +17,97 @@ from .._access.stops import Stop
 from .._base import paths
 from .._base.cdi_names import as_typed, own_wish
 from .._base.changes import Changes
+from .._base.codec import Codec
+from .._base.commands import within
 from .._base.errors import GpugateError
 from .._base.times import duration_text, utc_now
 from .._cards.gpu import WORKING
+from .._cards.inventory import take_inventory
+from .._cards.live import read_live_devices
+from .._cards.load import take_reading
+from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._declare.hardware import DriverRequest
-from .._declare.stored import read_host_config
+from .._declare.stored import HostConfig, read_host_config
 from .._repos.shutdown import LONGEST_SHUTDOWN_SECONDS, grace_seconds
 from .._system import systemd
 from .._system.engine.api import ask
-from .._system.machine import boot_id
+from .._system.engine.legacy_hook import endangered_containers
 from .managers import driver_packages
 from .packages import companions
-from .plan import (
-    Upgrade,
-    find_containers,
-    find_jobs,
-    must_install,
-    nvidia_cards,
-    open_installer,
-    read_upgrade,
-    write_upgrade,
-)
-from .verify import FABRIC_MANAGER
 
+FABRIC_MANAGER = "nvidia-fabricmanager.service"
 # One call waits no longer, so that a connection need not last for days.
 WAIT_SLICE_SECONDS = 60
 # A start that the gate cleared just before the drain shows by then.
 _SETTLE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    # As things were before it began: the kinds of disabling fault of each working card, by its UUID.
+    cards: dict[str, list[str]] = field(default_factory=dict)
+    companions: list[str] = field(default_factory=list)
+    had_fabric_manager: bool = False
+    # The boot in which packages were last touched, and whether that was finished.
+    install_boot: str = ""
+    is_installing: bool = False
+    # The repo and id of each container with a restart policy that was stopped, and is to be started again.
+    services: list[list[str]] = field(default_factory=list)
+
+
+_UPGRADE = Codec(Upgrade, 1, "Remove it, which lifts the drain, and run playbooks/driver.yml again.")
+
+
+def read_upgrade() -> Upgrade | None:
+    return _UPGRADE.read(paths.DRIVER_UPGRADE)
+
+
+def write_upgrade(upgrade: Upgrade, changes: Changes) -> None:
+    changes.write(paths.DRIVER_UPGRADE, _UPGRADE.text(upgrade))
+
+
+@dataclass(frozen=True)
+class Jobs:
+    containers: list[Holder]
+    # What uses a card from outside the gate. gpugate never signals it.
+    outsiders: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*(f"container {each.container} of repo {each.repo}" for each in self.containers), *self.outsiders]
+
+
+def find_jobs(config: HostConfig) -> Jobs:
+    return Jobs(find_containers(config), _outsiders())
+
+
+def find_containers(config: HostConfig) -> list[Holder]:
+    """One with no card counts too, unless a restart policy brings it back."""
+    holders = {holder.id: holder for holder in find_holders(read_live_devices(), config)}
+    for repo in config.repos:
+        for container in all_containers(repo):
+            if not stored_container(repo, container.id, config).has_restart_policy:
+                holders.setdefault(container.id, container)
+    return list(holders.values())
+
+
+def _outsiders() -> list[str]:
+    found = []
+    # A driver that hangs is a reason for a new one, and runs nobody's work.
+    with contextlib.suppress(GpugateError):
+        reading = within(DRIVER_TIMEOUT, "The driver", lambda: take_reading(read_machine()))
+        found = [
+            f"process {process.pid} of {process.account or 'a container'}, outside the gate"
+            for load in reading.loads.values()
+            for process in load.outsiders
+        ]
+    found += [f"container {name} of the machine's own Docker" for name in endangered_containers()]
+    return list(dict.fromkeys(found))
+
+
+def nvidia_cards() -> list[dict[str, Any]]:
+    inventory = take_inventory(read_machine(), DRIVER_TIMEOUT, check_mode=True)
+    return [gpu for gpu in inventory["gpus"] if gpu["vendor"] == "nvidia"]
 
 
 def drain(request: DriverRequest, changes: Changes) -> dict[str, Any]:
@@ -78,34 +142,6 @@ def wait(request: DriverRequest, deadline: float, changes: Changes) -> dict[str,
     return {"jobs": jobs.names, "is_waiting": False}
 
 
-def install(request: DriverRequest, changes: Changes) -> dict[str, Any]:
-    upgrade = _under_way()
-    with open_installer(request, changes) as installer:
-        packages, wanted = installer.packages, installer.wanted(upgrade.companions, refresh=False)
-        if must_install(wanted, packages.installed(), upgrade):
-            if not changes.check_mode:
-                packages.mend()
-                # Days may have passed since the plan.
-                wanted, _transaction = installer.rehearse(wanted)
-            upgrade = replace(upgrade, install_boot=boot_id())
-            write_upgrade(replace(upgrade, is_installing=True), changes)
-            changes.do(f"install {', '.join(wanted)}", packages.install, wanted, request.version)
-            if upgrade.had_fabric_manager:
-                # A package of another name may have taken the unit over, and NVIDIA's do not enable it.
-                changes.do(f"enable {FABRIC_MANAGER}", systemd.systemctl, "enable", "--no-reload", FABRIC_MANAGER)
-            write_upgrade(replace(upgrade, is_installing=False), changes)
-        installer.hold(changes)
-    return {} if changes.check_mode else check_boot(request, changes)
-
-
-def check_boot(request: DriverRequest, changes: Changes) -> dict[str, Any]:
-    """A build by DKMS can fail without failing the install."""
-    with open_installer(request, changes) as installer:
-        if objections := installer.against_next_boot():
-            changes.failure = " ".join(["The host was not rebooted, since it would have no driver.", *objections])
-    return {}
-
-
 def lift(request: DriverRequest, changes: Changes) -> dict[str, Any]:
     upgrade = read_upgrade()
     if upgrade is None:
@@ -129,7 +165,7 @@ def _stop(containers: list[Holder], changes: Changes) -> None:
     changes.actions += [f"stop container {each.container} of repo {each.repo}" for each in containers]
     if changes.check_mode:
         return
-    host, upgrade = operators_host(), _under_way()
+    host, upgrade = operators_host(), require_upgrade()
     # A stop by hand ends a restart policy, even across a reboot.
     services = [[each.repo, each.id] for each in containers if stored[each].has_restart_policy]
     with host.lock():
@@ -148,7 +184,7 @@ def _start(repo: str, container_id: str) -> None:
     ask(socket, "POST", f"/containers/{container_id}/start", timeout=300)
 
 
-def _under_way() -> Upgrade:
+def require_upgrade() -> Upgrade:
     upgrade = read_upgrade()
     if upgrade is None:
         raise GpugateError("This host is not drained for an upgrade: another run has cancelled or finished it.")
