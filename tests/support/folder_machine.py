@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import Settings
-from ansible_collections.gpugate.host.plugins.module_utils._repos import converge, removal
+from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts, converge, removal
 
 _PACKAGE = commands.__name__.rpartition("._common")[0]
 _MOVED = ("/etc", "/run", "/srv", "/sys", "/usr/local", "/var", "/proc/sys")
@@ -54,8 +54,8 @@ class FolderMachine:
         monkeypatch.setattr(os, "chown", lambda *_arguments, **_options: None)
         monkeypatch.setattr(grp, "getgrnam", self._group)
         monkeypatch.setattr(pwd, "getpwnam", self._account)
-        monkeypatch.setattr(pwd, "getpwall", lambda: list(map(self._account, self.accounts)))
-        monkeypatch.setattr(os, "getgrouplist", lambda _name, gid: [gid])
+        monkeypatch.setattr(accounts, "with_primary_group", self._with_primary_group)
+        monkeypatch.setattr(accounts, "groups_of", lambda _name, gid: [gid])
         monkeypatch.setattr(
             pwd, "getpwuid", lambda uid: SimpleNamespace(pw_name={n: a for a, n in self._accounts().items()}[uid])
         )
@@ -67,6 +67,9 @@ class FolderMachine:
     def _account(self, name):
         uid, home = self.accounts[name], str(self.path(f"/home/{name}"))
         return pwd.struct_passwd((name, "x", uid, self.gids.get(name, uid), "", home, "/bin/sh"))
+
+    def _with_primary_group(self, gid):
+        return [name for name in self.accounts if self._account(name).pw_gid == gid]
 
     def _accounts(self):
         return {"operator": os.getuid(), **self.accounts}

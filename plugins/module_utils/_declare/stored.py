@@ -53,14 +53,14 @@ class HostConfig(HostSettings):
     network: str = ""
     repos: Mapping[str, RepoConfig] = field(default_factory=dict)
 
-    def home(self, repo: str) -> Path:
+    def folder(self, repo: str) -> Path:
         return Path(self.data_root, repo)
 
     def workspace(self, repo: str) -> Path:
-        return self.home(repo) / "workspace"
+        return self.folder(repo) / "workspace"
 
     def engine_data(self, repo: str) -> Path:
-        return self.home(repo) / "docker"
+        return self.folder(repo) / "docker"
 
     def link(self, repo: str) -> Link:
         number = self.repos[repo].number

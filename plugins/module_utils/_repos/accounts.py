@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import grp
 import os
 import pwd
 import re
+import threading
 from collections.abc import Collection
 from pathlib import Path
 
@@ -18,6 +20,39 @@ from .._system import unit_names
 _LOGINS = Path("/run/user")
 # It goes into /etc/group.
 _FIT_NAME = re.compile(r"[^-:,\x00-\x1f][^:,\x00-\x1f]*")
+_USUAL_GROUPS = 64
+# pwd.getpwall and os.getgrouplist stop every thread of the warden for as long as a directory takes. ctypes does not.
+_LIBC = ctypes.CDLL(None)
+# The C library has one place in the list of accounts, for all threads.
+_LISTING = threading.Lock()
+
+
+class _PasswdStart(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("word", ctypes.c_char_p), ("uid", ctypes.c_uint), ("gid", ctypes.c_uint))
+
+
+_LIBC.getpwent.restype = ctypes.POINTER(_PasswdStart)
+
+
+def with_primary_group(gid: int) -> list[str]:
+    names = []
+    with _LISTING:
+        _LIBC.setpwent()
+        while entry := _LIBC.getpwent():
+            if entry.contents.gid == gid:
+                names.append(os.fsdecode(entry.contents.name))
+        _LIBC.endpwent()
+    return names
+
+
+def groups_of(user: str, primary_gid: int) -> list[int]:
+    count = ctypes.c_int(_USUAL_GROUPS)
+    while True:
+        # Where they do not fit, this sets `count` to how many there are.
+        gids = (ctypes.c_uint * count.value)()
+        if _LIBC.getgrouplist(os.fsencode(user), ctypes.c_uint(primary_gid), gids, ctypes.byref(count)) >= 0:
+            return list(gids[: count.value])
+        count.value = max(count.value, 2 * len(gids))
 
 
 def find_account(user: str) -> pwd.struct_passwd | None:
@@ -43,11 +78,11 @@ def read_roster(name: str, before: Roster | None) -> Roster | None:
         return None
     known = set(before.implied if before else ())
     # A directory may refuse to list its accounts, so those that are logged in are asked about one by one.
-    candidates = {*known, *_logged_in(), *(each.pw_name for each in pwd.getpwall() if each.pw_gid == group.gr_gid)}
+    candidates = {*known, *_logged_in(), *with_primary_group(group.gr_gid)}
 
     def belongs(user: str) -> bool:
         try:
-            return group.gr_gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
+            return group.gr_gid in groups_of(user, pwd.getpwnam(user).pw_gid)
         except KeyError:
             return user in known
 
@@ -70,11 +105,11 @@ def find_group(repo: str) -> grp.struct_group | None:
         return None
 
 
-def ensure_group(repo: str, members: Collection[str], absent: Collection[str], home: Path, changes: Changes) -> None:
+def ensure_group(repo: str, members: Collection[str], absent: Collection[str], folder: Path, changes: Changes) -> None:
     """Members change one by one, since `gpasswd` refuses a whole list for one name that is `absent` at the moment."""
     name, group = unit_names.group(repo), find_group(repo)
     if group is None:
-        changes.do(f"create the group {name}", run, "groupadd", "--system", *_former_number(home), name)
+        changes.do(f"create the group {name}", run, "groupadd", "--system", *_former_number(folder), name)
     listed = set(group.gr_mem if group else ())
     for user in sorted(listed - set(members)):
         changes.do(f"take {user} out of {name}", run, "gpasswd", "--delete", user, name)
@@ -82,10 +117,10 @@ def ensure_group(repo: str, members: Collection[str], absent: Collection[str], h
         changes.do(f"add {user} to {name}", run, "gpasswd", "--add", user, name)
 
 
-def empty_group(repo: str, home: Path, changes: Changes) -> None:
+def empty_group(repo: str, folder: Path, changes: Changes) -> None:
     """The group stays while its files do, so that no other group inherits its number."""
     if find_group(repo):
-        ensure_group(repo, (), (), home, changes)
+        ensure_group(repo, (), (), folder, changes)
 
 
 def remove_group(repo: str, changes: Changes) -> None:
@@ -93,9 +128,9 @@ def remove_group(repo: str, changes: Changes) -> None:
         changes.do(f"remove the group {group.gr_name}", run, "groupdel", group.gr_name)
 
 
-def _former_number(home: Path) -> list[str]:
+def _former_number(folder: Path) -> list[str]:
     """A group that was deleted, or data that was restored on a new machine, gets its number back if that is free."""
-    gid = home.stat().st_gid if home.exists() else 0
+    gid = folder.stat().st_gid if folder.exists() else 0
     try:
         grp.getgrgid(gid)
     except KeyError:

@@ -33,7 +33,7 @@ from .requirements import host_python
 from .rollout import FILE, TEXT, Rollout, exclusively
 from .storage.mounts import FOLDER_SECONDS, align_mounts
 from .storage.quota import align_quota
-from .storage.repo_folder import claim_home, ensure_workspaces, follow_workspace, purge
+from .storage.repo_folder import claim_folder, ensure_workspaces, follow_workspace, purge
 from .storage.seal import align_data_root, lacks_seal
 from .units import repo_units
 
@@ -68,7 +68,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
             _write_repo(repo, daemon_files[repo.name], config, own_settings[repo.name], changes)
         ensure_workspaces(repos, config, changes)
         for repo in repos:
-            align_quota(repo.name, config.home(repo.name), repo.disk_bytes, changes)
+            align_quota(repo.name, config.folder(repo.name), repo.disk_bytes, changes)
         for name, text in unit_files.items():
             changes.write(paths.UNIT_DIR / name, text)
         changes.write(FILE, TEXT)
@@ -120,7 +120,7 @@ def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Sett
     changes.write(folder / "daemon.json", daemon_file, 0o600)
     write_extras(repo.name, settings, changes)
     changes.write(folder / "gate.json", gate_config(repo.name, config, settings, former))
-    claim_home(repo.name, config, changes)
+    claim_folder(repo.name, config, changes)
     install_members(repo, members, config, operators_host(), changes)
 
 

@@ -24,7 +24,7 @@ def find_damage(config: HostConfig) -> list[str]:
     """Any account can look for this."""
     files = [paths.GATE_PROGRAM, paths.AGENT_PROGRAM, paths.STATE_DIR, BOOT_LINK] if config.repos else []
     for repo in config.repos:
-        files += [config.home(repo), *(paths.repo_config_dir(repo) / name for name in ("gate.json", "daemon.json"))]
+        files += [config.folder(repo), *(paths.repo_config_dir(repo) / name for name in ("gate.json", "daemon.json"))]
     damage = [f"{file} is missing." for file in files if _is_missing(file)]
     damage += [f"The group {unit_names.group(repo)} is missing." for repo in config.repos if not find_group(repo)]
     if config.repos and lacks_seal(config.data_root):

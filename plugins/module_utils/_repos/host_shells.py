@@ -59,7 +59,8 @@ def align_host_shells(changes: Changes, deny: bool | None = None) -> None:
         return
     with locked_unless(changes.check_mode, paths.RUN_DIR / "host-shells.lock"):
         deny = record_file().exists() if deny is None else deny
-        before, members = denied_uids(), _members() if deny else set()
+        before = denied_uids()
+        members = _members(before, changes) if deny else set()
         if deny:
             _record(before | members, changes)
         for node in _nodes():
@@ -70,9 +71,16 @@ def align_host_shells(changes: Changes, deny: bool | None = None) -> None:
             changes.remove(record_file())
 
 
-def _members() -> set[int]:
-    """Whoever a gate admits now. Members that cannot be known raise, which releases nobody."""
-    return {uid for repo in _repos() for uid in member_uids(repo)} - {0}
+def _members(before: set[int], changes: Changes) -> set[int]:
+    """Return whoever a gate admits now. While one repo's members are unknown, nobody is released."""
+    uids = set()
+    for repo in _repos():
+        try:
+            uids |= member_uids(repo)
+        except GpugateError as error:
+            changes.warnings.append(f"Former members stay off the cards for now. {error}")
+            uids |= before
+    return uids - {0}
 
 
 def _repos() -> list[str]:

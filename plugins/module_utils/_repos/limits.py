@@ -94,7 +94,7 @@ def prepare_limits(repo: str, config: HostConfig) -> None:
         align_shared_memory(repo, int(limit) if limit.isdigit() else None, config, changes)
     for warning in changes.warnings:
         log.error("%s", warning)
-    if has_quota(config.home(repo)):
+    if has_quota(config.folder(repo)):
         confine()
 
 

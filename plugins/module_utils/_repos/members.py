@@ -110,7 +110,7 @@ def _install(repo: Repo, members: Members, config: HostConfig, host: Host, chang
     _record(repo.name, events + [("leave", user, "in none of `users` and `groups`") for user in left], host, changes)
     if left:
         changes.warnings += _left_running(repo.name, left, _running(repo.name, config))
-    ensure_group(repo.name, members.names, members.absent, config.home(repo.name), changes)
+    ensure_group(repo.name, members.names, members.absent, config.folder(repo.name), changes)
 
 
 def dismiss_members(repo: str, config: HostConfig, reason: str, host: Host, changes: Changes) -> None:

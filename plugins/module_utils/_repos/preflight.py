@@ -245,18 +245,18 @@ def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str
 
 
 def _repo_problems(repo: Repo, repos: Sequence[Repo], settings: Settings) -> Iterator[str]:
-    home = Path(settings.data_root, repo.name)
-    if is_foreign(home):
-        yield f": {home} holds something that gpugate did not create. Move it away, or rename the repo."
-    elif (group := find_group(repo.name)) and group.gr_mem and not is_ours(home):
+    folder = Path(settings.data_root, repo.name)
+    if is_foreign(folder):
+        yield f": {folder} holds something that gpugate did not create. Move it away, or rename the repo."
+    elif (group := find_group(repo.name)) and group.gr_mem and not is_ours(folder):
         yield (
-            f": the group {group.gr_name} has members, but {home} is not a repo's folder. "
+            f": the group {group.gr_name} has members, but {folder} is not a repo's folder. "
             "Mount the data root if it is missing; otherwise remove that group or rename the repo."
         )
     if repo.disk_bytes:
-        yield from (f".limits.disk: {problem}" for problem in quota_problems(home))
+        yield from (f".limits.disk: {problem}" for problem in quota_problems(folder))
     forkable = {other.name for other in repos}
-    if repo.fork_of and repo.fork_of not in forkable and not (home / "workspace").exists():
+    if repo.fork_of and repo.fork_of not in forkable and not (folder / "workspace").exists():
         parent = Path(settings.data_root, repo.fork_of)
         if not (is_ours(parent) and (parent / "workspace").is_dir()):
             yield f".fork_of: there is no repo {repo.fork_of} on this host. Declare it, or correct the name."

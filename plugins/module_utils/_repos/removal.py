@@ -74,8 +74,8 @@ def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) ->
     dismiss_members(repo, config, reason, operators_host(), changes)
     changes.do(f"stop the containers, daemon and gate of {repo}", _stop, repo, config, reason)
     close_relays([repo], changes)
-    empty_group(repo, config.home(repo), changes)
-    lift_quota(config.home(repo), changes)
+    empty_group(repo, config.folder(repo), changes)
+    lift_quota(config.folder(repo), changes)
     for name in repo_unit_paths(repo):
         remove_unit_file(name, changes)
     for unit in (unit_names.slice_of(repo), unit_names.jobs_slice(repo), unit_names.engine(repo)):

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from ansible_collections.gpugate.host.plugins.module_utils._access.members import members_file
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._repos import host_shells
+from ansible_collections.gpugate.host.plugins.module_utils._repos.members import member_uids
 from ansible_collections.gpugate.host.plugins.module_utils._system import acl
 
 USER = 2
@@ -24,11 +25,12 @@ def host(tmp_path, monkeypatch):
         acl.write_acl(node, acl.read_acl(node))
     except OSError:
         pytest.skip("this filesystem has no access lists")
-    host = SimpleNamespace(node=node, members={1001, 1002}, members_in_settings=host_shells._members)
+    host = SimpleNamespace(node=node, members={1001, 1002})
     monkeypatch.setattr(paths, "CONFIG_DIR", tmp_path)
     monkeypatch.setattr(paths, "RUN_DIR", tmp_path)
     monkeypatch.setattr(host_shells, "_nodes", lambda: [str(node), str(tmp_path / "gone")])
-    monkeypatch.setattr(host_shells, "_members", lambda: host.members)
+    monkeypatch.setattr(host_shells, "_repos", lambda: ["a"])
+    monkeypatch.setattr(host_shells, "member_uids", lambda repo: host.members if repo == "a" else member_uids(repo))
     return host
 
 
@@ -66,11 +68,10 @@ def test_other_peoples_entries_stay(host):
     assert entries(host) == {7: 0, 8: 6}
 
 
-def test_settings_that_cannot_be_read_release_nobody(host, monkeypatch):
+def test_a_repo_whose_members_are_unknown_releases_nobody_and_spares_no_newcomer(host, monkeypatch):
     align(deny=True)
-    paths.repo_config_dir("a").mkdir(parents=True)
-    (paths.repo_config_dir("a") / "gate.json").write_text("{")
-    monkeypatch.setattr(host_shells, "_members", host.members_in_settings)
-    with pytest.raises(GpugateError, match="json is missing"):
-        align()
-    assert entries(host) == {1001: 0, 1002: 0}
+    host.members = {1002, 1003}
+    monkeypatch.setattr(host_shells, "_repos", lambda: ["damaged", "a"])
+    again = host_shells.keep_shells_off_cards(changes := Changes(check_mode=False))
+    assert entries(host) == {1001: 0, 1002: 0, 1003: 0}
+    assert ("members.json is missing" in changes.warnings[0], members_file("damaged") in again.files) == (True, True)

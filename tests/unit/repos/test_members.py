@@ -1,6 +1,8 @@
 """Members that come from groups, and the record of who comes and goes."""
 
 import json
+import os
+import pwd
 
 import pytest
 
@@ -10,6 +12,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.changes import 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import read_host_config, repos_revision
+from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts
 from ansible_collections.gpugate.host.plugins.module_utils._repos.damage import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._repos.members import (
     follow_directory,
@@ -143,3 +146,11 @@ def test_what_a_former_member_still_runs_is_a_problem(machine, monkeypatch):
     (problem,) = [each for each in find_damage(read_host_config()) if "no member any" in each]
     assert "job-a1" in problem
     assert f"`docker -H unix://{paths.gate_socket('a')} stop a1`" in problem
+
+
+def test_the_c_library_is_read_as_python_reads_it(monkeypatch):
+    monkeypatch.setattr(accounts, "_USUAL_GROUPS", 0)
+    everybody = pwd.getpwall()
+    for each in everybody[:30]:
+        assert accounts.groups_of(each.pw_name, each.pw_gid) == os.getgrouplist(each.pw_name, each.pw_gid)
+        assert accounts.with_primary_group(each.pw_gid) == [a.pw_name for a in everybody if a.pw_gid == each.pw_gid]

@@ -14,19 +14,19 @@ def test_retired_repos_are_listed_at_once_and_measured_by_the_warden_alone(host,
     monkeypatch.setattr(retired, "read_host_config", lambda: config)
     for name, marker in {"alpha": '{"format": 1}', "old": '{"format": 1}', "foreign": "mine"}.items():
         config.workspace(name).mkdir(parents=True)
-        (config.home(name) / "gpugate.json").write_text(marker)
+        (config.folder(name) / "gpugate.json").write_text(marker)
     weights = config.workspace("old") / "weights"
     weights.write_bytes(os.urandom(2_000_000))
 
     def rows():
         return [line.split(None, 2) for line in listing(host.status()).splitlines() if config.data_root in line]
 
-    assert rows() == [["old", str(config.home("old")), "not measured yet"]]
+    assert rows() == [["old", str(config.folder("old")), "not measured yet"]]
     warden = retired.Measurer(spawn=lambda work: work())
     warden.take_turn(None)
-    assert rows() == [["old", str(config.home("old")), "2 MB"]]
+    assert rows() == [["old", str(config.folder("old")), "2 MB"]]
     weights.unlink()
     warden.take_turn(None)
     assert rows()[0][2] == "2 MB"
-    shutil.rmtree(config.home("old"))
+    shutil.rmtree(config.folder("old"))
     assert rows() == []

@@ -46,9 +46,9 @@ _CURES = {
 _EXT4_MODULE = "quota_v2"
 
 
-def quota_problems(home: Path) -> Iterator[str]:
+def quota_problems(folder: Path) -> Iterator[str]:
     """Say why this folder, which may not exist yet, cannot have a quota."""
-    nearest, mounts = _nearest(home), read_mounts()
+    nearest, mounts = _nearest(folder), read_mounts()
     if platform.machine() not in IOCTL_NUMBERS:
         yield f"gpugate cannot keep containers inside a quota on {platform.machine()}. Remove this limit."
     elif tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < _OLDEST_KERNEL:
@@ -60,9 +60,9 @@ def quota_problems(home: Path) -> Iterator[str]:
             f"{nearest} is in project {project}, which gpugate did not set up, and a file has only one project. "
             f"Keep that quota and remove this limit, or clear it with `chattr -R -P -p 0 {nearest}`."
         )
-    for point in mounts_below(str(home), mounts):
-        if point in (f"{home}/workspace", f"{home}/docker"):
-            yield f"{point} is a mount, which a quota on {home} would not cover. Mount {home} instead."
+    for point in mounts_below(str(folder), mounts):
+        if point in (f"{folder}/workspace", f"{folder}/docker"):
+            yield f"{point} is a mount, which a quota on {folder} would not cover. Mount {folder} instead."
 
 
 def why_unenforced(folder: Path, mounts: Mounts) -> str:
@@ -85,77 +85,77 @@ def _lack_of_module() -> str | None:
     return None
 
 
-def quota_dangers(home: Path) -> Iterator[str]:
+def quota_dangers(folder: Path) -> Iterator[str]:
     """A kernel that was installed since may lack what the running one has."""
-    mount = mount_of(str(home), read_mounts())
-    if mount and mount.filesystem == "ext4" and is_enforced(_nearest(home)) and (lack := _lack_of_module()):
-        yield f"the filesystem of {home} has quotas, and may not mount at the next boot. {lack}"
+    mount = mount_of(str(folder), read_mounts())
+    if mount and mount.filesystem == "ext4" and is_enforced(_nearest(folder)) and (lack := _lack_of_module()):
+        yield f"the filesystem of {folder} has quotas, and may not mount at the next boot. {lack}"
 
 
-def _nearest(home: Path) -> Path:
-    return next(folder for folder in (home, *home.parents) if folder.is_dir())
+def _nearest(folder: Path) -> Path:
+    return next(each for each in (folder, *folder.parents) if each.is_dir())
 
 
-def has_quota(home: Path) -> bool:
-    return project_of(home) in _PROJECTS
+def has_quota(folder: Path) -> bool:
+    return project_of(folder) in _PROJECTS
 
 
-def align_quota(repo: str, home: Path, limit_bytes: int | None, changes: Changes) -> None:
+def align_quota(repo: str, folder: Path, limit_bytes: int | None, changes: Changes) -> None:
     if limit_bytes is None:
-        if has_quota(home):
-            lift_quota(home, changes)
-            changes.do(f"take {home} out of its project", _explained, leave_project, home)
+        if has_quota(folder):
+            lift_quota(folder, changes)
+            changes.do(f"take {folder} out of its project", _explained, leave_project, folder)
         return
-    kib, before = limit_bytes // 1024, _quota_of(home)
+    kib, before = limit_bytes // 1024, _quota_of(folder)
     # XFS rounds a limit up to whole blocks.
     kib -= kib % 64
     if not before.limit_kib:
-        changes.do(f"count the files in {home}", _explained, _count_files, home)
+        changes.do(f"count the files in {folder}", _explained, _count_files, folder)
     if (before.limit_kib, before.limit_files) != (kib, kib // _KIB_PER_FILE):
-        _set_limit(home, before.limit_kib, kib, changes)
-    if (used := _quota_of(home).used_bytes) >= kib * 1024:
+        _set_limit(folder, before.limit_kib, kib, changes)
+    if (used := _quota_of(folder).used_bytes) >= kib * 1024:
         changes.warnings.append(
             f"Repo {repo} holds {size_text(used)}, and its limits.disk is {size_text(limit_bytes)}. It cannot write or "
             "start a container until its members delete something, or you raise the limit."
         )
 
 
-def lift_quota(home: Path, changes: Changes) -> None:
-    if limit_kib := _quota_of(home).limit_kib:
-        _set_limit(home, limit_kib, 0, changes)
+def lift_quota(folder: Path, changes: Changes) -> None:
+    if limit_kib := _quota_of(folder).limit_kib:
+        _set_limit(folder, limit_kib, 0, changes)
 
 
-def _quota_of(home: Path) -> Quota:
-    project = project_of(home)
-    return read_quota(home, project) if project in _PROJECTS else Quota()
+def _quota_of(folder: Path) -> Quota:
+    project = project_of(folder)
+    return read_quota(folder, project) if project in _PROJECTS else Quota()
 
 
-def _set_limit(home: Path, before_kib: int, kib: int, changes: Changes) -> None:
-    def act(home: Path) -> None:
-        set_limits(home, project_of(home), kib, kib // _KIB_PER_FILE)
+def _set_limit(folder: Path, before_kib: int, kib: int, changes: Changes) -> None:
+    def act(folder: Path) -> None:
+        set_limits(folder, project_of(folder), kib, kib // _KIB_PER_FILE)
 
     before, after = (size_text(each * 1024) if each else "none" for each in (before_kib, kib))
-    changes.do(f"change the disk quota of {home} from {before} to {after}", _explained, act, home)
+    changes.do(f"change the disk quota of {folder} from {before} to {after}", _explained, act, folder)
 
 
-def _count_files(home: Path) -> None:
-    project = project_of(home)
+def _count_files(folder: Path) -> None:
+    project = project_of(folder)
     if project not in _PROJECTS:
-        project = next(each for each in _PROJECTS if read_quota(home, each) == Quota())
-    join_project(home, project)
+        project = next(each for each in _PROJECTS if read_quota(folder, each) == Quota())
+    join_project(folder, project)
 
 
-def _explained(act: Callable[[Path], None], home: Path) -> None:
+def _explained(act: Callable[[Path], None], folder: Path) -> None:
     try:
-        act(home)
+        act(folder)
     except OSError as error:
         raise GpugateError(
-            f"Cannot change the disk quota of {home}: {error}. If that file is immutable, run `chattr -i` on it. "
+            f"Cannot change the disk quota of {folder}: {error}. If that file is immutable, run `chattr -i` on it. "
             "Then run again."
         ) from error
     except RecursionError:
         raise GpugateError(
-            f"Cannot change the disk quota of {home}: its folders are nested too deep. `find {home} -mindepth 900` "
+            f"Cannot change the disk quota of {folder}: its folders are nested too deep. `find {folder} -mindepth 900` "
             "shows them. Remove them, and run again."
         ) from None
 

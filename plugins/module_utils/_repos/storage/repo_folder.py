@@ -32,27 +32,27 @@ FORK_IN_PROGRESS = ".workspace.new"
 OUR_ENTRIES = {MARKER, f".{MARKER}.new", FORK_IN_PROGRESS, "workspace", "docker", "lost+found"}
 
 
-def is_ours(home: Path) -> bool:
+def is_ours(folder: Path) -> bool:
     """Another file may have the marker's name, so its content counts too."""
-    marker = home / MARKER
-    return not home.is_symlink() and marker.is_file() and _MARKER_TEXT.match(read_text(marker) or "") is not None
+    marker = folder / MARKER
+    return not folder.is_symlink() and marker.is_file() and _MARKER_TEXT.match(read_text(marker) or "") is not None
 
 
-def is_foreign(home: Path) -> bool:
+def is_foreign(folder: Path) -> bool:
     """A folder that holds only what a repo would hold is adopted, so that data can be restored or moved in."""
-    if home.is_symlink() or (home / "workspace").is_symlink() or home.is_file():
+    if folder.is_symlink() or (folder / "workspace").is_symlink() or folder.is_file():
         return True
-    return home.is_dir() and not is_ours(home) and not set(os.listdir(home)) <= OUR_ENTRIES
+    return folder.is_dir() and not is_ours(folder) and not set(os.listdir(folder)) <= OUR_ENTRIES
 
 
 def kept_repos(config: HostConfig) -> list[str]:
-    return sorted(home.name for home in Path(config.data_root).glob("*") if is_ours(home))
+    return sorted(folder.name for folder in Path(config.data_root).glob("*") if is_ours(folder))
 
 
-def claim_home(repo: str, config: HostConfig, changes: Changes) -> None:
+def claim_folder(repo: str, config: HostConfig, changes: Changes) -> None:
     """This comes before the group, so that a group with no marked folder is known to be someone else's."""
-    if not is_ours(config.home(repo)):
-        changes.do(f"create {config.home(repo)}", _mark, config.home(repo))
+    if not is_ours(config.folder(repo)):
+        changes.do(f"create {config.folder(repo)}", _mark, config.folder(repo))
 
 
 def ensure_workspaces(repos: Sequence[Repo], config: HostConfig, changes: Changes) -> None:
@@ -63,8 +63,8 @@ def ensure_workspaces(repos: Sequence[Repo], config: HostConfig, changes: Change
 
     for repo in sorted(repos, key=ancestors):
         workspace = config.workspace(repo.name)
-        # The home keeps others out. Inside it, containers that run as any user can read the workspace.
-        _ensure_folder(config.home(repo.name), 0o750, repo.name, changes)
+        # The repo's folder keeps others out. Inside it, containers that run as any user can read the workspace.
+        _ensure_folder(config.folder(repo.name), 0o750, repo.name, changes)
         if repo.fork_of and not workspace.exists():
             source = config.workspace(repo.fork_of)
             changes.do(f"copy {source} to {workspace}", _fork, source, workspace, repo.name)
@@ -73,24 +73,26 @@ def ensure_workspaces(repos: Sequence[Repo], config: HostConfig, changes: Change
 
 
 def purge(repo: str, config: HostConfig, changes: Changes) -> None:
-    home = config.home(repo)
-    if is_ours(home):
+    folder = config.folder(repo)
+    if is_ours(folder):
         # `rm` cannot tell a bind mount from a folder, and would empty the dataset behind it.
-        if mounted := list(mounts_below(os.path.realpath(home), read_mounts())):
-            raise GpugateError(f"{home} was not purged: {mounted[0]} is a mount. Unmount it, and run again.")
+        if mounted := list(mounts_below(os.path.realpath(folder), read_mounts())):
+            raise GpugateError(f"{folder} was not purged: {mounted[0]} is a mount. Unmount it, and run again.")
         remove_group(repo, changes)
-        changes.do(f"delete {home} and all its data", _delete_home, home)
+        changes.do(f"delete {folder} and all its data", _delete_folder, folder)
         for file in paths.history_files(repo):
             changes.remove(file)
-        if others := sorted(set(os.listdir(home) if home.exists() else ()) - OUR_ENTRIES):
-            changes.warnings.append(f"{home} stays, since gpugate did not put {', '.join(others)} in it.")
-    elif home.exists():
-        changes.warnings.append(f"{home} was not purged: gpugate did not create it. Delete it by hand if you mean to.")
+        if others := sorted(set(os.listdir(folder) if folder.exists() else ()) - OUR_ENTRIES):
+            changes.warnings.append(f"{folder} stays, since gpugate did not put {', '.join(others)} in it.")
+    elif folder.exists():
+        changes.warnings.append(
+            f"{folder} was not purged: gpugate did not create it. Delete it by hand if you mean to."
+        )
 
 
-def _mark(home: Path) -> None:
-    make_directory(home, 0o750)
-    write_atomically(home / MARKER, to_json({"format": 1}))
+def _mark(folder: Path) -> None:
+    make_directory(folder, 0o750)
+    write_atomically(folder / MARKER, to_json({"format": 1}))
 
 
 def _ensure_folder(folder: Path, mode: int, repo: str, changes: Changes) -> None:
@@ -125,12 +127,12 @@ def _fork(source: Path, workspace: Path, repo: str) -> None:
     aside.rename(workspace)
 
 
-def _delete_home(home: Path) -> None:
+def _delete_folder(folder: Path) -> None:
     # The marker goes last, so that an interrupted purge can be finished.
-    _delete(*(home / name for name in sorted(OUR_ENTRIES - {MARKER, "lost+found"})))
-    _delete(home / MARKER)
+    _delete(*(folder / name for name in sorted(OUR_ENTRIES - {MARKER, "lost+found"})))
+    _delete(folder / MARKER)
     with contextlib.suppress(OSError):
-        home.rmdir()
+        folder.rmdir()
 
 
 def _delete(*trees: Path) -> None:
