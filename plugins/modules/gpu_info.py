@@ -106,10 +106,16 @@ cards:
       description:
         - The warden's latest C(percent), C(memory_used_mib), C(temperature_celsius), C(power_watts) and C(processes).
         - Each is V(null) where the driver cannot say, or the sample is over three minutes old.
-        - A process has a C(pid), C(name), C(memory_mib), C(is_graphics), C(repo), C(container), C(container_id) and
-          C(account). Outside the gate its C(repo) is V(null).
+        - A process has a C(pid), C(name), C(memory_mib), C(is_graphics), C(repo), C(container), C(container_id),
+          C(account) and C(gpu_instance_id). Outside the gate its C(repo) is V(null).
       type: dict
       version_added: 1.1.0
+    why_not_free:
+      description:
+        - Why the pool would not hand the card out, by the warden's latest sample and apart from the repos' own jobs.
+        - V(null) where nothing is known to stand in the way.
+      type: str
+      version_added: 2.0.0
 cdi_devices:
   description: Every name that can be granted now.
   returned: success

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from .._base.commands import CommandTimeoutError, run
 from .._base.errors import GpugateError
-from .gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK, Findings, Gpu
+from .gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK, RESEAT, Findings, Gpu
+from .kernel_log import KERNEL_LOG, KernelLog, Refusals, read_refusals
 from .machine import (
     KFD_NODES,
     NVIDIA_CARDS,
@@ -23,6 +24,21 @@ from .machine import (
 )
 from .smi import read_mig_listing, read_query, read_report, read_versions, unreachable_cards, version, without_processes
 
+# Runs nvidia-smi with these arguments and returns all that it printed. Its exit code can be 0 with a card lost.
+Ask = Callable[..., str]
+
+# The GPU of a Jetson is on no bus, and nvidia-smi gives it no minor number.
+_BUILT_IN_NODE = "/dev/nvidia0"
+_BROKEN = "The NVIDIA driver is broken"
+_CURES = {
+    "version mismatch": "The driver was upgraded while the old one was loaded. Reboot the host.",
+    "Insufficient Permissions": "This account may not open the cards. Use `gpugate top`, or ask as root.",
+    "couldn't communicate": (
+        "Its kernel module is not loaded. Run `modprobe nvidia`; if that fails, check `dkms status` and Secure Boot."
+    ),
+}
+_GENERAL_CURE = "See `dmesg`, then reboot the host."
+_WSL_CURE = "Update the driver in Windows, then run `wsl --shutdown` there."
 _COMPUTE_DRIVERS = ("amdgpu", "i915", "xe")
 
 
@@ -73,23 +89,6 @@ def _describe(machine: Machine, card: PciCard, state: str) -> Gpu:
         target=kfd_target(machine.path(KFD_NODES), nodes),
         device_nodes=tuple(dict.fromkeys(nodes)),
     )
-
-
-# Runs nvidia-smi with these arguments and returns all that it printed. Its exit code can be 0 with a card lost.
-Ask = Callable[..., str]
-
-# The GPU of a Jetson is on no bus, and nvidia-smi gives it no minor number.
-_BUILT_IN_NODE = "/dev/nvidia0"
-_BROKEN = "The NVIDIA driver is broken"
-_CURES = {
-    "version mismatch": "The driver was upgraded while the old one was loaded. Reboot the host.",
-    "Insufficient Permissions": "This account may not open the cards. Use `gpugate top`, or ask as root.",
-    "couldn't communicate": (
-        "Its kernel module is not loaded. Run `modprobe nvidia`; if that fails, check `dkms status` and Secure Boot."
-    ),
-}
-_GENERAL_CURE = "See `dmesg`, then reboot the host."
-_WSL_CURE = "Update the driver in Windows, then run `wsl --shutdown` there."
 
 
 def find_nvidia_cards(machine: Machine, timeout: float) -> Findings:
@@ -189,13 +188,15 @@ def _add_missing(machine: Machine, findings: Findings, unreachable: Mapping[str,
     for address in sorted({*on_bus, *unreachable} - {gpu.pci_address or "" for gpu in findings.gpus}):
         card = on_bus.get(address)
         if card and card.driver != "nvidia" and address not in unreachable:
-            _add_driverless(findings, card)
-            continue
-        findings.gpus.append(_as_kernel_knows(machine, address, card, LOST))
-        findings.problems.append(
-            f"The NVIDIA card at {address} is lost: {unreachable.get(address, 'nvidia-smi does not list it')}. "
-            "Reboot the host. If it is lost again, check its power, cooling and seating."
-        )
+            _add_driverless(machine, findings, card, is_driver_loaded=True)
+        else:
+            gpu = _as_kernel_knows(machine, address, card, LOST)
+            _add_lost(findings, gpu, unreachable.get(address, "nvidia-smi does not list it"))
+
+
+def _add_lost(findings: Findings, gpu: Gpu, cause: str) -> None:
+    findings.gpus.append(gpu)
+    findings.problems.append(f"The NVIDIA card at {gpu.pci_address} is lost: {cause}. {RESEAT}")
 
 
 def _without_tool(machine: Machine) -> Findings:
@@ -203,7 +204,7 @@ def _without_tool(machine: Machine) -> Findings:
         return _all_broken(machine, f"{_BROKEN}: nvidia-smi is missing. Install the driver's utilities.")
     findings = Findings()
     for card in machine.cards_of("nvidia"):
-        _add_driverless(findings, card)
+        _add_driverless(machine, findings, card)
     return findings
 
 
@@ -212,8 +213,8 @@ def _all_broken(machine: Machine, problem: str, is_hung: bool = False) -> Findin
         return Findings([Gpu("nvidia", "NVIDIA GPU", DRIVER_BROKEN, device_nodes=(WSL_NODE,))], [problem])
     findings = Findings()
     for card in machine.cards_of("nvidia"):
-        if card.driver not in (None, "nvidia"):
-            _add_driverless(findings, card)
+        if card.driver not in (None, "nvidia") or (not card.driver and card.address in _refusals(machine).off_the_bus):
+            _add_driverless(machine, findings, card)
         elif is_hung:
             findings.gpus.append(_as_bus_knows(card, DRIVER_BROKEN))
         else:
@@ -223,12 +224,32 @@ def _all_broken(machine: Machine, problem: str, is_hung: bool = False) -> Findin
     return findings
 
 
-def _add_driverless(findings: Findings, card: PciCard) -> None:
-    holder = f"is held by {card.driver}" if card.driver else "has no driver"
+def _add_driverless(machine: Machine, findings: Findings, card: PciCard, is_driver_loaded: bool = False) -> None:
+    """A card that did not answer as the driver loaded stays on the bus with no driver, like one that never had any."""
+    refusals = Refusals() if card.driver else _refusals(machine)
+    holder = card.driver or attribute(card.folder / "driver_override").replace("(null)", "")
+    if card.address in refusals.off_the_bus:
+        return _add_lost(findings, _as_bus_knows(card, LOST), "it has fallen off the bus")
+    if holder and holder != "nvidia":
+        problem = f"is held by {holder}. To use it here, install NVIDIA's driver and reboot the host."
+    elif card.address in refusals.unsupported or refusals.has_legacy_card:
+        problem = "is not supported by the installed driver. `dmesg` says which driver it needs."
+    elif is_driver_loaded:
+        cause = "the driver is loaded and has not taken it, and `dmesg` may say why"
+        return _add_lost(findings, _as_bus_knows(card, LOST), cause)
+    else:
+        problem = "has no driver. To use it here, install NVIDIA's driver and reboot the host."
     findings.gpus.append(_as_bus_knows(card, NO_DRIVER))
-    findings.problems.append(
-        f"The NVIDIA card at {card.address} {holder}. To use it here, install NVIDIA's driver and reboot the host."
-    )
+    findings.problems.append(f"The NVIDIA card at {card.address} {problem}")
+    return None
+
+
+def _refusals(machine: Machine) -> Refusals:
+    try:
+        return read_refusals(KernelLog(machine.path(KERNEL_LOG)).new_records())
+    except OSError:
+        # On most hosts only root may read it.
+        return Refusals()
 
 
 def _as_bus_knows(card: PciCard, state: str) -> Gpu:

@@ -17,7 +17,7 @@ from .._base.errors import GpugateError
 from .._base.files import read_text, write_atomically
 from .._system.machine import boot_id
 from .gpu import LOST, RESEAT, WORKING, Fault, Gpu
-from .kernel_log import MEANINGS, XID_KIND, KernelLog, Notice, fault_of
+from .kernel_log import KERNEL_LOG, MEANINGS, XID_KIND, KernelLog, Notice, fault_of, read_notices
 from .live import read_live_devices
 
 _LOOK_SECONDS = 1.0
@@ -126,7 +126,7 @@ class HealthKeeper:
     """The record's only writer. It is a duty of its own, since the worst faults hang the sampler's question."""
 
     def __init__(self, uptime: Callable[[], float] = time.monotonic) -> None:
-        self._uptime, self._kernel_log = uptime, KernelLog()
+        self._uptime, self._kernel_log = uptime, KernelLog(KERNEL_LOG)
         self._reports: queue.SimpleQueue[Sequence[Gpu]] = queue.SimpleQueue()
         self._record = HealthRecord(boot_id())
         # Until it has, the last boot's cordons stand.
@@ -156,7 +156,7 @@ class HealthKeeper:
         return Again(_LOOK_SECONDS)
 
     def _read_kernel_log(self) -> None:
-        for notice in self._kernel_log.new_notices():
+        for notice in read_notices(self._kernel_log.new_records()):
             if notice.sequence > self._record.sequence:
                 cards = _identified(after_notice(self._record.cards, notice, self._uptime()))
                 self._record = replace(self._record, sequence=notice.sequence, cards=cards)

@@ -6,6 +6,7 @@ kernel wrote it, and only by its first and last words, which no name can be.
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -18,6 +19,8 @@ KERNEL_LOG = Path("/dev/kmsg")
 
 _FELL_OFF_THE_BUS = 79
 _RECOVERY_ACTION = 154
+# These are logged for errors that the link has recovered from too.
+_NVLINK_5 = range(144, 151)
 # Any other number is left alone: an application can cause it, as with 13, 31, 43 and 109, or it needs no action.
 MEANINGS = {
     46: ("it has stopped processing", RESET),
@@ -29,17 +32,25 @@ MEANINGS = {
     140: ("it has not recovered from an ECC error", RESET_OR_REPLACE),
     _RECOVERY_ACTION: ("the driver has asked for a recovery action", RESET),
     **dict.fromkeys((119, 120), ("its firmware has failed or does not answer", RESET)),
-    **dict.fromkeys((110, 143, 158), ("it has had an internal fault", RESET_OR_REPLACE)),
-    **dict.fromkeys((74, 136, *range(144, 151), 155, 156), ("one of its NVLinks has failed", RESET_OR_REPLACE)),
+    110: ("it has had a security fault", RESET_OR_REPLACE),
+    143: ("it has failed to start", RESET_OR_REPLACE),
+    156: ("a faulty part of it has been retired, which takes effect at a reset", RESET),
+    158: ("it has had a fatal timeout", RESET_OR_REPLACE),
+    **dict.fromkeys((74, 136, *_NVLINK_5, 155), ("one of its NVLinks has failed", RESET_OR_REPLACE)),
 }
 
 # Priorities below 8 are the kernel's own: it gives a higher one to whatever a process writes there.
 _RECORD = re.compile(r"[0-7],(\d+),\d+,[^;]*;(NVRM: .*)")
 _SLOT = "([0-9a-fA-F]{4,8}):([0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
-_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_SLOT}(?:\.[0-7])?(?: GPU-I:\d+(?: GPU-CI:\d+)?)?\): (\d+),(.*)")
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_SLOT}(?:\.[0-7])?(?: GPU-I:\d+(?: GPU-CI:\d+)?)?\): (\d{{1,9}})(,.*|)$")
 _LOST = re.compile(rf"NVRM: GPU (?:at )?{_SLOT}\.[0-7](?:: GPU)? has fallen off the bus")
-# NVLink 5 logs errors that it has recovered from under the same numbers.
-_NOT_FATAL = re.compile(r" *[A-Z_0-9]+ +Nonfatal ")
+# The last such word counts, since a process's name may come before it.
+_SEVERITY = re.compile(r".*[ ,](Nonfatal|Fatal) ")
+# What the driver says of a card that it does not take, in one record of several lines.
+_AT_PROBE = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_SLOT}\.[0-7]")
+_LINE_BREAK = re.compile(r" *\\x0a(?:NVRM:)? *")
+_UNSUPPORTED = re.compile(r"is not supported by|requires use of the NVIDIA open")
+_LEGACY = re.compile(r"NVRM: The NVIDIA .* GPU installed in this system is supported through the NVIDIA \S+ Legacy")
 
 
 class Notice(NamedTuple):
@@ -56,9 +67,31 @@ def fault_of(xid: int, address: str) -> Fault:
 
 
 def read_notices(records: str) -> list[Notice]:
+    return list(filter(None, itertools.starmap(_notice, _messages(records))))
+
+
+class Refusals(NamedTuple):
+    """The cards that the driver would not take, by their addresses."""
+
+    off_the_bus: frozenset[str] = frozenset()
+    unsupported: frozenset[str] = frozenset()
+    # It has passed over a card that only an older branch supports, which it names by its model alone.
+    has_legacy_card: bool = False
+
+
+def read_refusals(records: str) -> Refusals:
+    messages = [_LINE_BREAK.sub(" ", message) for _sequence, message in _messages(records)]
+    about_cards = [(_address(found), found.string) for found in map(_AT_PROBE.match, messages) if found]
+    return Refusals(
+        frozenset(address for address, message in about_cards if "fallen off the bus" in message),
+        frozenset(address for address, message in about_cards if _UNSUPPORTED.search(message)),
+        any(map(_LEGACY.match, messages)),
+    )
+
+
+def _messages(records: str) -> list[tuple[int, str]]:
     """Read text of /dev/kmsg, in which the kernel has escaped every line break within a record."""
-    found = filter(None, map(_RECORD.fullmatch, records.split("\n")))
-    return list(filter(None, (_notice(int(record[1]), record[2]) for record in found)))
+    return [(int(found[1]), found[2]) for found in map(_RECORD.fullmatch, records.split("\n")) if found]
 
 
 def _notice(sequence: int, message: str) -> Notice | None:
@@ -67,7 +100,9 @@ def _notice(sequence: int, message: str) -> Notice | None:
     if lost := _LOST.match(message):
         return Notice(sequence, _address(lost), _FELL_OFF_THE_BUS)
     found = _XID.match(message)
-    if not found or int(found[3]) not in MEANINGS or _NOT_FATAL.match(found[4]):
+    if not found or int(found[3]) not in MEANINGS:
+        return None
+    if int(found[3]) in _NVLINK_5 and (severity := _SEVERITY.match(found[4])) and severity[1] == "Nonfatal":
         return None
     is_over = int(found[3]) == _RECOVERY_ACTION and message.endswith("to 0x0 (None)")
     return Notice(sequence, _address(found), None if is_over else int(found[3]))
@@ -80,14 +115,15 @@ def _address(slot: re.Match[str]) -> str:
 class KernelLog:
     """Gives each record once, starting with the oldest that the kernel still has."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._descriptor: int | None = None
 
-    def new_notices(self) -> list[Notice]:
+    def new_records(self) -> str:
         if self._descriptor is None:
-            if not KERNEL_LOG.exists():
-                return []
-            self._descriptor = os.open(KERNEL_LOG, os.O_RDONLY | os.O_NONBLOCK)
+            if not self._path.exists():
+                return ""
+            self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
         records = []
         while True:
             try:
@@ -99,4 +135,8 @@ class KernelLog:
                 break
             if not records[-1]:
                 break
-        return read_notices(b"".join(records).decode(errors="replace"))
+        return b"".join(records).decode(errors="replace")
+
+    def __del__(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)

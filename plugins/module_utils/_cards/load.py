@@ -14,10 +14,28 @@ from .._system import unit_names
 from .detect import Ask, find_drm_cards, find_nvidia_cards, question_driver
 from .gpu import OK, WORKING, Findings, Gpu
 from .machine import DRIVER_TIMEOUT, KFD_NODES, Machine, PciCard, attribute, table
-from .sample import Load, Process
+from .sample import DESKTOP_PERCENT, Load, Process
 from .smi import card_sections
 
 _KFD_PROCESSES = "/sys/class/kfd/kfd/proc"
+_LOADED_DRIVER = "/proc/driver/nvidia/version"
+_KILLED = 137
+
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) (?:%|MiB|C|W)")
+_HAS_LIST = re.compile(r"<processes ?/>|<processes>\s*(None\s*)?<")
+# Drivers have moved it twice, and since 570 a card that takes no average has only the last.
+_POWER = (
+    "power_readings/power_draw",
+    *(f"gpu_power_readings/{kind}power_draw" for kind in ("", "average_", "instant_")),
+)
+_ENGINES = ("gpu", "encoder", "decoder", "jpeg", "ofa")
+# The most memory that a process of a desktop takes, by its type. A compositor draws; a remote desktop computes too.
+_DESKTOP_MIB = {"G": 3072, "C+G": 1024}
+
+# From the root, since any account can make a cgroup of such a name below its own.
+_IN_A_REPO = re.compile(r"0::/gpugate\.slice/(gpugate-[^/]+\.slice)(?:/gpugate-[^/]+\.slice)?(?:/(.*))?")
+_CONTAINER = re.compile(r"docker-([0-9a-f]{64})\.scope(?:/.*)?")
+_ON_THE_MACHINES_DOCKER = "0::/system.slice/"
 
 
 def amd_load(machine: Machine, card: PciCard, nodes: Collection[str]) -> Load:
@@ -27,7 +45,7 @@ def amd_load(machine: Machine, card: PciCard, nodes: Collection[str]) -> Load:
     if attribute(card.folder / "power/runtime_status") == "suspended":
         return Load(percent=0, memory_used_mib=used, processes=processes)
     return Load(
-        percent=_number([card.folder / "gpu_busy_percent"], 1),
+        percent=_busiest(*(_number([card.folder / f"{engine}_busy_percent"], 1) for engine in ("gpu", "vcn"))),
         memory_used_mib=used,
         temperature_celsius=_number(sorted(card.folder.glob("hwmon/*/temp[12]_input")), 1000),
         power_watts=_number(
@@ -54,14 +72,13 @@ def _amd_processes(machine: Machine, nodes: Collection[str]) -> tuple[Process, .
     return tuple(Process(pid, size >> 20) for pid, size in sorted(held.items()) if size)
 
 
+def _busiest(main: int | None, *others: int | None) -> int | None:
+    """A card lacks some of the other engines. That they rest says nothing of the main one."""
+    return max(filter(None, (main, *others)), default=main)
+
+
 def _number(choices: Iterable[Path], unit: int) -> int | None:
     return next((round(int(text) / unit) for text in map(attribute, choices) if text.isdigit()), None)
-
-
-_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) (?:%|MiB|C|W)")
-_HAS_LIST = re.compile(r"<processes ?/>|<processes>\s*(None\s*)?<")
-# Drivers have moved it twice.
-_POWER = ("power_readings/power_draw", "gpu_power_readings/power_draw", "gpu_power_readings/average_power_draw")
 
 
 def nvidia_load(card: Element, text: str, is_wsl: bool = False) -> Load:
@@ -70,25 +87,48 @@ def nvidia_load(card: Element, text: str, is_wsl: bool = False) -> Load:
     used = _amount(card, "fb_memory_usage/used")
     if used is None and instances and None not in instances:
         used = sum(filter(None, instances))
+    percent, processes = _nvidia_percent(card), _each_once(_nvidia_processes(text, _DESKTOP_MIB))
+    is_desktop = card.findtext("display_active") == "Enabled" or any(each.is_graphics for each in processes)
+    # Copies show only as traffic in its memory, and so does a screen that stands still.
+    if percent == 0 and not is_desktop:
+        percent = _amount(card, "utilization/memory_util") or 0
+    # On a card that is this busy for nobody else, what can compute does.
+    if (percent or 0) >= DESKTOP_PERCENT and all(each.is_graphics for each in processes):
+        processes = _each_once(_nvidia_processes(text, {"G": _DESKTOP_MIB["G"]}))
+    # The question itself has then started the card, which is busy clearing its memory.
+    if percent and not processes and card.findtext("persistence_mode") == "Disabled" and not is_wsl:
+        percent = None
     load = Load(
-        percent=_amount(card, "utilization/gpu_util"),
+        percent=percent,
         memory_used_mib=used,
         temperature_celsius=_amount(card, "temperature/gpu_temp"),
         power_watts=next((watts for path in _POWER if (watts := _amount(card, path)) is not None), None),
-        processes=_each_once(_nvidia_processes(text)) if _HAS_LIST.search(text) else None,
+        processes=processes if _HAS_LIST.search(text) else None,
     )
     # Some of WSL's drivers report no load and no process on a card that is busy.
     return replace(load, percent=load.percent or None, processes=load.processes or None) if is_wsl else load
 
 
-def _nvidia_processes(text: str) -> Iterator[Process]:
+def _nvidia_percent(card: Element) -> int | None:
+    readings = [card.findtext(f"utilization/{engine}_util", "N/A").strip() for engine in _ENGINES]
+    # A light stream rounds down to nothing.
+    is_encoding = re.fullmatch("[1-9][0-9]*", card.findtext("encoder_stats/average_fps", "").strip())
+    percent = _busiest(*(_amount(card, f"utilization/{engine}_util") for engine in _ENGINES), 1 if is_encoding else 0)
+    return None if percent == 0 and any("error" in reading.lower() for reading in readings) else percent
+
+
+def _nvidia_processes(text: str, desktop_mib: Mapping[str, int]) -> Iterator[Process]:
     """No XML parser can read these, since a process's name may hold any byte. The name is left unread."""
     for entry in text.split("<process_info>")[1:]:
         before_name = entry.partition("<process_name>")[0]
         pid = re.search(r"<pid>([0-9]{1,9})</pid>", before_name)
         if pid:
             memory = re.match(r"\s*<used_memory>([0-9]{1,9}) MiB<", entry.rpartition("</process_name>")[2])
-            yield Process(int(pid[1]), int(memory[1]) if memory else None, "<type>G</type>" in before_name)
+            kind = "".join(re.findall(r"<type>([^<]*)</type>", before_name)[:1])
+            is_graphics = int(memory[1]) <= desktop_mib.get(kind, -1) if memory else kind == "G"
+            instance = re.search(r"<gpu_instance_id>([0-9]{1,9})<", before_name)
+            process = Process(int(pid[1]), int(memory[1]) if memory else None, is_graphics)
+            yield replace(process, gpu_instance_id=int(instance[1])) if instance else process
 
 
 def _each_once(processes: Iterable[Process]) -> tuple[Process, ...]:
@@ -97,15 +137,31 @@ def _each_once(processes: Iterable[Process]) -> tuple[Process, ...]:
     return tuple({each.pid: each for each in ranked}.values())
 
 
+def _instance_loads(card: Element, whole: Load) -> dict[int, Load]:
+    """The driver gives no load for an instance. A process that names none may be on any."""
+    loads = {}
+    for instance in card.findall("mig_devices/mig_device"):
+        index, own = (instance.findtext(tag, "").strip() for tag in ("index", "gpu_instance_id"))
+        if index.isdecimal():
+            processes = whole.processes and tuple(p for p in whole.processes if str(p.gpu_instance_id) in (own, "None"))
+            used = _amount(instance, "fb_memory_usage/used")
+            loads[int(index)] = replace(whole, percent=None, memory_used_mib=used, processes=processes)
+    return loads
+
+
+def _hides_users(card: Element) -> bool:
+    """The system caches files in memory that it shares with the card, and an old vGPU counts its own overhead."""
+    is_vgpu = card.findtext("gpu_virtualization_mode/virtualization_mode") == "VGPU"
+    return card.findtext("addressing_mode") == "ATS" or (is_vgpu and card.find("fb_memory_usage/reserved") is None)
+
+
+def _drives_a_screen(card: PciCard) -> bool:
+    return "enabled" in map(attribute, card.folder.glob("drm/card*/card*-*/enabled"))
+
+
 def _amount(element: Element, path: str) -> int | None:
     found = _AMOUNT.fullmatch(element.findtext(path, "").strip())
     return round(float(found[1])) if found else None
-
-
-# From the root, since any account can make a cgroup of such a name below its own.
-_IN_A_REPO = re.compile(r"0::/gpugate\.slice/(gpugate-[^/]+\.slice)(?:/gpugate-[^/]+\.slice)?(?:/(.*))?")
-_CONTAINER = re.compile(r"docker-([0-9a-f]{64})\.scope(?:/.*)?")
-_ON_THE_MACHINES_DOCKER = "0::/system.slice/"
 
 
 def locate(process: Process, proc: Path) -> Process | None:
@@ -135,10 +191,6 @@ def _account(folder: Path) -> str | None:
         return uid or None
 
 
-_LOADED_DRIVER = "/proc/driver/nvidia/version"
-_KILLED = 137
-
-
 @dataclass(frozen=True)
 class Reading:
     # As detection finds them, without what takes a second question, such as the compute capability.
@@ -146,8 +198,10 @@ class Reading:
     problems: tuple[str, ...] = ()
     # By `card_id`.
     loads: Mapping[str, Load] = field(default_factory=dict)
-    # Each NVIDIA card's part of `nvidia-smi -q -x` up to its processes, by `card_id`.
-    reports: Mapping[str, Element] = field(default_factory=dict)
+    # By `card_id`, and then by the index of the MIG instance.
+    instance_loads: Mapping[str, Mapping[int, Load]] = field(default_factory=dict)
+    # The cards that have users whom their driver never lists.
+    with_hidden_users: Collection[str] = ()
 
 
 def card_id(gpu: Gpu) -> str:
@@ -158,7 +212,8 @@ def take_reading(machine: Machine, ask: Ask | None = None) -> Reading:
     sections: dict[str | None, tuple[Element, str]] = {}
 
     def ask_for_reports(*arguments: str) -> str:
-        if arguments[:2] != ("-q", "-x"):
+        # The listing names MIG instances, and is asked for only where there are any.
+        if arguments[:2] not in (("-q", "-x"), ("-L",)):
             return ""
         answer = ask(*arguments) if ask else _ask_patiently(machine, *arguments)
         for card, text in card_sections(answer, is_one_card=len(arguments) > 2):
@@ -170,15 +225,20 @@ def take_reading(machine: Machine, ask: Ask | None = None) -> Reading:
         card_id(gpu): sections[gpu.uuid] for gpu in nvidia.gpus if gpu.state in WORKING and gpu.uuid in sections
     }
     loads = {key: nvidia_load(card, text, machine.is_wsl) for key, (card, text) in reported.items()}
+    hiding = {key for key, (card, _text) in reported.items() if machine.is_wsl or _hides_users(card)}
     on_bus = {card.address: card for card in machine.cards_of("amd")}
     for gpu in others.gpus:
         if gpu.state == OK and card_id(gpu) in on_bus:
             loads[card_id(gpu)] = amd_load(machine, on_bus[card_id(gpu)], gpu.device_nodes)
+    # AMD's driver lists no process of a desktop.
+    hiding |= {address for address, card in on_bus.items() if _drives_a_screen(card)}
+    loads = {key: _located(load, machine) for key, load in loads.items()}
     return Reading(
         gpus=(*nvidia.gpus, *others.gpus),
         problems=(*nvidia.problems, *others.problems),
-        loads={key: _located(load, machine) for key, load in loads.items()},
-        reports={key: card for key, (card, _text) in reported.items()},
+        loads=loads,
+        instance_loads={key: _instance_loads(card, loads[key]) for key, (card, _text) in reported.items()},
+        with_hidden_users=hiding,
     )
 
 

@@ -6,6 +6,8 @@ A question costs CPU and keeps idle cards awake, so it asks seldom.
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +24,7 @@ from .._base.errors import GpugateError
 from .._base.files import make_directory
 from .._base.times import format_time, utc_now
 from .._cards.catalog import CardMap, Catalog, overlap
-from .._cards.gpu import DRIVER_BROKEN, OK, Gpu
+from .._cards.gpu import DRIVER_BROKEN, OK, Gpu, MigInstance
 from .._cards.live import LiveDevices, evidence, read_live_devices
 from .._cards.load import Reading, card_id, take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
@@ -41,6 +43,8 @@ _REST_FACTOR, _SHORTEST_REST, _LONGEST_REST = 3, 1.0, IDLE_SECONDS
 _OLDEST_ANSWER = 3.0
 # Between two looks at the containers while they come and go, and while nothing says that they do.
 _LOOK_SECONDS, _RECHECK_SECONDS = 1.0, 15.0
+# A job's memory and load can show for this long after its end. While they do, the driver is asked again soon.
+_SETTLING_SECONDS, _SETTLING_PAUSE = 10.0, 2.0
 _NO_ANSWER = (
     f"The GPU driver has given no answer for over {DRIVER_TIMEOUT} s, so the load is unknown. "
     "See `dmesg`, then reboot the host."
@@ -59,28 +63,45 @@ def sample_cards(
         container = names.get(process.container_id, process.container)
         return replace(process, container=container, account=accounts.get(process.container_id))
 
-    def sample(gpu: Gpu) -> CardSample:
-        known_as = tuple(sorted(names_of(asdict(gpu), card_map)))
-        load = reading.loads.get(card_id(gpu), Load())
+    def in_use(card: CardSample, load: Load) -> CardSample:
         jobs = tuple(
             Job(holder.repo, holder.container, holder.id, accounts.get(holder.id), tuple(parts))
             for holder in holders or ()
-            if (parts := overlap(holder.cards, known_as))
+            if (parts := overlap(holder.cards, card.known_as))
         )
-        return CardSample(
-            id=card_id(gpu),
-            name=gpu.name,
-            state=gpu.state,
-            known_as=known_as,
-            device=_own_name(known_as, card_map) if card_map else None,
-            memory_mib=gpu.memory_mib,
-            mig_instances=len(gpu.mig_instances),
+        return replace(
+            card,
+            device=_own_name(card.known_as, card_map) if card_map and not card.instances else None,
             load=replace(load, processes=load.processes and tuple(map(named, load.processes))),
             jobs=None if holders is None else jobs,
-            faults=gpu.faults,
         )
 
+    def sample(gpu: Gpu) -> CardSample:
+        key, known_as = card_id(gpu), tuple(sorted(names_of(asdict(gpu), card_map)))
+        card = CardSample(key, gpu.name, gpu.state, known_as, memory_mib=gpu.memory_mib, faults=gpu.faults)
+        card, loads = replace(card, has_hidden_users=key in reading.with_hidden_users), reading.instance_loads.get(key)
+        instances = tuple(
+            in_use(_instance_of(card, each, card_map), loads.get(each.index, Load()) if loads else Load())
+            for each in gpu.mig_instances
+            if each.index is not None
+        )
+        card = replace(card, mig_instances=len(gpu.mig_instances), instances=instances)
+        return in_use(card, reading.loads.get(key, Load()))
+
     return tuple(map(sample, reading.gpus))
+
+
+def _instance_of(card: CardSample, instance: MigInstance, card_map: CardMap | None) -> CardSample:
+    """Grants know an instance as the spec does, which names it by its UUID, by its index, or by both."""
+    parts = (
+        part
+        for ending in (f"={instance.uuid}", f":{instance.index}")
+        for name in (card_map.names if card_map else ())
+        if card_map and name.endswith(ending)
+        for part in overlap(card_map.of_name(name), card.known_as)
+    )
+    name, known_as = f"{card.name} {instance.profile or 'MIG'}", tuple(itertools.islice(parts, 1))
+    return replace(card, name=name, known_as=known_as, memory_mib=instance.memory_mib)
 
 
 def _own_name(known_as: Sequence[str], card_map: CardMap) -> str | None:
@@ -91,6 +112,10 @@ def _own_name(known_as: Sequence[str], card_map: CardMap) -> str | None:
         if not name.endswith("=all") and all(card in known_as for card in card_map.of_name(name))
     ]
     return min(names, key=lambda name: (len(name), name), default=None)
+
+
+def _users(card: CardSample) -> set[object]:
+    return {*(job.id for job in card.jobs or ()), *(process.pid for process in card.load.processes or ())}
 
 
 class Holdings:
@@ -171,6 +196,9 @@ class Sampler:
         self._doorbell, self._answered = Doorbell(request_pipe()), Bell()
         self._reading = Reading()
         self._published: Sample | None = None
+        # By card: who was on it, and when one of them last left.
+        self._users: dict[str, set[object]] = {}
+        self._left_at: dict[str, float] = {}
         self._is_wanted = True
         self._asked_at = self._rested_at = self._looked_at = self._woken_at = self._wake_at = 0.0
 
@@ -187,9 +215,7 @@ class Sampler:
             self._reading, self.sample = answer
             self._tell(self._reading.gpus)
         if self.sample and (answer or has_changed):
-            holdings = self._holdings
-            cards = sample_cards(self._reading, holdings.holders, holdings.accounts, holdings.card_map)
-            self.sample = replace(self.sample, cards=cards)
+            self.sample = self._with_cards(self.sample, now)
         if self.question is None and now >= self._next_question():
             self.question, self._asked_at, self._is_wanted = self._ask(), now, False
             self.question.add_done_callback(lambda _question: self._answered.ring())
@@ -201,6 +227,18 @@ class Sampler:
         # Not while a request waits, or an account that floods the pipe would keep this duty running.
         readable: list[Readable] = [self._doorbell] if listens and not self._is_wanted else []
         return Again(self._wake_at - now, self._holdings.folders, [self._doorbell.path], [self._answered, *readable])
+
+    def _with_cards(self, sample: Sample, now: float) -> Sample:
+        holdings, cards = self._holdings, []
+        for card in sample_cards(self._reading, holdings.holders, holdings.accounts, holdings.card_map):
+            if self._users.get(card.id, set()) - _users(card):
+                self._left_at[card.id] = now
+            self._users[card.id] = _users(card)
+            is_settling = sample.uptime < self._left_at.get(card.id, -math.inf) + _SETTLING_SECONDS
+            instances = tuple(replace(instance, is_settling=is_settling) for instance in card.instances)
+            cards.append(replace(card, is_settling=is_settling, instances=instances))
+        problems = (*self._reading.problems, *(problem for card in cards for problem in card.problems()))
+        return replace(sample, cards=tuple(cards), problems=problems)
 
     def _hear_requests(self) -> bool:
         """Return whether requests can come in."""
@@ -219,9 +257,12 @@ class Sampler:
 
     def _next_question(self) -> float:
         cards = self.sample.cards if self.sample else ()
-        is_in_use = any(card.jobs or card.load.outsiders for card in cards)
-        pause = 0 if self._is_wanted else IN_USE_SECONDS if is_in_use else IDLE_SECONDS
-        return max(self._rested_at, self._asked_at + pause)
+        pause = IDLE_SECONDS
+        if any(card.jobs or card.load.outsiders or card.has_stray_use for card in cards):
+            pause = (
+                _SETTLING_PAUSE if any(card.is_settling and card.has_stray_use for card in cards) else IN_USE_SECONDS
+            )
+        return max(self._rested_at, self._asked_at + (0 if self._is_wanted else pause))
 
     def _given_up_at(self) -> float:
         return max(self._asked_at, self.sample.uptime if self.sample else 0) + DRIVER_TIMEOUT + 1
@@ -240,7 +281,7 @@ class Sampler:
             reading, uptime = Reading(self._unanswered_cards(), (_NO_ANSWER,)), now
         else:
             return None
-        return reading, Sample(format_time(utc_now()), uptime, problems=reading.problems)
+        return reading, Sample(format_time(utc_now()), uptime)
 
     def _unanswered_cards(self) -> tuple[Gpu, ...]:
         """The cards are still held, whatever their driver does."""

@@ -37,7 +37,7 @@ from .cards import (
     place,
 )
 from .pool import read_pool
-from .usage import recent_use, with_load
+from .usage import recent_use, stray_use, with_load
 from .wording import printable
 
 
@@ -151,6 +151,7 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         *(problem for problem in hardware.get("problems", ()) if problem not in outdated),
         *conditions.problems(cards),
         *of_cards(cards),
+        *stray_use(sample),
         *decided.problems(),
         *(shared_reservations(ledger.grants, live.card_map, now) if ledger and live else ()),
         *of_holders(holders),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import sys
 import time
@@ -67,7 +68,7 @@ def top_document(
 
 
 def top_text(document: Record, host: str) -> str:
-    cards = sorted(document["cards"], key=lambda card: (len(_label(card)), _label(card)))
+    cards = sorted((each for card in document["cards"] for each in _instances(card) or [card]), key=_rank)
     processes = [row for card in cards for row in _process_rows(card)]
     return wording.paragraphs(
         [f"{wording.printable(host)}  {document['sampled_at']} ({wording.age(document['age_seconds'])})"],
@@ -75,6 +76,24 @@ def top_text(document: Record, host: str) -> str:
         wording.aligned([_PROCESS_COLUMNS, *processes]) if processes else [],
         wording.bullets("Problems:", document["problems"]),
     )
+
+
+def _instances(card: Record) -> list[Record]:
+    """Each has the health of its card, and those of the card's reservations and claims that reach it."""
+
+    def reaching(key: str, instance: Record) -> list[Record] | None:
+        return card[key] and [each for each in card[key] if overlap(each["cards"], instance["known_as"])]
+
+    shared = {key: card[key] for key in ("state", "outage")}
+    return [
+        {**each, **shared, "reservations": reaching("reservations", each), "claims": reaching("claims", each)}
+        for each in card["instances"]
+    ]
+
+
+def _rank(card: Record) -> tuple[bool, list[str]]:
+    """Numbers go by their value, and cards that have no name come last."""
+    return not card["device"], [part.zfill(9) if part.isdigit() else part for part in re.split(r"(\d+)", _label(card))]
 
 
 def _label(card: Record) -> str:

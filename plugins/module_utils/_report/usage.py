@@ -52,8 +52,17 @@ def in_hours(use: Use) -> dict[str, float]:
 
 def with_load(cards: Sequence[Record], sample: Sample | None) -> list[Record]:
     """A sample that is old says nothing of now."""
-    loads = {card.id: card.load for card in sample.cards} if sample and not sample.is_stale() else {}
-    return [{**card, "load": asdict(loads.get(card["id"], Load()))} for card in cards]
+    sampled = {card.id: card for card in sample.cards} if sample and not sample.is_stale() else {}
+    return [
+        {**card, "load": asdict(found.load if found else Load()), "why_not_free": found and found.why_not_free()}
+        for card, found in ((card, sampled.get(card["id"])) for card in cards)
+    ]
+
+
+def stray_use(sample: Sample | None) -> list[str]:
+    return [
+        problem for card in (sample.cards if sample and not sample.is_stale() else ()) for problem in card.problems()
+    ]
 
 
 def recent_use(sample: Sample | None, now: datetime, problems: list[str]) -> Record:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from ...module_utils._access.grants import ACTIVE, EXPIRED
 from ...module_utils._base.text import counted
 from ...module_utils._cards.gpu import OK
@@ -14,7 +17,7 @@ from .use import idle_reservations, use_by_day, use_by_repo
 
 def as_page(document: Record) -> Record:
     hosts = document["hosts"]
-    return {
+    page = {
         "generated_at": document["generated_at"],
         "totals": _totals(hosts),
         "chart": use_by_day(document),
@@ -22,6 +25,16 @@ def as_page(document: Record) -> Record:
         "idle_reservations": idle_reservations(document),
         "hosts": list(map(_section, hosts)),
     }
+    return {key: _spelt_out(value) for key, value in page.items()}
+
+
+def _spelt_out(value: Any) -> Any:
+    """Escaping for HTML leaves the characters that turn text around, or that steer a terminal which shows the file."""
+    if isinstance(value, Mapping):
+        return {key: _spelt_out(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(_spelt_out, value))
+    return wording.printable(value) if isinstance(value, str) else value
 
 
 def _totals(hosts: list[Record]) -> Record:
@@ -44,7 +57,7 @@ def _totals(hosts: list[Record]) -> Record:
 def _is_free(card: Record) -> bool:
     grants = [grant for grant in card["grants"] if (grant["repo"], grant["state"]) != (str(POOL), ACTIVE)]
     claimed = any(grant["state"] == ACTIVE or _reserves(grant) for grant in grants)
-    return card["state"] == OK and not (card["outage"] or claimed or card["holders"] or outsiders(card))
+    return card["state"] == OK and not (card["outage"] or claimed or card["holders"] or card["why_not_free"])
 
 
 def _reserves(grant: Record) -> bool:

@@ -14,7 +14,7 @@ from ...module_utils._report.usage import RECENT_DAYS
 from ...module_utils._report.wording import NOTHING, UNKNOWN
 from .use import idle_reservations, use_by_repo
 
-_COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "LEDGER", "IN USE BY", "LOAD")
+_COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY", "LOAD")
 _UUID = re.compile(r"(=(?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]{27}$")
 
 

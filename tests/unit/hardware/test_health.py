@@ -125,6 +125,11 @@ def test_the_name_of_a_process_makes_no_card_sick(build, name):
         ("NVRM: Xid (PCI:0018:01:00 GPU-I:05): 95, pid=7194, Uncontained", ("0018:01:00.0", 95)),
         ("NVRM: Xid (PCI:0000:01:00): 149, NETIR_INT  Fatal   XC0 i0 Link -1", ("0000:01:00.0", 149)),
         ("NVRM: Xid (PCI:0000:01:00): 145, RLW_RXPIPE Nonfatal XC0 i0 Link 00", None),
+        ("NVRM: Xid (PCI:0000:01:00): 145, pid=7, name=a, RLW_RXPIPE Nonfatal XC0 i0 Link 00", None),
+        ("NVRM: Xid (PCI:0000:01:00): 144, pid='<unknown>', name=<unknown>, SAW_MVB Nonfatal XC1 i0 Link 03", None),
+        ("NVRM: Xid (PCI:0000:01:00): 149, pid=7, name=A Nonfatal XC0, NETIR Fatal XC0 i0", ("0000:01:00.0", 149)),
+        ("NVRM: Xid (PCI:0000:01:00): 119, pid=7, name=A Nonfatal XC0, Timeout", ("0000:01:00.0", 119)),
+        ("NVRM: Xid (PCI:0000:01:00): 46", ("0000:01:00.0", 46)),
         ("NVRM: GPU 0000:01:00.0: GPU has fallen off the bus.", ("0000:01:00.0", 79)),
         ("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  580.95.05", (None, None)),
         *((f"NVRM: Xid (PCI:0000:01:00): {own}, pid=1, name=a", None) for own in (8, 13, 31, 43, 45, 68, 94, 109, 999)),
@@ -136,6 +141,11 @@ def test_the_name_of_a_process_makes_no_card_sick(build, name):
 )
 def test_one_record_of_the_kernels_log(message, event):
     assert kernel_log.read_notices(faults.kernel_record(7, message)) == ([(7, *event)] if event else [])
+
+
+@pytest.mark.parametrize(("xid", "word"), [(155, "NVLink"), (156, "retired")])
+def test_an_xid_is_called_what_nvidia_calls_it(xid, word):
+    assert word in kernel_log.fault_of(xid, "0000:01:00.0").cause
 
 
 def test_a_record_that_a_process_wrote_counts_for_nothing():
@@ -155,7 +165,7 @@ class Watched:
         monkeypatch.setattr(paths, "STATE_DIR", folder)
         for name in ("LEDGER", "HEALTH"):
             monkeypatch.setattr(paths, name, folder / getattr(paths, name).name)
-        for module in (kernel_log, faults):
+        for module in (health, faults):
             monkeypatch.setattr(module, "KERNEL_LOG", folder / "kmsg")
         monkeypatch.setattr(health, "boot_id", lambda: self.boot)
         monkeypatch.setattr(os, "fsync", lambda _descriptor: None)
@@ -238,7 +248,7 @@ def test_a_new_warden_neither_forgets_an_xid_nor_repeats_one(watched):
 
 def test_a_cordon_outlasts_a_boot_until_the_driver_has_answered(watched):
     watched.after("xid 0 74")
-    kernel_log.KERNEL_LOG.unlink()
+    health.KERNEL_LOG.unlink()
     watched.boot = "second"
     watched.restart()
     assert watched.after(is_sampled=False) == [0]

@@ -66,12 +66,12 @@ def test_the_simulator_lists_a_process_as_a_real_report_does():
     assert shapes[0] == shapes[1]
 
 
-def test_one_question_gives_the_load_the_processes_and_the_report(read):
+def test_one_question_gives_the_load_and_the_processes(read):
     asked = []
     found = read(simulated("nvidia", "load 0 80", f"process 0 {PID} 2000"), asked)
     process = Process(PID, 2000, False, "python", "g-x", ID[:12], ID)
     assert found.loads == {FIRST: Load(80, 2000, 67, 307, (process,)), SECOND: Load(0, 0, 27, 67, ())}
-    assert (asked, found.reports[SECOND].findtext("minor_number")) == ([("-q", "-x")], "1")
+    assert asked == [("-q", "-x")]
 
 
 @pytest.mark.parametrize("profile", ["nvidia-mig", "wsl"])

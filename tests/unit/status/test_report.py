@@ -118,7 +118,8 @@ def test_other_peoples_text_stays_text(host):
     page = render(report)
     assert "<img" not in page
     assert 'onerror="' not in page
-    assert MARKUP in html.unescape(page)
+    assert page.replace("\n", "").isprintable()
+    assert r'<img src=x onerror="go()"> {{ 6 * 7 }} {% raw %} \ \x1b[2J\u202e end' in html.unescape(page)
 
 
 def test_load_use_and_idle_reservations(host):

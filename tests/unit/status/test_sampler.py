@@ -42,6 +42,9 @@ class Rig:
                 self.turns, self._due, self._readable = self.turns + 1, self.now + again.seconds, again.readable
             self.now += 1
 
+    def end_job(self):
+        self.holdings.holders, self.holdings.has_changed, self._due = [], True, self.now
+
     def start_job(self):
         self.holdings.holders, self.holdings.has_changed = [holder("alpha", "train", "GPU-0")], True
         self.holdings.accounts = {"0" * 64: "alice"}
@@ -154,3 +157,23 @@ def test_any_account_can_ask_for_a_sample_even_after_run_was_tidied(rig):
         rig.run(2)
         assert len(rig.asked) == asked
         published.request_pipe().unlink()
+
+
+@pytest.mark.parametrize(("lingering", "meanwhile"), [(Load(100, 0, processes=()), None), (Load(0, 9000), "is still")])
+def test_what_a_job_leaves_behind_is_a_problem_only_if_it_stays(rig, host, gpugate, lingering, meanwhile):
+    rig.answer = reading(lingering, IDLE)
+    rig.start_job()
+    rig.run(20)
+    rig.end_job()
+    for _second in range(8):
+        rig.run(1)
+        why = rig.sampler.sample.cards[0].why_not_free()
+        assert (why and why[:8], rig.sampler.sample.problems) == (meanwhile, ())
+    rig.run(7)
+    (problem,) = rig.sampler.sample.problems
+    assert problem == f"The card nvidia.com/gpu=0 {rig.sampler.sample.cards[0].why_not_free()}"
+    published.write_sample(sample(*rig.sampler.sample.cards))
+    assert problem in gpugate("list")
+    rig.answer = reading(IDLE, IDLE)
+    rig.run(16)
+    assert (rig.sampler.sample.cards[0].why_not_free(), rig.sampler.sample.problems) == (None, ())

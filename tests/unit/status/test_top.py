@@ -76,3 +76,23 @@ def test_on_a_terminal_it_redraws_within_the_window_until_interrupted(host, gpug
     monkeypatch.setattr(top.time, "sleep", interrupt)
     lines = gpugate("top").removeprefix("\x1b[H").split("\x1b[K\n")
     assert (len(lines), max(map(len, lines)), lines[-2][:12]) == (6, 39, "... and more")
+
+
+def test_each_mig_instance_has_a_row(host, gpugate):
+    def instance(index, load, *jobs):
+        names = {"known_as": (f"GPU-0 MIG-{index}",), "device": f"nvidia.com/gpu=0:{index}", "name": "A100 3g.40gb"}
+        return card(0, load, *jobs, memory_mib=40960, **names)
+
+    host.grant(grant("alpha", "0:1", "GPU-0 MIG-1", exclusive=True))
+    instances = instance(0, Load(None, 0)), instance(1, Load(None, 2048, processes=(TRAINING,)), job("alpha", "alice"))
+    write_sample(sample(card(1), card(0, Load(), device=None, instances=instances)))
+    expected = """\
+CARD     NAME          LOAD           MEMORY        TEMP  POWER  HEALTH  RESERVED FOR
+gpu=0:0  A100 3g.40gb  unknown        0.0 / 40 GiB  -     -      ok      -
+gpu=0:1  A100 3g.40gb  unknown        2.0 / 40 GiB  -     -      ok      alpha
+gpu=1    A100          .......... 0%  0.0 / 80 GiB  30 C  60 W   ok      -
+
+CARD     REPO   CONTAINER  ACCOUNT  PID  PROCESS  MEMORY
+gpu=0:1  alpha  train      alice    41   python   61000 MiB
+"""
+    assert gpugate("top", "--once").partition("\n\n")[2] == expected

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .machine import Card, Machine
 
-COMMANDS = ("load", "process", "display", "idle")
+COMMANDS = ("load", "process", "display", "leak", "idle")
 _DEFAULT_MEMORY_MIB = 1024
 
 
@@ -15,7 +15,9 @@ def change(card: Card, command: str, number: str = "", memory_mib: str = "") -> 
     if command == "load":
         card.load_percent = int(number)
     elif command == "idle":
-        card.load_percent, card.processes = 0, []
+        card.load_percent, card.processes, card.leaked_mib = 0, [], 0
+    elif command == "leak":
+        card.leaked_mib = int(number)
     else:
         others = [process for process in card.processes if process[0] != int(number)]
         kind = "G" if command == "display" else "C"
@@ -33,7 +35,7 @@ def running(card: Card) -> list[tuple[int, int, str, str]]:
 
 
 def memory_used_mib(card: Card) -> int:
-    return sum(memory_mib for _pid, memory_mib, _kind, _name in running(card))
+    return card.leaked_mib + sum(memory_mib for _pid, memory_mib, _kind, _name in running(card))
 
 
 def report(machine: Machine, card: Card) -> str:

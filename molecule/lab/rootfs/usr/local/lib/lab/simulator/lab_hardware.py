@@ -19,7 +19,8 @@ Like the real thing, it regenerates no CDI spec. CARD counts the profile's cards
   load CARD PERCENT          the card is this busy, until the next boot
   process CARD PID [MIB]     a process of the host computes on the card, until it ends
   display CARD PID [MIB]     the same for one that only draws
-  idle CARD                  no load and no process
+  leak CARD MIB              this much memory stays in use with no process
+  idle CARD                  no load, no process and no leak
   fault CARD NAME            the report shows reset, reboot, ecc, remap-pending, remap-failure, fabric or unlicensed
   xid CARD NUMBER [PROCESS]  the driver logs an XID, in a plain file that stands in for /dev/kmsg
   reset CARD                 end its faults, as a boot does too, except a remap-failure

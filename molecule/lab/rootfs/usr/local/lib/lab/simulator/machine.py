@@ -37,6 +37,7 @@ class Card:
     mig_uuids: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     load_percent: int = 0
+    leaked_mib: int = 0
     # Each is a pid, its MiB, and C for one that computes or G for one that draws.
     processes: list[tuple[int, int, str]] = field(default_factory=list)
 

@@ -85,7 +85,10 @@ def _card_report(machine: Machine, card: Card) -> str:
         <index>{index}</index>
         <gpu_instance_id>{index + 1}</gpu_instance_id>
         <compute_instance_id>0</compute_instance_id>
-        <fb_memory_usage><total>{_MIG_MEMORY_MIB} MiB</total></fb_memory_usage>
+        <fb_memory_usage>
+          <total>{_MIG_MEMORY_MIB} MiB</total>
+          <used>{0 if index else activity.memory_used_mib(card)} MiB</used>
+        </fb_memory_usage>
       </mig_device>"""
         for index in range(len(card.mig_uuids))
     )
