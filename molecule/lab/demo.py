@@ -47,7 +47,8 @@ def demonstrate(host: Host) -> None:
     _show(f"docker {_RUN}", host.docker("gpu-b", _RUN, user="bob", check=False).output, "has no grant")
 
     _step("Even past the gate, as root on gpu-b's own daemon, the kernel says no")
-    _show(f"docker {_RUN}", host.docker("gpu-b", _RUN, direct=True, check=False).output, "Operation not permitted")
+    by_node = _RUN.replace("nvidia.com/gpu=0", "/dev/nvidia0")
+    _show(f"docker {by_node}", host.docker("gpu-b", by_node, direct=True, check=False).output, "not permitted")
 
     _step("A second run changes nothing")
     _show("ansible-playbook site.yml", converge(host, variables).stdout.strip().splitlines()[-1], "changed=0")

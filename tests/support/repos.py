@@ -29,7 +29,7 @@ def set_up(host, repos, *arguments, check=True, **variables):
 
 
 def stored(host):
-    return {(grant["repo"], grant["device"]): grant for grant in json.loads(host.read(STORE))["grants"]}
+    return {(grant["owner"] or "(pool)", grant["device"]): grant for grant in json.loads(host.read(STORE))["grants"]}
 
 
 def audit(host):

@@ -18,7 +18,7 @@ from .._cards.catalog import overlap
 from .._declare import values
 from .._declare.grants import POOL, DeclaredGrant, Terms
 from .._declare.repos import device_name, drain, on_unhealthy, read_pool, read_repos, repo_name
-from .enforce import enforce, follow, put_on_record, revocations, settled
+from .enforce import close, enforce, follow, put_on_record, revocations, settled
 from .grants import BOOKED, Grant, describe_loan
 from .holders import Holder, Standing
 from .host import Host, Look, Rehearsal
@@ -164,19 +164,24 @@ class _Change:
         return look
 
     def _record(self, found: Look) -> Look:
-        """This comes first, so that nothing is done to a job on the strength of a write that failed."""
+        """This comes before any stop, so that nothing is done to a job on the strength of a write that failed."""
+        host, changes, closing = self._host, self._changes, Changes(check_mode=False)
         self._before = self._after = found.ledger
-        look, self._unchecked = plan(self._request, found, self._changes.warnings)
+        look, self._unchecked = plan(self._request, found, changes.warnings)
         try:
-            self._host.record(look.ledger)
+            if any(not jobs for _grant, jobs in look.access.waits()):
+                # Only a fence is in the way. Once it has closed, the card passes in the same write.
+                close(host, look, closing)
+                look, self._unchecked = plan(self._request, host.look(), [])
+            host.record(look.ledger)
         except GpugateError:
-            # The ledger may have been replaced before its audit log failed, and then the locks have to follow.
+            # The ledger may have been replaced before its audit log failed. The locks follow whichever stands.
             with contextlib.suppress(GpugateError, OSError):
-                if self._host.ledger.read() == look.ledger != found.ledger:
-                    self._note(look.ledger)
-                    enforce(self._host, look, self._changes)
+                self._note(host.ledger.read())
+                enforce(host, settled(host.look()), closing)
             raise
         self._note(look.ledger)
+        changes.include(closing)
         return look
 
     def _note(self, ledger: Ledger) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from .._cards.live import evidence
 from .._system.engine.specs import OwnSpecs
 from .grants import next_turning_point, pass_cards, settle
 from .holders import Holder, Standing
-from .host import CLOSED, Host, Look, open_numbers
+from .host import CLOSED, Fences, Host, Look, open_numbers
 from .pool.claims import STARTING
 from .stops import Stop
 
@@ -33,26 +33,18 @@ _GLANCE_SECONDS, _LOOK_SECONDS = 1.0, 60.0
 
 def enforce(host: Host, look: Look, changes: Changes, record: Callable[[], object] = lambda: None) -> Look:
     """Close everywhere, `record`, and then open, so that a card is never open to two. The caller holds the lock."""
-    fences, wanted = dict(look.fences), {repo: _fence_of(repo, look) for repo in look.fences}
-    specs = {repo: own for repo in fences if (own := host.specs(repo))}
-
-    def set_fence(repo: str, rules: frozenset[str]) -> None:
-        if rules != fences[repo]:
-            host.set_fence(repo, rules)
-            fences[repo] = rules
-            changes.actions.append(f"set the fence of {repo}")
-
-    for repo, own in specs.items():
-        _set_names(repo, own, look, changes, may_open=False)
-    for repo, rules in look.fences.items():
-        # A fence with no rules is not enforced, so all that it is to open is open already.
-        set_fence(repo, wanted[repo] & _rules(open_numbers(rules)) if rules else wanted[repo])
+    specs = _specs(host, look)
+    look = _close(host, look, specs, changes)
     record()
-    for repo in look.fences:
-        set_fence(repo, wanted[repo])
+    look = _set_fences(host, look, {repo: _fence_of(repo, look) for repo in look.fences}, changes)
     for repo, own in specs.items():
         _set_names(repo, own, look, changes, may_open=True)
-    return look if fences == look.fences else replace(look, fences=fences)
+    return look
+
+
+def close(host: Host, look: Look, changes: Changes) -> None:
+    """Do the first half of `enforce`, which harms no job."""
+    _close(host, look, _specs(host, look), changes)
 
 
 def settled(look: Look) -> Look:
@@ -191,6 +183,26 @@ def _lingering(look: Look) -> Iterator[Holder]:
     for holder, stay in look.access.stays.items():
         if stay.lost or holder.numbers - _granted_numbers(holder.repo, look):
             yield holder
+
+
+def _specs(host: Host, look: Look) -> dict[str, OwnSpecs]:
+    return {repo: own for repo in look.fences if (own := host.specs(repo))}
+
+
+def _close(host: Host, look: Look, specs: Mapping[str, OwnSpecs], changes: Changes) -> Look:
+    for repo, own in specs.items():
+        _set_names(repo, own, look, changes, may_open=False)
+    wanted = {repo: _fence_of(repo, look) for repo in look.fences}
+    # A fence with no rules is not enforced, so all that it is to open is open already.
+    narrowed = {repo: wanted[repo] & _rules(open_numbers(rules)) for repo, rules in look.fences.items() if rules}
+    return _set_fences(host, look, {**wanted, **narrowed}, changes)
+
+
+def _set_fences(host: Host, look: Look, wanted: Fences, changes: Changes) -> Look:
+    for repo in (repo for repo in wanted if wanted[repo] != look.fences[repo]):
+        host.set_fence(repo, wanted[repo])
+        changes.actions.append(f"set the fence of {repo}")
+    return look if wanted == look.fences else replace(look, fences=wanted)
 
 
 def _granted_numbers(repo: str, look: Look) -> set[str]:

@@ -19,6 +19,7 @@ from support.repos import (
     set_up,
     stored,
     use,
+    verdict,
 )
 
 
@@ -104,14 +105,15 @@ def test_twenty_racers_for_one_card_leave_one_winner(host, tmp_path):
     assert f"{winner} | CHANGED" in race.stdout
 
 
-def test_an_unreadable_store_means_no_grants_and_stops_no_job(host):
-    grant(host, {"g": [GPU0]}, on_revoke="stop", revoke_grace_seconds=0)
+def test_an_unreadable_ledger_starts_nothing_and_leaves_each_job_its_card(host):
+    grant(host, {"g": [GPU0, GPU1]}, on_revoke="stop", revoke_grace_seconds=0)
     host.docker("g", f"run -d --name job --device {GPU0} busybox sleep 999")
     good = host.read(STORE)
 
     host.write(STORE, good[: len(good) // 2])
     assert "is unreadable" in use(host, "g", GPU0, "/dev/nvidia0")
-    eventually(lambda: kernel_verdict(host, "g", "/dev/nvidia0") == "fenced", "the fence to close")
+    eventually(lambda: kernel_verdict(host, "g", "/dev/nvidia1") == "fenced", "the idle card's fence to close")
+    assert verdict(host.docker("g", "exec job cat /dev/nvidia0", check=False)) == "open"
     assert grant(host, {"g": [GPU0]}, check=False).says("move it aside and run playbooks/grants.yml")
 
     host.run(f"mv {STORE} /tmp/")
@@ -120,7 +122,7 @@ def test_an_unreadable_store_means_no_grants_and_stops_no_job(host):
     assert host.docker("g", "ps --format '{{.Names}}'").stdout == "job\n"
 
 
-def test_a_full_disk_leaves_the_old_store(host):
+def test_a_full_disk_leaves_the_old_ledger(host):
     grant(host, {"g": [GPU0]})
     host.run(
         "cp -a /var/lib/gpugate /tmp/state && mount -t tmpfs -o size=1m tmpfs /var/lib/gpugate"

@@ -20,35 +20,34 @@ from support.repos import (
     verdict,
 )
 
-LOANS = "/var/lib/gpugate/loans.json"
 POLITE = "sh -c 'trap \"echo saved; exit\" USR1; while :; do sleep 0.1; done'"
 NEXT_YEAR = (datetime.now(timezone.utc) + timedelta(days=365)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def bring_the_end_forward(host, seconds, of=NEXT_YEAR, file=""):
+def bring_the_end_forward(host, seconds, of=NEXT_YEAR):
     """Return the loan's new end. No run is at work by then, so whatever follows is the warden's doing."""
     end = host.run(f"date -u -d '+{seconds} seconds' +%FT%TZ").stdout.strip()
-    host.run(f"flock /var/lib/gpugate/grants.lock sed -i s/{of}/{end}/ {file} {STORE}")
+    host.run(f"flock /var/lib/gpugate/grants.lock sed -i s/{of}/{end}/ {STORE}")
     return end
 
 
-def test_report_names_the_holder_and_hands_nothing_over(host):
+def test_under_report_a_job_keeps_its_card_to_its_end_and_then_the_card_passes(host):
     grant(host, {"g": [ALL]})
     host.docker("g", f"run -d --name trainer --restart always --device {ALL} {SLEEPER}")
     pid = pid_of(host, "g", "trainer")
 
-    refused = grant(host, {"g-x": [exclusive(GPU0)]}, check=False)
-    assert refused.code
-    assert refused.says(f"Repo g-x cannot have {GPU0} exclusively while container trainer of repo g")
-    assert set(stored(host)) == {("g", ALL)}
-
-    assert grant(host, {}).says(f"container trainer of repo g ({ALL}) still holds the device")
-    assert pid_of(host, "g", "trainer") == pid
+    moved = grant(host, {"g-x": [exclusive(GPU0)]})
+    wait = f"{GPU0} passes to repo g-x only once it is empty, and waits for container trainer of repo g"
+    assert moved.says(f"container trainer of repo g ({ALL}) still holds the device")
+    assert (moved.says(wait), wait in host.run("gpugate list").stdout) == (True, True)
     assert f"no grant for {ALL}" in host.docker("g", "restart trainer", check=False).output
+    assert "still leaving the card" in use(host, "g-x", GPU0, "/dev/nvidia0")
+    assert verdict(host.docker("g", "exec trainer cat /dev/nvidia0", check=False)) == "open"
 
     host.run(f"kill -9 {pid}")
-    eventually(lambda: pid_of(host, "g", "trainer") not in (0, pid), "the restart policy")
-    assert verdict(host.docker("g", "exec trainer cat /dev/nvidia0", check=False)) == "fenced"
+    eventually(lambda: use(host, "g-x", GPU0, "/dev/nvidia0") == "open", "the card to pass")
+    assert "may-not-start" in host.docker("g", "inspect -f {{.State.Error}} trainer").stdout
+    assert (pid_of(host, "g", "trainer"), kernel_verdict(host, "g", "/dev/nvidia0")) == (0, "fenced")
 
 
 def test_stop_moves_a_reservation_in_one_run_and_spares_other_jobs(host):
@@ -59,13 +58,14 @@ def test_stop_moves_a_reservation_in_one_run_and_spares_other_jobs(host):
     renamed = "nvidia.com/gpu=" + stored(host)["g", GPU1]["cards"][0]
     moved = {"g-x": [exclusive(GPU0)], "g": [renamed]}
 
-    assert grant(host, moved, "--check", on_revoke="stop").changed == 1
+    predicted = grant(host, moved, "--check", "--diff", on_revoke="stop")
+    assert (predicted.changed, predicted.says(f"+stopped: container polite of repo g ({GPU0})")) == (1, True)
     assert pid_of(host, "g", "polite")
     grant(host, moved, on_revoke="stop", revoke_grace_seconds=2)
 
     assert host.docker("g", "ps --format '{{.Names}}'").stdout == "bystander\n"
     assert host.docker("g", "logs polite").stdout == "saved\n"
-    stops = [entry for entry in audit(host)[-6:] if entry["event"] == "stop"]
+    stops = [entry for entry in audit(host)[-8:] if entry["event"] == "stop"]
     assert [(entry["container"], entry["account"]) for entry in stops] == [("polite", "root"), ("stubborn", "root")]
     assert stops[0]["reason"].endswith(f"was revoked, and repo g-x reserves {GPU0}")
     assert use(host, "g-x", GPU0, "/dev/nvidia0") == "open"
@@ -114,11 +114,12 @@ def test_a_handover_holds_no_lock_and_no_bystanders_card_while_it_waits_and_may_
         host.run("flock --timeout 10 /var/lib/gpugate/grants.lock pkill -9 -f 'cdi_gran[t]|^/usr/bin/python3$'")
         assert run.result().code
 
-    assert set(stored(host)) == {("g", GPU0)}
+    assert stored(host)["g", ALL]["state"] == "arriving"
     assert verdict(host.docker("g", "exec bystander cat /dev/nvidia0", check=False)) == "open"
-    assert kernel_verdict(host, "g-x", "/dev/nvidia1") == "fenced"
+    assert verdict(host.docker("g-x", "exec slow cat /dev/nvidia1", check=False)) == "open"
     host.docker("g-x", "exec slow touch /tmp/end", check=False)
-    grant(host, wanted, on_revoke="stop")
+    eventually(lambda: use(host, "g", ALL, "/dev/nvidia1") == "open", "the warden to finish the handover")
+    assert kernel_verdict(host, "g-x", "/dev/nvidia1") == "fenced"
     assert host.docker("g-x", "logs slow").stdout == "signal\n"
     assert pid_of(host, "g", "bystander")
 
@@ -183,13 +184,13 @@ def test_a_reserved_card_is_lent_and_comes_back_with_no_run(host):
     assert "When the loan starts" in host.docker("g", f"run -d --name owners --device {GPU0} {SLEEPER}").stderr
     assert "has not started" in use(host, "g-x", GPU0, "/dev/nvidia0")
 
-    bring_the_end_forward(host, 2, file=LOANS)
+    bring_the_end_forward(host, 2)
     eventually(lambda: use(host, "g-x", GPU0, "/dev/nvidia0") == "open", "the loan to start")
     assert (pid_of(host, "g", "owners"), kernel_verdict(host, "g", "/dev/nvidia0")) == (0, "fenced")
     created = host.docker("g-x", f"run -d --name borrowers --device {GPU0} {SLEEPER}")
     assert "until 2999-01-01T00:00:00Z. When the loan ends" in created.stderr
     assert "lent by g" in host.run("gpugate list", user="bob").stdout
 
-    bring_the_end_forward(host, 2, of="2999-01-01T00:00:00Z", file=LOANS)
+    bring_the_end_forward(host, 2, of="2999-01-01T00:00:00Z")
     eventually(lambda: use(host, "g", GPU0, "/dev/nvidia0") == "open", "the card to come back")
     assert (pid_of(host, "g-x", "borrowers"), kernel_verdict(host, "g-x", "/dev/nvidia0")) == (0, "fenced")

@@ -63,6 +63,20 @@ def test_a_ledger_that_cannot_be_written_stops_no_job(host, job):
     assert host.stored() == {("a", f"{GPU0} (exclusive)")}
 
 
+def test_an_idle_card_moves_in_one_write_and_stays_where_it_was_if_that_fails(host):
+    host.run(Grant("a", GPU0, True))
+    host.fail("write the ledger")
+    with pytest.raises(GpugateError, match="Nothing was recorded"):
+        host.run(MOVED)
+    assert (host.open_cards("a"), GPU0 in host.specs("a").closed()) == ({"GPU-a"}, False)
+    host.fail(None)
+    host.run(MOVED)
+    assert [(entry["event"], entry["state"]) for entry in host.logged(None)[1:]] == [
+        ("revoke", "active"),
+        ("grant", "active"),
+    ]
+
+
 def test_the_locks_follow_a_ledger_whose_audit_log_then_fails(host, job):
     def fault(step):
         if step == "write the audit log" and ("a", f"{GPU0} (exclusive)") not in host.stored():
@@ -140,7 +154,7 @@ def test_a_run_names_the_jobs_that_it_stops(host, job, check_mode):
 
 def test_a_container_that_slips_in_before_the_fence_closes_is_stopped_too(host):
     host.run(Grant("a", GPU0, True), on_revoke="stop")
-    host.fault = lambda step: step == "write the ledger" and not host.jobs and host.start("a", GPU0)
+    host.fault = lambda step: step == "close names" and not host.jobs and host.start("a", GPU0)
     assert host.run(MOVED)["failure"] is None
     assert [job.signals for job in host.jobs] == [["TERM"]]
 

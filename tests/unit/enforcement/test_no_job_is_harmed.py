@@ -212,6 +212,7 @@ class Machine:
     def play(self, moves):
         rules = [self.run] * 5 + [self.start_job] * 5 + [self.end_job, self.pass_time, self.change_specs]
         rules += [self.restart_by_policy, self.damage_the_ledger]
+        rules += [self.pass_time, self.end_job] * 2 * self.lends
         for _move in range(moves):
             self.random.choice(rules)()
             self.protected = set()
