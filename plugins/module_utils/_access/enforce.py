@@ -213,8 +213,9 @@ def _fence_of(repo: str, look: Look) -> frozenset[str]:
     stays, rules = look.access.stays, look.fences[repo]
     in_use = {n for each in stays if each.repo == repo and not stays[each].is_trespassing for n in each.numbers}
     starting = [claim for claim in look.observed.claims if claim.repo == repo and claim.state == STARTING]
-    in_use.update(number for claim in starting for name in claim.devices for number in look.live.numbers_of(name))
-    return _rules(_granted_numbers(repo, look) | (in_use & open_numbers(rules) if rules else in_use))
+    names = [name for claim in starting for name in claim.devices] if look.has_book else look.access.pool.devices
+    under_way = {number for name in names for number in look.live.numbers_of(name)} & open_numbers(rules)
+    return _rules(_granted_numbers(repo, look) | under_way | (in_use & open_numbers(rules) if rules else in_use))
 
 
 def _rules(numbers: set[str]) -> frozenset[str]:
@@ -230,5 +231,5 @@ def _set_names(repo: str, specs: OwnSpecs, look: Look, changes: Changes, may_ope
         # Only the answer to a start that may be under way can end it.
         claims = [*look.observed.claims, *look.access.unrecorded]
         kept = [c for c in claims if c.state == STARTING or (c.id in look.access.claimed and not c.ending)]
-        for token in specs.published() - {claim.wish.token for claim in kept}:
+        for token in specs.published() - {claim.wish.token for claim in kept} if look.has_book else ():
             specs.withdraw(token)

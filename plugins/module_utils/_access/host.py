@@ -53,6 +53,8 @@ class Look:
     now: datetime
     # Why the ledger cannot be read. An empty one stands in for it, which starts nothing and stops nothing.
     damage: DamagedError | None = None
+    # Without the book, any start of the pool's may be under way.
+    has_book: bool = True
 
     @functools.cached_property
     def access(self) -> Access:
@@ -78,8 +80,8 @@ class Host:
             damage = error
         live = self.live_devices()
         claims = holding_claims(self.claims_file, live.card_map)
-        observed = replace(observe_cards(self.ledger.path.parent), claims=claims, holders=self.holders(live))
-        return Look(ledger, observed, live, self.fences(), self.now(), damage)
+        observed = replace(observe_cards(self.ledger.path.parent), claims=claims or (), holders=self.holders(live))
+        return Look(ledger, observed, live, self.fences(), self.now(), damage, claims is not None)
 
     def record(self, ledger: Ledger) -> None:
         self.ledger.commit(ledger, self.account, self.now())

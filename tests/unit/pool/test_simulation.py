@@ -204,7 +204,7 @@ class Machine:
         host, pick = self.host, self.random.choice
         pooled = [index for index in range(3) if self.random.random() < 0.85] or [0]
         owners = {index: pick(REPOS) for index in range(3) if index not in pooled}
-        shares = {repo: share for repo in REPOS if (share := pick([0, 1, 2, 2, 2, 3, 3, 3]))}
+        shares = {repo: share for repo in REPOS if (share := pick([0, 0, 1, 1, 2, 2, 3, 3]))}
         claims = host.book.holding
         for claim in claims:
             kept = {CARDS[index] for index in range(3) if owners.get(index, claim.repo) == claim.repo}
@@ -258,7 +258,7 @@ class Machine:
 
     def play(self):
         moves = {self.submit: 20, self.end_job: 34, self.warden_acts: 40, self.engines_act: 15, self.member_acts: 5}
-        moves |= {self.pass_time: 3, self.other_duties_act: 2, self.run: 1.5, self.reboot: 0.4}
+        moves |= {self.pass_time: 3, self.other_duties_act: 2, self.run: 2.5, self.reboot: 0.4}
         moves |= {self.step_the_clock: 1, self.remove_bob: 0.3, self.damage_a_file: 0.6, self.fill_a_disk: 0.6}
         while self.host.made < JOBS:
             self.random.choices(list(moves), list(moves.values()))[0]()

@@ -190,11 +190,11 @@ def write_book(path: Path, book: Book) -> None:
     _CODEC.write(path, book)
 
 
-def holding_claims(path: Path, card_map: CardMap) -> Sequence[Claim]:
-    """A damaged book must hold up no grant. The jobs that run on its claims are known by their names."""
+def holding_claims(path: Path, card_map: CardMap) -> Sequence[Claim] | None:
+    """Return None for a damaged book, which must hold up no grant."""
     with contextlib.suppress(DamagedError):
         return by_best_names(read_book(path).holding, card_map)
-    return ()
+    return None
 
 
 def by_best_names(claims: Sequence[Claim], card_map: CardMap) -> tuple[Claim, ...]:
