@@ -187,6 +187,7 @@ def test_who_joins_or_leaves_a_group_gains_or_loses_the_repo_and_their_container
     eventually(lambda: host.run("systemctl is-active attached following", check=False).code, "bob's streams to end")
     assert shell(host, "bob", "docker ps", check=False).code
     assert "job" in host.docker("team", "ps").stdout
+    assert "Container job of repo team still runs, and its owner bob is no member" in host.run("gpugate list").stdout
     changes = [(entry["event"], entry["member"], entry["account"]) for entry in audit(host)[-2:]]
     assert changes == [("join", "carol", "gpugate-warden"), ("leave", "bob", "gpugate-warden")]
 
