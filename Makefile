@@ -81,7 +81,6 @@ bench: $(TOOLS)
 	$(PYTHON) -m benchmarks.layers
 	$(PYTHON) -m benchmarks.usage
 	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.pool && $(PYTHON) -m benchmarks.fleet
-	$(IN_LAB) $(PYTHON) -m benchmarks.warden
 
 fuzz: $(TOOLS)
 	$(PYTHON) tests/fuzz/fuzz_gate.py $(SECONDS)
