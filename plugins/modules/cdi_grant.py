@@ -12,7 +12,8 @@ description:
   - With O(repos), reconciles the grants of the whole host, and revokes whatever is not listed. With O(repo), grants or
     revokes the named devices of one repo and leaves the rest.
   - A call that is refused changes nothing. Otherwise it applies to the next Docker request and to the kernel's device
-    fence at once, with no restart. Only a reservation can be left out, while another repo's container is on its card.
+    fence at once, with no restart. A running container keeps its card until it has ended, and only then does the
+    card pass to another repo.
   - A grant admits one exact name. An exclusive grant reserves the physical card, under all of its names.
 author:
   - gpugate contributors (!UNKNOWN)
@@ -125,8 +126,8 @@ grants:
     cards: {description: The cards that the name was granted for., type: list, elements: str}
     state:
       description:
-        - V(active), V(suspended), V(missing) or V(expired).
-        - A loan with C(lent_by) can also be V(booked), V(arriving) or V(returning), and its owner's grant V(lent).
+        - V(active), V(suspended), V(missing), V(expired), or V(arriving) while other repos' jobs are still on its card.
+        - A loan with C(lent_by) can also be V(booked) or V(returning), and its owner's grant V(lent).
       type: str
     reason: {description: "Why the grant is suspended, missing or lent.", type: str}
     lent_by: {description: The repo that lends its reserved card. Only such a loan has it., type: str}
