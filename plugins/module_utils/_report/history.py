@@ -216,9 +216,9 @@ def from_description(container: dict[str, Any], known: Sequence[Event]) -> list[
             events.append(Event(finished, "die", action="unseen", exit_code=state["ExitCode"], **facts))
     if state.get("Error") and not state["Running"]:
         # The engine keeps no time for a start that failed.
-        latest = max(event.ns for event in (*known, *events) if event.id == container["Id"])
-        if not any(e.action == "fail" and e.id == container["Id"] and e.ns >= finished for e in known):
-            events.append(Event(latest + 1, "asked", action="fail", reason=state["Error"], **facts))
+        own, error = [event for event in (*known, *events) if event.id == container["Id"]], state["Error"]
+        if not any(error[:100].rstrip(".") in event.reason and event.ns + SECOND > finished for event in own):
+            events.append(Event(max(own).ns + 1, "asked", action="fail", reason=error, **facts))
     return events
 
 

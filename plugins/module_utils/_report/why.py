@@ -18,6 +18,7 @@ from urllib.parse import quote
 from .._access.access import read_access
 from .._access.host import WARDEN_ACCOUNT
 from .._access.pool.claims import claims_path, read_book
+from .._access.pool.life import HAS_RUN
 from .._base import paths
 from .._base.doorbell import ring
 from .._base.errors import GpugateError
@@ -88,6 +89,7 @@ def steps_of(kind: str, subject: str, events: Sequence[Event]) -> list[Step]:
 def _in_the_pool(own: Sequence[Event]) -> Iterator[Step]:
     """These have whole seconds for times, so each is put after what it must follow."""
     ns, claimed_at = 0, None
+    signs_of_a_run = [event.ns for event in own if event.event in ("start", "die", "stopped")]
     for event in sorted((event for event in own if event.event in POOL_EVENTS), key=lambda event: event.serial):
         until = event.ns + SECOND
         requests = [each.ns for each in own if each.action in ("start", "restart") and each.ns < until]
@@ -98,7 +100,7 @@ def _in_the_pool(own: Sequence[Event]) -> Iterator[Step]:
             yield _leaving(event, ns)
         elif event.event == "claim":
             claimed_at = event.ns
-        elif claimed_at and not any(each.event in ("start", "die") and claimed_at <= each.ns < until for each in own):
+        elif claimed_at and event.reason != HAS_RUN and not any(claimed_at <= each < until for each in signs_of_a_run):
             yield _failure(event, ns)
 
 
@@ -255,7 +257,9 @@ def _paragraph(subject: Record, is_first: bool) -> list[str]:
     elif not steps:
         title += " has never run."
     else:
-        title += " is running." if is_first and steps[-1]["step"] == "started" else ":"
+        # A restart that was refused leaves it running.
+        latest = [step["step"] for step in steps if step["step"] != "failed"][-1:]
+        title += " is running." if is_first and latest == ["started"] else ":"
     lines = wording.aligned([[step["time"], step["text"]] for step in steps])
     return [wording.printable(title), *(f"  {line}" for line in lines)]
 

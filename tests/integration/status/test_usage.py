@@ -107,6 +107,12 @@ def test_why_names_the_team_mate_even_once_the_container_has_gone(host):
     assert (refused.code, "Only the members of repo team-a" in refused.stderr) == (1, True)
 
 
+def test_why_gives_the_error_of_a_start_whose_container_has_gone(host):
+    docker(host, "alice", "run --rm --net none --name typo busybox pyhton || true")
+    assert ending(host, "typo")[0] == ("failed", "error", None)
+    assert '"pyhton": executable file not found' in gpugate(host, "why typo")
+
+
 def test_the_report_and_prometheus_show_load_use_and_idle_reservations(host, tmp_path):
     eventually(lambda: hours(host, "repo").keys() == {"team-a", None}, "use on record")
     run = playbook.play(

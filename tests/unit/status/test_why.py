@@ -10,6 +10,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.audit import container_entry, stop_entry
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import Book, claims_path, write_book
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.life import HAS_RUN
 from ansible_collections.gpugate.host.plugins.module_utils._agent import main
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
@@ -209,6 +210,10 @@ def test_a_job_that_ran_in_the_second_of_its_claim_did_not_fail():
     pool = [at(0, "queue", serial=1), at(0, "claim", serial=2), at(0, "release", serial=3, reason="it ended")]
     steps = steps_of("container", ID, sorted([*pool, asked(0.1, "start"), at(0.5, "start"), die(0.7, 0)]))
     assert [step.step for step in steps] == ["queued", "started", "ended"]
+
+
+def test_a_job_whose_start_the_history_missed_is_not_said_to_have_failed():
+    assert steps_of("container", ID, [at(0, "claim", serial=1), at(9, "release", serial=2, reason=HAS_RUN)]) == []
 
 
 def test_an_ordinary_container_whose_start_failed_and_that_has_gone(engine, gpugate):

@@ -17,6 +17,8 @@ from .turns import card_seconds, faded
 _RETRY = timedelta(seconds=30)
 _ASK_AGAIN = timedelta(seconds=2)
 _LEFT_TO_KEEP = 100
+# The reason for a release that `gpugate why` does not take for a start that failed.
+HAS_RUN = "the container ended"
 
 
 class Seen(Enum):
@@ -85,7 +87,7 @@ class Desk:
         elif seen in (Seen.RUNS, Seen.RESTARTS):
             self.put(replace(_running(claim), container=sight.container))
         elif seen is Seen.STOPPED or claim.ending:
-            self.end(_running(claim), "the container ended")
+            self.end(_running(claim), HAS_RUN)
         else:
             claim = replace(claim, state=STARTING, last_start=sight.last_start, resumes=True, restart=None)
             self.put(claim) if stands else self._requeue(claim, "the claim no longer stands")
