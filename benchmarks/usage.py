@@ -13,16 +13,15 @@ from pathlib import Path
 PLUGINS = Path(__file__).resolve().parents[1] / "plugins"
 sys.path.insert(0, str(PLUGINS))
 
-from module_utils._common import paths  # noqa: E402
-from module_utils._status.usage.days import DAY, HOUR, Entry, add_to_day, day_of  # noqa: E402
-from module_utils._status.usage.shares import Use  # noqa: E402
+from module_utils._base import paths  # noqa: E402
+from module_utils._report.meter import DAY, HOUR, Entry, Use, add_to_day, day_of  # noqa: E402
 
 ROUNDS = 5
 COMMAND = f"""
 import pathlib, sys
 sys.path.insert(0, {str(PLUGINS)!r})
-from module_utils._common import paths
-from module_utils._programs.agent import main
+from module_utils._base import paths
+from module_utils._agent import main
 paths.STATE_DIR = pathlib.Path(sys.argv[1])
 sys.exit(main(["gpugate", "usage", "--by", "account", "--since", sys.argv[2]]))
 """

@@ -199,14 +199,14 @@ class Sampler:
         # By card: who was on it, and when one of them last left.
         self._users: dict[str, set[object]] = {}
         self._left_at: dict[str, float] = {}
-        self._is_wanted = True
+        self._is_wanted, self._listens = True, False
         self._asked_at = self._rested_at = self._looked_at = self._woken_at = self._wake_at = 0.0
 
     def take_turn(self, changes: Changes) -> Again:
         now = self._uptime()
         if now < self._wake_at:
             self._woken_at = now
-        listens = self._hear_requests()
+        self._hear_requests(now)
         answer, has_changed = self._answer(now), False
         if answer or now >= self._next_look():
             self._looked_at, has_changed = now, self._holdings.update(thoroughly=answer is not None)
@@ -225,7 +225,7 @@ class Sampler:
                 self._published = self.sample
         self._wake_at = min(self._next_look(), self._given_up_at() if self.question else self._next_question())
         # Not while a request waits, or an account that floods the pipe would keep this duty running.
-        readable: list[Readable] = [self._doorbell] if listens and not self._is_wanted else []
+        readable: list[Readable] = [self._doorbell] if self._listens and not self._is_wanted else []
         return Again(self._wake_at - now, self._holdings.folders, [self._doorbell.path], [self._answered, *readable])
 
     def _with_cards(self, sample: Sample, now: float) -> Sample:
@@ -240,15 +240,19 @@ class Sampler:
         problems = (*self._reading.problems, *(problem for card in cards for problem in card.problems()))
         return replace(sample, cards=tuple(cards), problems=problems)
 
-    def _hear_requests(self) -> bool:
-        """Return whether requests can come in."""
+    def _hear_requests(self, now: float) -> None:
         self._answered.clear()
-        with contextlib.suppress(OSError):
-            make_directory(self._doorbell.path.parent)
-        listens, rings = self._doorbell.install(), self._doorbell.rings()
+        if self._listens and not self._doorbell.path.exists():
+            # It is made again at the next look, so as not to race an `rm -r` of its folder.
+            self._listens, self._woken_at = False, now
+            return
+        if not self._listens:
+            self._published = None
+            with contextlib.suppress(OSError):
+                make_directory(self._doorbell.path.parent)
+        self._listens, rings = self._doorbell.install(), self._doorbell.rings()
         self._doorbell.answer(rings)
         self._is_wanted |= bool(rings)
-        return listens
 
     def _next_look(self) -> float:
         """A container's cgroup is made a moment before it has a process, so the look that it prompts is repeated."""

@@ -1,6 +1,7 @@
 """When the warden asks the drivers, and what it publishes."""
 
 import select
+import shutil
 import stat
 from concurrent.futures import Future
 
@@ -152,11 +153,12 @@ def test_any_account_can_ask_for_a_sample_even_after_run_was_tidied(rig):
     for asked in (2, 3):
         assert not published.request_sample()
         rig.run(20)
+        assert published.read_sample() == rig.sampler.sample
         assert stat.S_IMODE(published.request_pipe().stat().st_mode) == 0o622
         assert published.request_sample()
         rig.run(2)
         assert len(rig.asked) == asked
-        published.request_pipe().unlink()
+        shutil.rmtree(published.request_pipe().parent)
 
 
 @pytest.mark.parametrize(("lingering", "meanwhile"), [(Load(100, 0, processes=()), None), (Load(0, 9000), "is still")])
