@@ -261,11 +261,9 @@ class Sampler:
 
     def _next_question(self) -> float:
         cards = self.sample.cards if self.sample else ()
-        pause = IDLE_SECONDS
-        if any(card.jobs or card.load.outsiders or card.has_stray_use for card in cards):
-            pause = (
-                _SETTLING_PAUSE if any(card.is_settling and card.has_stray_use for card in cards) else IN_USE_SECONDS
-            )
+        is_in_use = any(card.jobs or card.load.outsiders or card.has_stray_use for card in cards)
+        is_settling = any(card.is_settling and card.has_stray_use for card in cards)
+        pause = _SETTLING_PAUSE if is_settling else IN_USE_SECONDS if is_in_use else IDLE_SECONDS
         return max(self._rested_at, self._asked_at + (0 if self._is_wanted else pause))
 
     def _given_up_at(self) -> float:
