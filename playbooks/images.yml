@@ -6,18 +6,17 @@
   gather_facts: false
   vars:
     _hosts: "{{ ansible_play_hosts_all | select('in', groups.gpu_hosts | default([])) }}"
-    _listed: "{{ gpugate_images | default([], true) }}"
+    _given: "{{ lookup('gpugate.host.variables', 'images') }}"
+    _listed: "{{ _given.images or [] }}"
     _images: "{{ (_listed | replace(',', ' ') | split) if _listed is string else _listed }}"
     _names: "{{ _images | map('trim') | unique(case_sensitive=true) }}"
-    _driver: "{{ gpugate_images_driver | default(none) }}"
-    _repo: "{{ gpugate_images_repo | default('', true) }}"
-    _json_file: "{{ gpugate_images_json | default('', true) }}"
-    _fail: "{{ gpugate_images_fail | default(false) | string | trim | lower }}"
+    _driver: "{{ _given.images_driver }}"
+    _repo: "{{ _given.images_repo or '' }}"
+    _json_file: "{{ _given.images_json or '' }}"
+    _fail: "{{ _given.images_fail }}"
     _failing_verdicts:
       "false": []
-      "no": []
       "true": [incompatible]
-      "yes": [incompatible]
       strict: [incompatible, gpu_unused, unknown, ptx_only]
   tasks:
     - name: Check the variables # noqa: run-once[task]
@@ -31,14 +30,10 @@
             {{ _images is sequence and _images is not mapping
                and _images | length > 0 and _images | reject('string') | length == 0 }}
           otherwise: Set gpugate_images to a list of image names, or pass -e gpugate_images=NAME,NAME.
-        - name: gpugate_images_fail
-          holds: "{{ _fail in _failing_verdicts }}"
-          otherwise: Set gpugate_images_fail to true, false or strict.
         - name: gpugate_images_driver
           holds: >-
             {{ _driver | default('', true) | string != '' or
-               not (gpugate_images_brand | default('') or gpugate_images_compute_capability | default('')
-                    or gpugate_images_cuda_version | default('')) }}
+               not (_given.images_brand or _given.images_compute_capability or _given.images_cuda_version) }}
           otherwise: A brand, compute capability or CUDA version goes with a driver. Set gpugate_images_driver too.
         - name: gpugate_images_repo
           holds: "{{ _repo == '' or _hosts | length > 0 }}"
@@ -52,7 +47,7 @@
 
     - name: Read each host's inventory
       ansible.builtin.slurp:
-        src: "{{ gpugate_inventory_path | default('/etc/rediacc/gpu/inventory.json') }}"
+        src: "{{ _given.inventory_path }}"
       register: _inventory
       when: inventory_hostname in _hosts
       failed_when: false
@@ -64,16 +59,16 @@
           {{ dict(_hosts | zip(_hosts | map('extract', hostvars, '_inventory')))
              | gpugate.host.gpu_fleet(
                  driver=_driver,
-                 cuda_version=gpugate_images_cuda_version | default(none),
-                 brand=gpugate_images_brand | default(none),
-                 compute_capability=gpugate_images_compute_capability | default(none)) }}
+                 cuda_version=_given.images_cuda_version,
+                 brand=_given.images_brand,
+                 compute_capability=_given.images_compute_capability) }}
       run_once: true
 
     - name: Read each image in the repo's daemon, on the first host # noqa: run-once[task]
       gpugate.host.image_layers_info:
         image: "{{ item }}"
         repo: "{{ _repo }}"
-        read_layers: "{{ gpugate_images_read_layers | default(omit) }}"
+        read_layers: "{{ _given.images_read_layers }}"
         inventories: "{{ _fleet.values() | list }}"
       loop: "{{ _names if _repo else [] }}"
       register: _read_in_repo
@@ -95,10 +90,10 @@
         - name: Read each image once
           gpugate.host.image_layers_info:
             image: "{{ item }}"
-            platform: "{{ gpugate_images_platform | default(omit) }}"
-            read_layers: "{{ gpugate_images_read_layers | default(omit) }}"
-            tls: "{{ gpugate_images_tls | default(omit) }}"
-            ca_path: "{{ gpugate_images_ca_path | default(omit) }}"
+            platform: "{{ _given.images_platform }}"
+            read_layers: "{{ _given.images_read_layers }}"
+            tls: "{{ _given.images_tls }}"
+            ca_path: "{{ _given.images_ca_path }}"
             inventories: "{{ _fleet.values() | list }}"
           loop: "{{ [] if _repo else _names }}"
           register: _read

@@ -10,7 +10,8 @@
   tasks:
     - name: Look at each host
       gpugate.host.gpu_info:
-        inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+        # Not the variable's default, since the host knows the path that it was set up with.
+        inventory_path: "{{ gpugate_inventory_path | default(none) }}"
         detect: true
       register: _gpu_info
       when: inventory_hostname in _hosts
@@ -28,8 +29,9 @@
         ansible_become: false
         ansible_python_interpreter: "{{ ansible_playbook_python }}"
         _report: "{{ dict(_hosts | zip(_hosts | map('extract', hostvars, '_gpu_info'))) | gpugate.host.gpu_report }}"
-        _json_file: "{{ gpugate_report_json | default('', true) }}"
-        _html_file: "{{ gpugate_report_html | default('', true) }}"
+        _given: "{{ lookup('gpugate.host.variables', 'report') }}"
+        _json_file: "{{ _given.report_json or '' }}"
+        _html_file: "{{ _given.report_html or '' }}"
       block:
         - name: Show the report
           ansible.builtin.debug:

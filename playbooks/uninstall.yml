@@ -6,7 +6,7 @@
   tasks:
     - name: Make sure that the reload at the end harms no container
       gpugate.host.reload_guard:
-        allow: "{{ gpugate_allow_reload | default(omit) }}"
+        allow: "{{ lookup('gpugate.host.variables', 'uninstall').allow_reload }}"
 
     - name: Remove our refresh at boot
       ansible.builtin.import_role:

@@ -8,6 +8,8 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._base.times import utc_now
+from ..module_utils._declare.repos import as_declared
+from ..plugin_utils.as_typed import AsTyped
 from ..plugin_utils.validation import validate
 
 ARGUMENT_SPEC = {
@@ -22,10 +24,13 @@ class ActionModule(ActionBase):  # type: ignore[misc,unused-ignore]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         arguments = self.validate_argument_spec(ARGUMENT_SPEC)[1]
-        repos, findings = validate(task_vars or {}, self._templar.template, utc_now(), **arguments)
+        as_typed = AsTyped(self._loader)
+        repos, findings = validate(
+            task_vars or {}, lambda value: as_typed.restore(self._templar.template(value)), utc_now(), **arguments
+        )
         # Ansible shows a warning without its host, and only once.
         host = (task_vars or {})["inventory_hostname"]
         result = {"changed": False, "warnings": [f"{host}: {warning}" for warning in findings.warnings]}
         if findings.mistakes:
             return {**result, "failed": True, "msg": "\n".join(findings.mistakes)}
-        return {**result, "repos": [repo.to_record() for repo in repos]}
+        return {**result, "repos": list(map(as_declared, repos))}

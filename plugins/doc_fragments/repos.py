@@ -18,18 +18,3 @@ options:
       - A grant is a CDI name, or has a C(device) and may have C(exclusive) and C(until).
     type: raw
 """
-
-    PLACES = r"""
-options:
-  data_root:
-    description: The folder that holds each repo's workspace and Docker data. When not given, V(/srv/gpugate).
-    type: str
-  network:
-    description: The IPv4 network from which each repo's link gets eight addresses. When not given, V(10.210.0.0/16).
-    type: str
-  allow_untested:
-    description: Set up a new host although SELinux is enforcing, or the data root's filesystem is unfit for Docker.
-    type: bool
-    default: false
-    version_added: 1.1.0
-"""

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ._base.changes import Changes
 from ._base.errors import GpugateError
 from ._migrate.stamp import OtherReleaseError, check_release
+
+# The arguments that the doc fragment `variables` describes.
+VARIABLES_ARGUMENT: dict[str, Any] = {"variables": {"type": "dict", "default": {}}}
+SECRETS_ARGUMENT: dict[str, Any] = {"secrets": {"type": "list", "elements": "str", "no_log": True}}
+STATE_ARGUMENT: dict[str, Any] = {"state": {"type": "str", "choices": ["present", "absent"], "default": "present"}}
 
 
 @contextlib.contextmanager

@@ -53,7 +53,7 @@ options:
     type: str
   grace_seconds:
     description: The time from SIGTERM to SIGKILL, up to 120. It is remembered like O(on_revoke), and at first V(30).
-    type: int
+    type: str
   drain:
     description:
       - CDI names, or V(all). Jobs on those cards go on, and no new container starts on them, under any name.
@@ -162,7 +162,7 @@ ARGUMENT_SPEC = {
     "until": {"type": "str"},
     "state": {"type": "str", "choices": ["present", "absent"]},
     "on_revoke": {"type": "str"},
-    "grace_seconds": {"type": "int"},
+    "grace_seconds": {"type": "str"},
     "drain": {"type": "raw"},
     "on_unhealthy": {"type": "str"},
     "accept_moved_cards": {"type": "bool", "default": False},

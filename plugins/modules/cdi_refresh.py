@@ -19,8 +19,8 @@ author:
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.attributes.internal
-  - gpugate.host.specs
-  - gpugate.host.specs.state
+  - gpugate.host.variables
+  - gpugate.host.variables.state
 """
 
 EXAMPLES = r"""
@@ -44,10 +44,11 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._base.changes import Changes
 from ..module_utils._cards.machine import read_machine
 from ..module_utils._cards.refresh import remove_refresh, set_up_refresh
-from ..module_utils._cards.specs import SPEC_ARGUMENTS, STATE_ARGUMENT, read_spec_settings
-from ..module_utils._module import failing_clearly, finish
+from ..module_utils._declare.settings import read_section
+from ..module_utils._declare.variables import SpecSettings
+from ..module_utils._module import STATE_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly, finish
 
-ARGUMENT_SPEC = {**SPEC_ARGUMENTS, **STATE_ARGUMENT}
+ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **STATE_ARGUMENT}
 
 
 def main() -> None:
@@ -57,7 +58,9 @@ def main() -> None:
         if module.params["state"] == "absent":
             remove_refresh(read_machine(), changes)
         else:
-            set_up_refresh(read_machine(), read_spec_settings(module.params), sys.executable, changes)
+            set_up_refresh(
+                read_machine(), read_section(SpecSettings, module.params["variables"]), sys.executable, changes
+            )
     finish(module, changes)
 
 

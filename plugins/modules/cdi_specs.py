@@ -20,8 +20,8 @@ requirements:
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.attributes.internal
-  - gpugate.host.specs
-  - gpugate.host.specs.state
+  - gpugate.host.variables
+  - gpugate.host.variables.state
 options:
   timeout:
     description: Seconds to wait for C(nvidia-ctk).
@@ -47,17 +47,13 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.changes import Changes
 from ..module_utils._cards.machine import DRIVER_TIMEOUT, read_machine
-from ..module_utils._cards.specs import (
-    SPEC_ARGUMENTS,
-    STATE_ARGUMENT,
-    read_spec_settings,
-    remove_own_specs,
-    update_specs,
-)
+from ..module_utils._cards.specs import remove_own_specs, update_specs
 from ..module_utils._declare import values
-from ..module_utils._module import failing_clearly, finish
+from ..module_utils._declare.settings import read_section
+from ..module_utils._declare.variables import SpecSettings
+from ..module_utils._module import STATE_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly, finish
 
-ARGUMENT_SPEC = {**SPEC_ARGUMENTS, **STATE_ARGUMENT, "timeout": {"type": "int", "default": DRIVER_TIMEOUT}}
+ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **STATE_ARGUMENT, "timeout": {"type": "int", "default": DRIVER_TIMEOUT}}
 
 
 def main() -> None:
@@ -68,7 +64,7 @@ def main() -> None:
             remove_own_specs(read_machine(), changes)
         else:
             timeout = values.whole_number(module.params["timeout"], "timeout", 1, 3600)
-            update_specs(read_machine(), read_spec_settings(module.params), changes, timeout)
+            update_specs(read_machine(), read_section(SpecSettings, module.params["variables"]), changes, timeout)
     finish(module, changes)
 
 

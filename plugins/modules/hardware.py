@@ -19,12 +19,7 @@ requirements:
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.attributes.internal
-  - gpugate.host.specs
-options:
-  inventory_path:
-    description: Where to record the inventory. Every account can read it.
-    type: path
-    default: /etc/rediacc/gpu/inventory.json
+  - gpugate.host.variables
 """
 
 EXAMPLES = r"""
@@ -55,23 +50,23 @@ from pathlib import Path
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.changes import Changes
-from ..module_utils._base.paths import DEFAULT_INVENTORY
 from ..module_utils._cards.inventory import record_inventory
 from ..module_utils._cards.machine import DRIVER_TIMEOUT, read_machine
 from ..module_utils._cards.refresh import set_up_refresh
-from ..module_utils._cards.specs import SPEC_ARGUMENTS, read_spec_settings, update_specs
-from ..module_utils._declare import values
-from ..module_utils._module import failing_clearly, finish
+from ..module_utils._cards.specs import update_specs
+from ..module_utils._declare.settings import read_section, read_variable
+from ..module_utils._declare.variables import SpecSettings
+from ..module_utils._module import VARIABLES_ARGUMENT, failing_clearly, finish
 
-ARGUMENT_SPEC = {**SPEC_ARGUMENTS, "inventory_path": {"type": "path", "default": str(DEFAULT_INVENTORY)}}
+ARGUMENT_SPEC = VARIABLES_ARGUMENT
 
 
 def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     changes, recording = Changes(module.check_mode), Changes(module.check_mode)
     with failing_clearly(module):
-        settings = read_spec_settings(module.params)
-        path = Path(values.absolute_path(module.params["inventory_path"], "inventory_path"))
+        settings = read_section(SpecSettings, module.params["variables"])
+        path = Path(read_variable("inventory_path", module.params["variables"].get("inventory_path")))
         # Each step reads the machine anew, since asking the driver can make device nodes.
         update_specs(read_machine(), settings, changes, DRIVER_TIMEOUT)
         specs = {"changed": bool(changes.actions), "actions": list(changes.actions)}

@@ -17,6 +17,7 @@ author:
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.attributes.internal
+  - gpugate.host.variables
 options:
   step:
     description: The step to take.
@@ -25,26 +26,11 @@ options:
     choices:
       plan: Check the repos' images, choose, rehearse and fetch the packages, and say what is to do.
       drain: Start no new container on any card.
-      wait: Wait for the jobs for up to a minute, and act on O(on_timeout) once O(deadline) has passed.
+      wait: Wait for the jobs for up to a minute, and act on C(gpugate_driver_on_timeout) once O(deadline) has passed.
       install: Install the packages, and hold them where that is safe.
-      check_boot: Fail unless the kernel that boots next has a module of O(version) that it can load.
+      check_boot: Fail unless the kernel that boots next has a module of that version that it can load.
       verify: Regenerate the specs, record the inventory, and start a container on each card.
       lift: Lift the drain, and start again the containers with a restart policy that V(wait) stopped.
-  version:
-    description: The driver's full version, such as V(580.95.05).
-    type: raw
-  packages:
-    description: A list of the packages to install at that version. An entry may be C(NAME=VERSION).
-    type: raw
-  wait:
-    description: How long to wait for the jobs, such as V(30m) or V(2d). When not given, V(1h).
-    type: raw
-  on_timeout:
-    description: What to do about the jobs that still run then, V(fail) or V(stop). When not given, V(fail).
-    type: raw
-  allow_incompatible:
-    description: Go on although a container's image would not run on the new driver.
-    type: raw
   deadline:
     description: For V(wait), the RV(deadline) that V(drain) returned.
     type: float
@@ -54,8 +40,9 @@ EXAMPLES = r"""
 - name: See what an upgrade would do
   gpugate.host.nvidia_driver:
     step: plan
-    version: 580.95.05
-    packages: [nvidia-open]
+    variables:
+      driver_version: 580.95.05
+      driver_packages: [nvidia-open]
   check_mode: true
 
 - name: Give up an upgrade that failed
@@ -108,9 +95,10 @@ tried:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.changes import Changes
-from ..module_utils._declare.hardware import read_driver_request
+from ..module_utils._declare.settings import read_section
+from ..module_utils._declare.variables import DriverRequest
 from ..module_utils._driver import drain, plan, verify
-from ..module_utils._module import failing_clearly, finish, require_this_release
+from ..module_utils._module import VARIABLES_ARGUMENT, failing_clearly, finish, require_this_release
 
 ARGUMENT_SPEC = {
     "step": {
@@ -118,11 +106,7 @@ ARGUMENT_SPEC = {
         "required": True,
         "choices": ["plan", "drain", "wait", "install", "check_boot", "verify", "lift"],
     },
-    "version": {"type": "raw"},
-    "packages": {"type": "raw"},
-    "wait": {"type": "raw"},
-    "on_timeout": {"type": "raw"},
-    "allow_incompatible": {"type": "raw"},
+    **VARIABLES_ARGUMENT,
     "deadline": {"type": "float"},
 }
 _STEPS = {
@@ -136,17 +120,13 @@ _STEPS = {
 
 
 def main() -> None:
-    needs = [
-        ("step", "wait", ["deadline"]),
-        ("step", "install", ["version", "packages"]),
-        ("step", "check_boot", ["version"]),
-        ("step", "verify", ["version"]),
-    ]
-    module = AnsibleModule(ARGUMENT_SPEC, required_if=needs, supports_check_mode=True)
+    module = AnsibleModule(ARGUMENT_SPEC, required_if=[("step", "wait", ["deadline"])], supports_check_mode=True)
     changes, step = Changes(module.check_mode), module.params["step"]
     with failing_clearly(module):
         require_this_release(module)
-        request = read_driver_request(module.params)
+        request = read_section(DriverRequest, module.params["variables"])
+        if step not in ("plan", "drain", "wait", "lift") and not request.version:
+            module.fail_json(msg=f"The step {step} needs a version. Set gpugate_driver_version.")
         if step == "wait":
             returned = drain.wait(request, module.params["deadline"], changes)
         else:

@@ -20,22 +20,7 @@ author:
 extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.attributes.internal
-options:
-  install:
-    description: One of V(auto), V(true) and V(false). V(auto) means where there is an NVIDIA GPU, driver or not.
-    type: raw
-    default: auto
-  version:
-    description: The exact version, such as V(1.20.0) or V(1.20.0-1). Without it, any installed toolkit serves.
-    type: str
-  mirror:
-    description: The address under which C(gpgkey) and C(stable/) lie.
-    type: str
-    default: https://nvidia.github.io/libnvidia-container
-  key_fingerprint:
-    description: The fingerprint that the repository's key must have.
-    type: str
-    default: C95B321B61E88C1809C4F759DDCAE044F796ECB0
+  - gpugate.host.variables
 """
 
 EXAMPLES = r"""
@@ -71,17 +56,12 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._base.changes import Changes
 from ..module_utils._base.errors import GpugateError
 from ..module_utils._cards.machine import read_machine
-from ..module_utils._cards.package_sources import DEFAULT_FINGERPRINT, read_request
 from ..module_utils._cards.toolkit import prepare
-from ..module_utils._declare.hardware import DEFAULT_MIRROR
-from ..module_utils._module import failing_clearly, finish
+from ..module_utils._declare.settings import read_section
+from ..module_utils._declare.variables import ToolkitRequest
+from ..module_utils._module import VARIABLES_ARGUMENT, failing_clearly, finish
 
-ARGUMENT_SPEC = {
-    "install": {"type": "raw", "default": "auto"},
-    "version": {"type": "str"},
-    "mirror": {"type": "str", "default": DEFAULT_MIRROR},
-    "key_fingerprint": {"type": "str", "default": DEFAULT_FINGERPRINT, "no_log": False},
-}
+ARGUMENT_SPEC = VARIABLES_ARGUMENT
 
 _LARGEST_KEY = 2**20
 
@@ -105,7 +85,9 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     changes = Changes(module.check_mode)
     with failing_clearly(module):
-        installation = prepare(read_machine(), read_request(module.params), fetch_key, changes)
+        installation = prepare(
+            read_machine(), read_section(ToolkitRequest, module.params["variables"]), fetch_key, changes
+        )
     finish(
         module,
         changes,

@@ -11,59 +11,30 @@ version_added: 1.0.0
 description:
   - Fails, before anything has changed, on an engine older than 26.1, a host without systemd or cgroup v2, an unknown
     user, or a file, folder, group, port or network that belongs to something else.
-  - On a host that is new to gpugate, also fails on a kernel that lacks a needed feature, and on what O(allow_untested)
-    names.
+  - On a host that is new to gpugate, also fails on a kernel that lacks a needed feature, and on what
+    C(gpugate_allow_untested) names.
   - Returns the packages that the host lacks.
 author:
   - gpugate contributors (!UNKNOWN)
 extends_documentation_fragment:
   - gpugate.host.attributes.info
   - gpugate.host.attributes.internal
-  - gpugate.host.repos
-  - gpugate.host.repos.places
+  - gpugate.host.variables
+  - gpugate.host.variables.secrets
 options:
-  repos:
-    required: true
-  inventory_path:
-    description: Where the inventory is to be recorded. When not given, V(/etc/rediacc/gpu/inventory.json).
-    type: str
-    version_added: 1.1.0
-  metrics_file:
-    description: Where Prometheus metrics are to be written.
-    type: str
-    version_added: 1.1.0
-  install_docker:
-    description: Whether a missing Docker Engine is a package to install, or a failure.
-    type: bool
-    default: true
   check_offer:
     description: Where Docker is missing, fail unless the distribution's is new enough. Refresh apt's lists first.
     type: bool
     default: false
-  nvidia_toolkit:
-    description: The wishes for NVIDIA's toolkit, as M(gpugate.host.nvidia_toolkit_source) takes them.
-    type: dict
-    version_added: 1.1.0
-    suboptions:
-      install:
-        description: One of V(auto), V(true) and V(false).
-        type: raw
-        default: auto
-      version:
-        description: The exact version.
-        type: raw
-      mirror:
-        description: The repository's address.
-        type: raw
-        default: https://nvidia.github.io/libnvidia-container
 """
 
 EXAMPLES = r"""
 - name: Check the host
   gpugate.host.preflight:
-    repos:
-      - name: gpu-a
-        ports: 8100-8199
+    variables:
+      repos:
+        - name: gpu-a
+          ports: 8100-8199
 """
 
 RETURN = r"""
@@ -82,7 +53,7 @@ release:
   returned: success
   type: dict
 nvidia_toolkit_settled:
-  description: Whether the host meets O(nvidia_toolkit), which leaves nothing to install or to mend.
+  description: Whether the host has the toolkit that is asked for, which leaves nothing to install or to mend.
   returned: success
   type: bool
   version_added: 1.1.0
@@ -93,32 +64,15 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._base.errors import GpugateError
 from ..module_utils._cards.machine import read_machine
 from ..module_utils._cards.toolkit import is_settled
-from ..module_utils._declare.hardware import DEFAULT_MIRROR
-from ..module_utils._declare.settings import read_declaration
+from ..module_utils._declare.settings import read_declaration, read_section
+from ..module_utils._declare.variables import ToolkitRequest
 from ..module_utils._migrate.stamp import survey
-from ..module_utils._module import failing_clearly
+from ..module_utils._module import SECRETS_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly
 from ..module_utils._repos import requirements
 from ..module_utils._repos.preflight import check_host_fits, kernel_gaps
 from ..module_utils._repos.removal import installed_config
 
-ARGUMENT_SPEC = {
-    "repos": {"type": "raw", "required": True},
-    "data_root": {"type": "str"},
-    "network": {"type": "str"},
-    "inventory_path": {"type": "str"},
-    "metrics_file": {"type": "str"},
-    "allow_untested": {"type": "bool", "default": False},
-    "install_docker": {"type": "bool", "default": True},
-    "check_offer": {"type": "bool", "default": False},
-    "nvidia_toolkit": {
-        "type": "dict",
-        "options": {
-            "install": {"type": "raw", "default": "auto"},
-            "version": {"type": "raw"},
-            "mirror": {"type": "raw", "default": DEFAULT_MIRROR},
-        },
-    },
-}
+ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **SECRETS_ARGUMENT, "check_offer": {"type": "bool", "default": False}}
 
 
 def main() -> None:
@@ -126,16 +80,15 @@ def main() -> None:
     with failing_clearly(module):
         requirements.check_platform()
         release = survey()
-        repos, settings = read_declaration(module.params)
+        repos, settings = read_declaration(module.params["variables"])
         installed = installed_config(settings)
         check_host_fits(repos, settings, installed)
         if not installed.network and (gaps := list(kernel_gaps())):
             raise GpugateError("\n".join(gaps))
-        manager, packages = requirements.missing_packages(module.params["install_docker"])
+        manager, packages = requirements.missing_packages(settings.install_docker)
         if manager and module.params["check_offer"] and manager.packages["dockerd"] in packages:
             requirements.check_offered_engine(manager)
-        toolkit = module.params["nvidia_toolkit"]
-        settled = toolkit is not None and is_settled(read_machine(), toolkit)
+        settled = is_settled(read_machine(), read_section(ToolkitRequest, module.params["variables"]))
     module.exit_json(
         changed=False,
         packages=packages,

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import PciCard
-from ansible_collections.gpugate.host.plugins.module_utils._declare.hardware import read_driver_request
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_section
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import DriverRequest
 from ansible_collections.gpugate.host.plugins.module_utils._driver.installer import Installer
 from ansible_collections.gpugate.host.plugins.module_utils._driver.managers import AptDriver
 
@@ -68,7 +69,7 @@ class AptRoot:
         self.status.write_text(control({**each, "Status": states[each["Package"] in held]} for each in stanzas))
 
     def installer(self, version, packages, boot, card=A100):
-        request = read_driver_request({"version": version, "packages": packages})
+        request = read_section(DriverRequest, {"driver_version": version, "driver_packages": packages})
         return Installer(request, AptDriver(self.folder, check_mode=False), boot, [pci_card(card)])
 
     def plan(self, *arguments, **more):

@@ -260,7 +260,9 @@ class PoolHost(FakeHost):
 
     def create(self, repo, count=1, queues=False, time=None, removes=False, **traits):
         self.made += 1
-        own_name = Wish(KIND, count, f"{self.made:016x}", queues, removes, read_duration(time or "")).own_name
+        own_name = Wish(
+            KIND, count, f"{self.made:016x}", queues, removes, read_duration(time) if time else None
+        ).own_name
         made = Container(self, repo, f"{self.made:064x}", f"{repo}{self.made}", own_name, queues, **traits)
         self.containers[made.id] = made
         return made

@@ -17,7 +17,8 @@ from .._base.times import format_time
 from .._cards.catalog import overlap
 from .._declare import values
 from .._declare.grants import POOL, DeclaredGrant, Terms
-from .._declare.repos import device_name, drain, on_unhealthy, read_pool, read_repos, repo_name
+from .._declare.repos import read_pool, read_repos
+from .._declare.settings import read_variable
 from .enforce import close, enforce, follow, put_on_record, revocations, settled
 from .grants import BOOKED, Grant, describe_loan
 from .holders import Holder, Standing
@@ -53,20 +54,22 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
         repos, pool = read_repos(arguments["repos"]), read_pool(arguments.get("pool"))
         request = Request([*(grant for repo in repos for grant in repo.grants), *pool.grants], terms=pool.terms(repos))
     else:
-        repo = repo_name(arguments["repo"], "repo")
+        repo = values.repo_name(arguments["repo"], "repo")
         until = None if arguments["until"] is None else values.end_time(arguments["until"], "until")
-        devices = sorted(set(values.each(arguments["devices"], "devices", device_name)))
+        devices = sorted(set(values.each(arguments["devices"], "devices", values.device_name)))
         granted = [DeclaredGrant(repo, device, bool(arguments["exclusive"]), until) for device in devices]
         request = Request([] if arguments["state"] == "absent" else granted, frozenset((repo, d) for d in devices))
-    readers: dict[str, Any] = {
-        "drain": drain,
-        "on_revoke": values.on_revoke,
-        "grace_seconds": values.grace_seconds,
-        "on_unhealthy": on_unhealthy,
+    # The variable that each option stands for.
+    variables = {name: name for name in ("drain", "on_revoke", "on_unhealthy")} | {
+        "grace_seconds": "revoke_grace_seconds"
     }
     return replace(
         request,
-        **{name: read(arguments[name]) for name, read in readers.items() if arguments.get(name) is not None},
+        **{
+            key: read_variable(name, arguments[key])
+            for key, name in variables.items()
+            if arguments.get(key) is not None
+        },
         accept_moved=arguments["accept_moved_cards"],
         specs_pending=arguments["specs_pending"],
         repos_revision=arguments["repos_revision"],

@@ -11,8 +11,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from .errors import GpugateError
-from .times import DURATION_ADVICE, read_duration
+from .errors import GpugateError, GrammarError
+from .text import read_boolean
+from .times import read_duration
 
 NVIDIA_KIND = "nvidia.com/gpu"
 
@@ -54,7 +55,6 @@ QUEUE_LABEL = "gpugate.queue"
 TIME_LABEL = "gpugate.time"
 
 _NAME = re.compile(r"([^=]+)=any(?::([0-9]{1,4})(?::([0-9a-f]{16})(:queue)?(:rm)?(?::([0-9]{1,9})s)?)?)?")
-_ANSWERS = {**dict.fromkeys(("true", "yes", "1", ""), True), **dict.fromkeys(("false", "no", "0"), False)}
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,13 @@ def kind_of(name: str) -> str:
 
 
 def with_labels(wish: Wish, labels: Mapping[str, object]) -> Wish:
-    queues = _ANSWERS.get(str(labels.get(QUEUE_LABEL, "false")).strip().lower())
-    seconds = read_duration(str(labels.get(TIME_LABEL)))
-    if queues is None:
-        raise GpugateError(f"the label {QUEUE_LABEL} is neither true nor false. Write --label {QUEUE_LABEL}=true.")
-    if seconds is None and TIME_LABEL in labels:
-        raise GpugateError(f"the label {TIME_LABEL} is not a length of time. {DURATION_ADVICE}")
+    try:
+        # A label with no value is a flag.
+        queues = read_boolean(str(labels.get(QUEUE_LABEL, "false")).strip() or "true")
+    except GrammarError as error:
+        raise GpugateError(f"the label {QUEUE_LABEL} {error} Write --label {QUEUE_LABEL}=true.") from None
+    try:
+        seconds = read_duration(str(labels[TIME_LABEL])) if TIME_LABEL in labels else None
+    except GrammarError as error:
+        raise GpugateError(f"the label {TIME_LABEL} {error}") from None
     return replace(wish, queues=queues, seconds=seconds)

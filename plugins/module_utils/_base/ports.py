@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+
+from .errors import GrammarError
 
 Range = tuple[int, int]
 Ranges = tuple[Range, ...]
 
 # Past any number of five digits
 _BEYOND = (100_000, 100_000)
+
+
+def read_range(text: str) -> Range:
+    text = text.strip()
+    if re.fullmatch(r"[0-9.-]+(:[0-9-]+)+(/tcp|/udp)?", text):
+        raise GrammarError(
+            "is not a port range: it has a colon, as in `docker run -p`. "
+            "Write the host's port alone, or a range like 8100-8199."
+        )
+    found = re.fullmatch(r"([1-9][0-9]{0,4})(?: *(?:-|\N{EN DASH}|\.\.) *([1-9][0-9]{0,4}))?", text)
+    if not (found and int(found[1]) <= int(found[2] or found[1]) <= 65535):
+        raise GrammarError("is not a port range. Write it like 8100-8199: lowest port first, and no leading zeros.")
+    return int(found[1]), int(found[2] or found[1])
 
 
 def covers(ranges: Iterable[Range], port: int) -> bool:

@@ -5,6 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from .errors import GrammarError
+
+BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
+}
 _BAR_WIDTH = 20
 _GAP = "  "
 
@@ -22,6 +28,21 @@ def size_text(size: int) -> str:
     """Use powers of 1024, as `limits` does."""
     power = min(4, max(1, (size.bit_length() - 1) // 10))
     return f"{round(size / 1024**power, 2):g}{'KMGT'[power - 1]}"
+
+
+def read_size(text: str) -> int:
+    """Return the bytes. As in Docker's options, every unit is a power of 1024."""
+    found = re.fullmatch(r"([0-9][0-9_]{0,24}(?:\.[0-9]{1,9})?) *(?:([kmgtp])i?)?b?", text.strip().lower())
+    size = found and float(found[1].replace("_", "")) * 1024 ** " kmgtp".index(found[2] or " ")
+    if size is None or size > 2**62:
+        raise GrammarError("is not a size. Write it like 64G, 1.5T or 512M.")
+    return int(size)
+
+
+def read_boolean(text: str) -> bool:
+    if (answer := BOOLEANS.get(text.strip().lower())) is None:
+        raise GrammarError("is neither true nor false.")
+    return answer
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,9 +1,12 @@
-"""Moments, which are stored and shown in UTC to the second, and lengths of time as people write them."""
+"""Moments, which are stored and shown in UTC to the second, and moments and lengths of time as people write them."""
 
 from __future__ import annotations
 
+import contextlib
 import re
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
+
+from .errors import GrammarError
 
 
 def utc_now() -> datetime:
@@ -26,20 +29,77 @@ def read_time(text: str) -> datetime:
     return moment
 
 
+# Forms that put day and month in an order that differs between countries are left out on purpose.
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y")
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M%p", " %I:%M:%S%p", " %I%p")
+_ZONE = re.compile(r"(?P<local>.*(?::\d\d|[ap]m)) ?(?:z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<h>\d\d?):?(?P<m>\d\d)?)")
+# A zone is written so too, but by programs, which add the seconds or a T.
+_HOURS_APART = re.compile(r"[ ,]\d\d?(?::\d\d|(?::\d\d)? ?[ap]m)(?:-| - | ?\N{EN DASH} ?)\d\d?(?::\d\d)?(?: ?[ap]m)?$")
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_TIDY = (
+    (r"^(\d{4})(\d\d)(\d\d)(?=t|$)", r"\1-\2-\3"),
+    (r"t(\d\d)(\d\d)(\d\d)", r"t\1:\2:\3"),
+    (rf"^(?:{'|'.join(_WEEKDAYS)})[a-z]*", ""),
+    (r"(?<=\d)(?:st|nd|rd|th)\b", ""),
+    (r"(?<=:\d\d:\d\d)\.\d+", ""),
+    (r"(?<=\d)t(?=\d)|,| at ", " "),
+    (r"\s+", " "),
+    (r" (?=[ap]m)", ""),
+)
+_MOMENT_ADVICE = (
+    "Write the year first and any zone as an offset, like 2027-01-04, 2027-01-04 09:00 or 2027-01-04T09:00+01:00."
+)
+
+
+def read_moment(text: str) -> datetime:
+    """A time with no zone is UTC, and a date with no time is the start of that day."""
+    spelling = typed = text.strip().lower()
+    if _HOURS_APART.search(typed):
+        raise GrammarError(
+            "ends in two times of day, or in a time and a zone. Give one time, and put UTC before any offset, "
+            "like 2027-01-04 09:00 UTC-05:00."
+        )
+    for pattern, replacement in _TIDY:
+        spelling = re.sub(pattern, replacement, spelling).strip()
+    zone = timezone.utc
+    if zoned := _ZONE.fullmatch(spelling):
+        spelling, hours, minutes = zoned["local"], int(zoned["h"] or 0), int(zoned["m"] or 0)
+        if hours > (12 if zoned["sign"] == "-" else 14) or minutes not in (0, 30, 45):
+            raise GrammarError(f"ends in an offset that no time zone has. {_MOMENT_ADVICE}")
+        zone = timezone(timedelta(hours=hours, minutes=minutes) * (-1 if zoned["sign"] == "-" else 1))
+    for form in (date + time for date in _DATES for time in _TIMES):
+        with contextlib.suppress(ValueError, OverflowError):
+            local = datetime.strptime(spelling, form).replace(tzinfo=zone)
+            if typed[:3] in _WEEKDAYS and typed[:3] != _WEEKDAYS[local.weekday()]:
+                raise GrammarError(f"falls on a {local:%A}. Correct the date, or the day of the week.")
+            return local.astimezone(timezone.utc)
+    raise GrammarError(f"is not a date, or could mean more than one. {_MOMENT_ADVICE}")
+
+
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_PART = r"([0-9]{1,7}(?:\.[0-9]{1,7})?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
-_LONGEST_SECONDS = 3650 * _UNITS["d"]
+_TYPED_UNITS = {"y": 365 * 86400, "w": 7 * 86400, **_UNITS}
+_UNIT = "y(?:ears?)?|w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
+_PART = rf"([0-9]{{1,7}}(?:\.[0-9]{{1,7}})?) *({_UNIT}) *"
+# As Slurm writes it, with the days before a dash.
+_CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])")
+_DURATION_ADVICE = "Write it with a unit, like 30s, 30m, 1h30m, 2d or 1w."
 
-DURATION_ADVICE = "Write it with a unit, like 30m, 4h, 1h30m or 2d."
 
-
-def read_duration(text: str) -> int | None:
-    """Return the seconds, from one to ten years' worth, or None. A bare number could be in any unit."""
-    text = text.strip().lower()
-    if not re.fullmatch(f"(?:{_PART}){{1,4}}", text):
-        return None
-    seconds = round(sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_PART, text)))
-    return seconds if 1 <= seconds <= _LONGEST_SECONDS else None
+def read_duration(text: str, shortest: int = 1, longest: int = 10 * _TYPED_UNITS["y"]) -> int:
+    """Return the seconds. A bare number could be in any unit, unless it is 0."""
+    spelling = text.strip().lower()
+    if clock := _CLOCK.fullmatch(spelling):
+        spelling = "{}d{}h{}m{}s".format(*clock.groups("0"))
+    elif re.fullmatch("[0-9]+:[0-9]+", spelling):
+        raise GrammarError(f"could be hours and minutes, or minutes and seconds. {_DURATION_ADVICE}")
+    elif not re.fullmatch(f"(?:{_PART}){{1,5}}|0+", spelling):
+        raise GrammarError(f"is not a length of time. {_DURATION_ADVICE}")
+    elif re.search(r"M(?![A-Za-z])", text) and not re.search(r"[0-9] *[hs]", spelling):
+        raise GrammarError("could be months or minutes. Write minutes like 30m or 30min, and a month as 30d.")
+    seconds = round(sum(float(number) * _TYPED_UNITS[unit[0]] for number, unit in re.findall(_PART, spelling)))
+    if not shortest <= seconds <= longest:
+        raise GrammarError(f"must be a length of time from {duration_text(shortest)} to {duration_text(longest)}.")
+    return seconds
 
 
 def duration_text(seconds: int) -> str:

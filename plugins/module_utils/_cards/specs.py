@@ -10,7 +10,6 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from .._base.cdi_names import NVIDIA_KIND
@@ -19,8 +18,7 @@ from .._base.commands import find_program, run
 from .._base.errors import GpugateError
 from .._base.files import locked_unless, read_text, to_json, write_atomically
 from .._base.paths import CDI_DIR, CONFIG_DIR, RUN_DIR
-from .._declare.findings import Findings
-from .._declare.hardware import DEFAULT_AMD_KIND, DEFAULT_DRI_KIND, gather_kinds, toolkit_choice
+from .._declare.variables import SpecSettings as SpecSettings
 from .._system.engine.programs import installed_engine_version
 from .catalog import devices_of, spec_files
 from .cdi_format import InvalidSpecError, MissingYamlError, parse
@@ -59,30 +57,6 @@ def _value(found: re.Match[str]) -> str:
         return found["single"]
     escaped = found["bare"].rstrip() if found["double"] is None else found["double"]
     return re.sub(r"\\\n|\\(.)", lambda escape: escape[1] or "", escaped)
-
-
-# The arguments that the doc fragment `specs` describes.
-SPEC_ARGUMENTS: dict[str, dict[str, object]] = {
-    "nvidia": {"type": "raw", "default": "auto"},
-    "dri_kind": {"type": "str", "default": DEFAULT_DRI_KIND},
-    "amd_kind": {"type": "str", "default": DEFAULT_AMD_KIND},
-}
-STATE_ARGUMENT = {"state": {"type": "str", "choices": ["present", "absent"], "default": "present"}}
-
-
-@dataclass(frozen=True)
-class SpecSettings:
-    nvidia: str = "auto"
-    dri_kind: str = DEFAULT_DRI_KIND
-    amd_kind: str = DEFAULT_AMD_KIND
-
-
-def read_spec_settings(given: Mapping[str, object]) -> SpecSettings:
-    findings = Findings()
-    nvidia = findings.attempt(toolkit_choice, given.get("nvidia"))
-    dri_kind, amd_kind = gather_kinds(given.get("dri_kind"), given.get("amd_kind"), findings)
-    findings.raise_mistakes()
-    return SpecSettings(str(nvidia), dri_kind, amd_kind)
 
 
 def wants_toolkit(choice: str, machine: Machine) -> bool:

@@ -6,7 +6,7 @@ import base64
 import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from .._base.commands import find_program
 from .._base.errors import GpugateError
 from .._base.files import locked_unless, read_text, write_atomically
 from .._base.paths import RUN_DIR
+from .._declare.variables import ToolkitRequest
 from .machine import Machine, table
-from .package_sources import DEFAULT_FINGERPRINT, PACKAGE, Apt, Dnf, Manager, Request, Source, Zypper, read_request
+from .package_sources import PACKAGE, Apt, Dnf, Manager, Source, Zypper
 from .specs import wants_toolkit
 
 _BEGIN, _END = (f"-----{edge} PGP PUBLIC KEY BLOCK-----" for edge in ("BEGIN", "END"))
@@ -89,9 +90,11 @@ class Installation:
     package: str
 
 
-def prepare(machine: Machine, request: Request, fetch: Callable[[str], str], changes: Changes) -> Installation | None:
+def prepare(
+    machine: Machine, request: ToolkitRequest, fetch: Callable[[str], str], changes: Changes
+) -> Installation | None:
     """Touch the network only where there is something to install."""
-    if not wants_toolkit(request.choice, machine):
+    if not wants_toolkit(request.nvidia, machine):
         return None
     manager = package_manager(machine)
     if manager is None:
@@ -116,11 +119,10 @@ def prepare(machine: Machine, request: Request, fetch: Callable[[str], str], cha
     return Installation(manager.name, manager.package_argument(request.version))
 
 
-def is_settled(machine: Machine, given: Mapping[str, object]) -> bool:
+def is_settled(machine: Machine, request: ToolkitRequest) -> bool:
     """Whether `prepare` would find nothing to do. Where it would fail, it is left to say why."""
     rehearsal = Changes(check_mode=True)
     try:
-        request = read_request({**given, "key_fingerprint": DEFAULT_FINGERPRINT})
         # Check mode fetches no key.
         return not (prepare(machine, request, str, rehearsal) or rehearsal.actions or rehearsal.warnings)
     except (GpugateError, OSError):
@@ -134,7 +136,7 @@ def package_manager(machine: Machine) -> Manager | None:
     return next((_FAMILIES[family]() for family in families if family in _FAMILIES), None)
 
 
-def _is_satisfied(manager: Manager, request: Request) -> bool:
+def _is_satisfied(manager: Manager, request: ToolkitRequest) -> bool:
     installed = manager.installed()
     if installed is None:
         # A distribution's own package, or a build from source, serves as well.
@@ -142,7 +144,7 @@ def _is_satisfied(manager: Manager, request: Request) -> bool:
     return installed.is_complete and request.version in (None, installed.version)
 
 
-def _add_own_source(manager: Manager, request: Request, fetch: Callable[[str], str], changes: Changes) -> None:
+def _add_own_source(manager: Manager, request: ToolkitRequest, fetch: Callable[[str], str], changes: Changes) -> None:
     if changes.check_mode:
         changes.write(manager.own_source.file, manager.definition(request.mirror))
         return

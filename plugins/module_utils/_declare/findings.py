@@ -10,6 +10,7 @@ import difflib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, TypeVar
 
 from .._base.errors import GpugateError
@@ -54,6 +55,13 @@ class Findings:
     def raise_mistakes(self) -> None:
         if self.mistakes:
             raise MistakesError(self.mistakes)
+
+
+def quoted(value: object) -> str:
+    """Show a value as it was typed, or else say what became of it."""
+    if isinstance(value, bool):
+        return f"what YAML reads as {str(value).lower()}"
+    return repr(str(value) if isinstance(value, date) else value)
 
 
 def strictly(gather: Callable[[Findings], T]) -> T:
@@ -161,7 +169,7 @@ def read_keys(
 ) -> dict[str, Any] | None:
     """Return the entries under their proper keys. A misspelt one is refused and kept, so its value is checked too."""
     if not isinstance(value, Mapping):
-        findings.refuse(where, f"expected `key: value` lines ({', '.join(keys)}), but found {value!r}.")
+        findings.refuse(where, f"expected `key: value` lines ({', '.join(keys)}), but found {quoted(value)}.")
         return None
     entries: dict[str, Any] = {}
     misspelt: dict[str, Any] = {}
@@ -171,6 +179,11 @@ def read_keys(
             findings.refuse(where, f"the key {key} is there twice. Keep one.")
         elif key in keys:
             entries[key] = entry
+        elif entry is None and re.match(r"[0-9]|.*=", key):
+            findings.refuse(
+                where,
+                f"{typed!r} is taken for a key: a comma inside {{ }} ends a value. Give each an entry of its own.",
+            )
         elif wishes and key in wishes:
             findings.refuse(where, f"unknown key {typed!r}. {wishes[key]}")
         elif proper := meant(key, keys):

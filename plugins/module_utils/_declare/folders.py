@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from .._base.paths import CLOSED_TREES, SYSTEM_TREES, overlapping_tree
 from .findings import Findings, strictly
@@ -16,22 +16,7 @@ _CONFIDENTIAL_TREES = ("/root", "/var/log", "/var/spool", "/var/mail", "/var/bac
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/home", "/tmp", "/var/tmp", "/var/cache")
 
 
-def gather_folders(
-    entry: Mapping[str, object], where: str, findings: Findings
-) -> tuple[tuple[str, ...], tuple[str, ...], str | None]:
-    """Return a repo's read-only paths, its writable paths, and how its members may bind their homes."""
-    read_only, writable = (
-        set(findings.each(entry.get(key), f"{where}.{key}", _folder)) for key in ("read_only_paths", "writable_paths")
-    )
-    if entry.get("writable_paths", "") is None:
-        findings.warn(f"{where}.writable_paths", 'has no value. If you meant the members\' homes, write "~" in quotes.')
-    for path in sorted(read_only & writable):
-        findings.refuse(f"{where}.writable_paths", f"{path} is in read_only_paths too. Keep one of the two.")
-    homes = "rw" if HOME in writable else "ro" if HOME in read_only else None
-    return tuple(sorted(read_only - {HOME})), tuple(sorted(writable - {HOME})), homes
-
-
-def _folder(value: object, where: str) -> str:
+def folder(value: object, where: str) -> str:
     if value is None:
         raise DeclarationError(where, 'is empty, which is how YAML reads a bare ~. For the homes, write "~" in quotes.')
     home = re.fullmatch(r"(?:~|\$HOME|\$\{HOME\})(/.*)?", str(value).strip())

@@ -1,32 +1,58 @@
-"""Values as people type them. Each reader takes the value and its place, and returns a value that can be trusted."""
+"""The kinds of values that many variables share. A reader takes the value and its place, and returns what was meant.
+
+The grammars themselves are in `_base`, where the gate's labels and the command line use them too.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from typing import Any, TypeVar
 
-from .._base.errors import GpugateError
-from .._base.ports import Ranges, merged
-from .findings import strictly
+from .._base.cdi_names import is_valid_name, wish_of
+from .._base.errors import GpugateError, GrammarError
+from .._base.ports import Range, read_range
+from .._base.text import BOOLEANS, read_boolean, read_size
+from .._base.times import read_duration, read_moment
+from .findings import quoted, strictly
 
 T = TypeVar("T")
 
-_BOOLEANS = {
-    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
-}
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([kmgt]?)(?:i?b?)", re.IGNORECASE)
-_PORTS = re.compile(r"([0-9]{1,5})(?: *(?:-|\N{EN DASH}|\.\.) *([0-9]{1,5}))?")
-_LARGEST_SIZE = 2**62
+NO_VALUE = "has no value. Give it one, or remove the line."
+# Short enough for the group gpugate-NAME, and with no dot, which stands for a dash in the name of its slice.
+_REPO_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,23}")
+# CDI allows such a name, and other classes have them for real, as USB does.
+_RANGE_OF_CARDS = re.compile(r".*/(?:gpu|amd|dri)=(?:[a-z]*|[0-9]+:)[0-9]+(?:-|\.\.)(?:[a-z]*|[0-9]+:)[0-9]+")
 
 
 class DeclarationError(GpugateError):
     def __init__(self, where: str, problem: str) -> None:
         super().__init__(f"{where}: {problem}")
+
+
+def parsed(grammar: Callable[[str], T], value: object, where: str) -> T:
+    if value is None:
+        raise DeclarationError(where, NO_VALUE)
+    try:
+        return grammar(str(value))
+    except GrammarError as error:
+        raise DeclarationError(where, f"{quoted(value)} {error}") from None
+
+
+def each(value: object, where: str, read: Callable[[Any, str], T]) -> tuple[T, ...]:
+    """Read a list as `Findings.each` does, and raise the mistakes of all its entries."""
+    return strictly(lambda findings: findings.each(value, where, read))
+
+
+def entries(value: object, separators: str = r",\s") -> object:
+    """Split a list that has no brackets, or that `-e` has made one text of. No entry can hold a separator."""
+    if not isinstance(value, str):
+        return value
+    inside = re.sub(r"^\[(.*)\]$", r"\1", value.strip())
+    parts = [part.strip(" '\"") for part in re.split(f"[{separators}]", inside) if part.strip()]
+    return parts[0] if len(parts) == 1 else parts
 
 
 def text(value: object, where: str) -> str:
@@ -41,31 +67,17 @@ def text(value: object, where: str) -> str:
     return str(value).strip()
 
 
-def _word(value: object, where: str) -> str:
-    if value is None:
-        raise DeclarationError(where, "has no value. Give it one, or remove the line.")
-    return str(value).strip().lower()
-
-
 def boolean(value: object, where: str) -> bool:
-    word = _word(value, where)
-    if word not in _BOOLEANS:
-        raise DeclarationError(where, f"{value!r} is neither true nor false.")
-    return _BOOLEANS[word]
+    return parsed(read_boolean, value, where)
 
 
 def choice(value: object, where: str, choices: Sequence[str]) -> str:
-    word = _word(value, where)
+    word = parsed(str, value, where).strip().lower()
     # YAML reads a bare `off` as false.
-    matches = [option for option in choices if _BOOLEANS.get(option, option) == _BOOLEANS.get(word, word)]
+    matches = [option for option in choices if BOOLEANS.get(option, option) == BOOLEANS.get(word, word)]
     if not matches:
-        raise DeclarationError(where, f"{value!r} is not one of: {', '.join(choices)}.")
+        raise DeclarationError(where, f"{quoted(value)} is not one of: {', '.join(choices)}.")
     return matches[0]
-
-
-def each(value: object, where: str, read: Callable[[Any, str], T]) -> tuple[T, ...]:
-    """Read a list as `Findings.each` does, and raise the mistakes of all its entries."""
-    return strictly(lambda findings: findings.each(value, where, read))
 
 
 def absolute_path(value: object, where: str) -> str:
@@ -76,103 +88,91 @@ def absolute_path(value: object, where: str) -> str:
 
 
 def whole_number(value: object, where: str, lowest: int, highest: int) -> int:
-    digits = str(value).strip()
-    if not (re.fullmatch(r"[0-9]{1,9}", digits) and lowest <= int(digits) <= highest):
-        raise DeclarationError(where, f"{value!r} must be a whole number from {lowest} to {highest}.")
+    digits = parsed(str, value, where).strip().replace("_", "")
+    if not (re.fullmatch(r"\+?[0-9]{1,9}", digits) and lowest <= int(digits) <= highest):
+        raise DeclarationError(where, f"{quoted(value)} must be a whole number from {lowest} to {highest}.")
     return int(digits)
-
-
-def port_range(value: object, where: str) -> tuple[int, int]:
-    match = _PORTS.fullmatch(str(value).strip())
-    if not (match and 1 <= int(match[1]) <= int(match[2] or match[1]) <= 65535):
-        raise DeclarationError(where, f"{value!r} is not a port range. Write it like 8100-8199, lowest port first.")
-    return int(match[1]), int(match[2] or match[1])
-
-
-def port_ranges(value: object, where: str) -> Ranges:
-    """Read a port, a range, or a list of them, with or without its brackets."""
-    entries = [part for part in value.split(",") if part.strip()] if isinstance(value, str) and "," in value else value
-    return merged(each(entries, where, port_range))
-
-
-def stock_flags(value: object, where: str) -> str:
-    return choice(value, where, ("refuse", "translate"))
-
-
-def memory_bytes(value: object, where: str) -> int:
-    return _size(value, where, smallest_mebibytes=256)
-
-
-def disk_bytes(value: object, where: str) -> int:
-    return _size(value, where, smallest_mebibytes=16)
-
-
-def shared_memory_bytes(value: object, where: str) -> int:
-    return _size(value, where, smallest_mebibytes=1, user="a container")
-
-
-def _size(value: object, where: str, smallest_mebibytes: int, user: str = "a Docker daemon") -> int:
-    match = _SIZE.fullmatch(str(value).strip())
-    if not match or (size := float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " ")) > _LARGEST_SIZE:
-        raise DeclarationError(where, f"{value!r} is not a size. Write it like 64G or 512M.")
-    if size < smallest_mebibytes * 2**20:
-        raise DeclarationError(
-            where, f"{value!r} is too little for {user}. Give at least {smallest_mebibytes}M, with the unit."
-        )
-    return int(size)
-
-
-def process_count(value: object, where: str) -> int:
-    # runc takes a dozen threads to start a container, and the kernel counts to 4194304.
-    return whole_number(value, where, 32, 2_000_000)
 
 
 def cpu_count(value: object, where: str) -> float:
     digits = str(value).strip()
-    if not (re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", digits) and float(digits) >= 0.1):
-        raise DeclarationError(where, f"{value!r} is not a number of CPUs. Write it like 16 or 0.5, at least 0.1.")
+    if not (re.fullmatch(r"[0-9]{1,5}|[0-9]{0,5}\.[0-9]+", digits) and float(digits) >= 0.1):
+        raise DeclarationError(
+            where, f"{quoted(value)} is not a number of CPUs. Write it like 16 or 0.5, at least 0.1."
+        )
     return float(digits)
 
 
-# Forms that put day and month in an order that differs between countries are left out on purpose.
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y")
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M%p", " %I:%M:%S%p", " %I%p")
-_ZONE = re.compile(r"(?P<local>.*(?::\d\d|[ap]m)) ?(?:z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<h>\d\d?):?(?P<m>\d\d)?)")
-_TIDY = (
-    (r"^(\d{4})(\d\d)(\d\d)(?=t|$)", r"\1-\2-\3"),
-    (r"t(\d\d)(\d\d)(\d\d)", r"t\1:\2:\3"),
-    (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*", ""),
-    (r"(?<=\d)(?:st|nd|rd|th)\b", ""),
-    (r"(?<=:\d\d:\d\d)\.\d+", ""),
-    (r"(?<=\d)t(?=\d)|,| at ", " "),
-    (r"\s+", " "),
-    (r" (?=[ap]m)", ""),
-)
+def port_range(value: object, where: str) -> Range:
+    return parsed(read_range, value, where)
+
+
+def size(value: object, where: str, least_mebibytes: int, user: str = "a Docker daemon") -> int:
+    if (count := parsed(read_size, value, where)) < least_mebibytes * 2**20:
+        raise DeclarationError(
+            where, f"{quoted(value)} is too little for {user}. Give at least {least_mebibytes}M, with the unit."
+        )
+    return count
+
+
+def duration(value: object, where: str, shortest: int = 1) -> int:
+    return parsed(lambda typed: read_duration(typed, shortest), value, where)
+
+
+def seconds(value: object, where: str, longest: int) -> int:
+    """Read a length of time whose place says that a bare number is in seconds."""
+    return parsed(lambda typed: read_duration(re.sub(r"^ *([0-9]+) *$", r"\1s", typed), 0, longest), value, where)
 
 
 def end_time(value: object, where: str) -> datetime:
-    """A time with no zone is UTC, and a date with no time is the start of that day."""
-    spelling = str(value).strip().lower()
-    for pattern, replacement in _TIDY:
-        spelling = re.sub(pattern, replacement, spelling).strip()
-    offset = timedelta()
-    if zoned := _ZONE.fullmatch(spelling):
-        spelling = zoned["local"]
-        offset = timedelta(hours=int(zoned["h"] or 0), minutes=int(zoned["m"] or 0))
-        offset = -offset if zoned["sign"] == "-" else offset
-    for form in (date + time for date in _DATES for time in _TIMES):
-        with contextlib.suppress(ValueError, OverflowError):
-            return datetime.strptime(spelling, form).replace(tzinfo=timezone(offset)).astimezone(timezone.utc)
-    raise DeclarationError(
-        where,
-        f"{str(value)!r} is not a date, or could mean more than one. "
-        "Write the year first and any zone as an offset, like 2027-01-04, 2027-01-04 09:00 or 2027-01-04T09:00+01:00.",
-    )
+    return parsed(read_moment, value, where)
 
 
-def on_revoke(value: object, where: str = "gpugate_on_revoke") -> str:
-    return choice(value, where, ("report", "stop"))
+def repo_name(value: object, where: str) -> str:
+    name = text(value, where)
+    if not _REPO_NAME.fullmatch(name):
+        raise DeclarationError(
+            where,
+            f"{name!r} is not a safe repo name. "
+            "Use up to 24 lower-case letters, digits, dashes and underscores, starting with a letter or digit.",
+        )
+    return name
 
 
-def grace_seconds(value: object, where: str = "gpugate_revoke_grace_seconds") -> int:
-    return whole_number(value, where, 0, 120)
+def device_name(value: object, where: str) -> str:
+    name = str(value).strip()
+    if not is_valid_name(name):
+        raise DeclarationError(
+            where,
+            f"{quoted(value)} is not a CDI device name. Write each name in full, as vendor/class=device, "
+            "like [nvidia.com/gpu=0, nvidia.com/gpu=1]. `gpugate list` on the host shows them all.",
+        )
+    if _RANGE_OF_CARDS.fullmatch(name):
+        raise DeclarationError(
+            where,
+            f"{name} looks like a range, and CDI has none. List each card, like [nvidia.com/gpu=0, nvidia.com/gpu=1].",
+        )
+    if wish_of(name):
+        raise DeclarationError(
+            where,
+            f"{name} is what a member asks for. Name a card, like nvidia.com/gpu=2. "
+            "A repo takes any card of gpugate_pool once it has a share, like pool: {cards: 1}.",
+        )
+    return name
+
+
+def user_name(value: object, where: str) -> str:
+    user = text(value, where)
+    if re.search(r"[\s,:]|^-", user):
+        raise DeclarationError(where, f"{user!r} is not one account name. List several like [alice, bob].")
+    return user
+
+
+def group_name(value: object, where: str) -> str:
+    # A directory's groups may have spaces in their names.
+    group = text(value, where)
+    if re.search(r"[,:]|^[-%@]", group):
+        raise DeclarationError(where, f"{group!r} is not one group's name. List several like [ml-vision, interns].")
+    if group.startswith("gpugate-"):
+        raise DeclarationError(where, f"gpugate itself fills {group}. List that repo's `users` and `groups` here.")
+    return group

@@ -1,160 +1,510 @@
-"""Checking all of a host's `gpugate_*` variables, with no host in reach."""
+"""The table of variables. Each field is a row: the kind of its value, its default, and what it means.
+
+The readers, validate.yml and what the modules are given all come from here. So do the roles' argument specs and
+docs/variables.md, which `python tests/support/generate.py` rewrites.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
-from .._base.times import format_time
-from . import hardware, values
-from .findings import VARIABLE_WISHES, Findings, meant
-from .folders import socket_folders
-from .grants import double_booking
-from .hardware import DRIVER_READERS
-from .repos import Repo, check_pool, drain, gather_pool, on_unhealthy
-from .settings import PROXY_KEYS, SETTING_NAMES, gather_declaration
-from .values import grace_seconds, on_revoke
+from .._base import paths
+from .._base.ports import Ranges, merged
+from . import folders, readers, values
+from .grants import DeclaredGrant
+from .rows import Kind, Row, one, one_of, read_elsewhere, row, rows_of, several
 
-PREFIX = "gpugate_"
-SOCKET_FOLDERS = "persistenced_directories"
-
-_OTHER_READERS: Mapping[str, Callable[[object, str], object]] = {
-    "install_nvidia_toolkit": hardware.toolkit_choice,
-    "install_docker": values.boolean,
-    "on_revoke": on_revoke,
-    "revoke_grace_seconds": grace_seconds,
-    "accept_moved_cards": values.boolean,
-    "purge": values.boolean,
-    "drain": drain,
-    "on_unhealthy": on_unhealthy,
-}
-_SITE_READERS: Mapping[str, Callable[[object, str], object]] = {
-    "nvidia_toolkit_version": hardware.toolkit_version,
-    "nvidia_toolkit_mirror": hardware.toolkit_mirror,
-    "nvidia_toolkit_key_fingerprint": hardware.key_fingerprint,
-}
-# Checked in plugin_utils/report_variables.py, since their readers are in packages that come after this one.
-_OF_THE_REPORTS = (
-    *("report_json", "report_html", "images"),
-    *(f"images_{name}" for name in ("fail", "platform", "tls", "ca_path", "read_layers", "repo", "json")),
-    *(f"images_{name}" for name in ("driver", "cuda_version", "brand", "compute_capability")),
-)
-_REFUSED_BLANKS = {
-    **dict.fromkeys(("inventory_path", "allow_reload", "allow_untested"), ("", None)),
-    "proxy": ("",),
-    "build_proxy": ("",),
+# The parts of each playbook, as `read_by` names them.
+PLAYBOOKS = {
+    "site": ("preflight", "nvidia_toolkit", "cdi_specs", "cdi_refresh", "hardware", "persistenced", "gate", "grants"),
+    **{name: (name,) for name in ("grants", "driver", "uninstall", "report", "images")},
 }
 
-_OF_THE_DRIVER = tuple(f"driver_{name}" for name in DRIVER_READERS)
 
-KNOWN = frozenset(
-    {
-        *_OF_THE_DRIVER,
-        "repos",
-        "pool",
-        "dri_kind",
-        "amd_kind",
-        *SETTING_NAMES,
-        *_OTHER_READERS,
-        *_SITE_READERS,
-        *_OF_THE_REPORTS,
-    }
-)
+def _once_each(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(names)))
 
 
-def proper_names(typed_names: Collection[str], findings: Findings) -> dict[str, str]:
-    """Map the name of each of our variables, without its prefix, to the name under which it was typed."""
-    names = {}
-    for typed in (name for name in typed_names if name.lower().startswith(PREFIX)):
-        word = typed[len(PREFIX) :].lower()
-        if typed == PREFIX + word and word in KNOWN:
-            names[word] = typed
-        elif word in VARIABLE_WISHES:
-            findings.refuse(typed, f"there is no such variable. {VARIABLE_WISHES[word]}")
-        elif proper := meant(word, KNOWN):
-            findings.refuse(typed, f"there is no such variable. Did you mean {PREFIX}{proper}?")
-            names.setdefault(proper, typed)
-        else:
-            findings.refuse(typed, "there is no such variable. docs/variables.md lists them all.")
-    if "repos" not in names:
-        findings.refuse(
-            "gpugate_repos",
-            "is not set for this host. It has no default, so that a slip cannot revoke everything. "
-            "Check its spelling and the name of the host_vars file. For no repos at all, write [].",
-        )
-    if SOCKET_FOLDERS in typed_names:
-        names[SOCKET_FOLDERS] = SOCKET_FOLDERS
-    return names
+_SWITCH = one(values.boolean, "bool")
+_PORTS = several(values.port_range, merged, split=",")
+_FOLDERS = several(folders.folder, split="")
+_STOCK_FLAGS = one_of("refuse", "translate")
+_PROXY = one(readers.proxy, "dict")
+_FILE = one(readers.file_name)
 
 
-def check_variables(variables: Mapping[str, object], now: datetime, findings: Findings) -> tuple[Repo, ...]:
-    """Check what every playbook that changes a host relies on, and return the repos. Names have no prefix."""
-    _read_all(_OTHER_READERS, variables, findings)
-    repos, _settings = gather_declaration({"repos": [], **variables}, findings)
-    check_pool(gather_pool(variables.get("pool"), findings), repos, now, findings)
-    for where, repo in repos.items():
-        for grant in repo.grants:
-            if grant.until and grant.has_ended(now):
-                findings.warn(
-                    f"{where}.grants",
-                    f"the loan of {grant.device} ended at {format_time(grant.until)}, so it grants nothing. "
-                    "Remove it, or give it a later `until`.",
-                )
-    return tuple(repos.values())
+@dataclass(frozen=True)
+class RepoSettings:
+    """The keys of a repo that the host keeps."""
 
-
-def check_site_variables(variables: Mapping[str, object], findings: Findings) -> None:
-    """Check what only site.yml reads."""
-    _read_all(_SITE_READERS, variables, findings)
-    hardware.gather_kinds(
-        variables.get("dri_kind", hardware.DEFAULT_DRI_KIND),
-        variables.get("amd_kind", hardware.DEFAULT_AMD_KIND),
-        findings,
+    ports: Ranges = row(
+        _PORTS,
+        (),
+        "The host ports, TCP and UDP, that are the repo's alone: a port, a range, or a list such as "
+        "`[8100-8199, 11434]`. Ranges may not overlap, nor take a port on which something listens.",
     )
-    findings.attempt(socket_folders, variables.get(SOCKET_FOLDERS, []))
-    # Ansible's own checks of the roles' and modules' arguments are stricter here than the readers.
-    for name, blanks in _REFUSED_BLANKS.items():
-        if name in variables and variables[name] in blanks:
-            findings.refuse(PREFIX + name, "has no value. Give it one, or remove the line.")
-    for name in ("proxy", "build_proxy"):
-        proxy = variables.get(name)
-        for key in map(str, proxy if isinstance(proxy, Mapping) else ()):
-            proper = key.strip().lower().replace("-", "_").replace(" ", "_")
-            if proper in PROXY_KEYS and proper != key:
-                findings.refuse(PREFIX + name, f"write the key {key!r} as {proper}.")
+    read_only_paths: tuple[str, ...] = row(
+        _FOLDERS,
+        (),
+        'Folders that containers may read besides the workspace, with `"~"` for the member\'s own home. Refused: '
+        "whatever overlaps `/dev`, `/proc`, `/sys`, `/run`, `/etc`, `/boot`, the data root, or the state of Docker, "
+        "containerd or gpugate. Other system folders, such as `/root`, `/usr` and `/var/log`, get a warning.",
+    )
+    writable_paths: tuple[str, ...] = row(
+        _FOLDERS,
+        (),
+        'Folders that containers may write, with `"~"` likewise. They must be '
+        "[mounted `nosuid,nodev`](folders-and-members.md#writable-paths-and-homes).",
+    )
+    # How each member may bind their own home: "ro" or "rw". It takes the place of `~` in the two lists.
+    homes: str | None = None
+    users: tuple[str, ...] = row(
+        several(values.user_name, _once_each, split=","),
+        (),
+        "Existing accounts that may use the socket and the workspace. They form the group `gpugate-NAME`, which "
+        "applies from their next login.",
+    )
+    groups: tuple[str, ...] = row(
+        several(values.group_name, _once_each, split=","),
+        (),
+        "Unix groups, local or from a directory, whose people are [members](folders-and-members.md#groups) too, with "
+        "no run of Ansible when they change",
+    )
+    memory_bytes: int | None = row(
+        one(values.size, least_mebibytes=256), None, "A size. See [Limits](limits.md).", name="limits.memory"
+    )
+    cpus: float | None = row(one(values.cpu_count), None, "A number of CPUs, such as `16` or `0.5`", name="limits.cpus")
+    # runc takes a dozen threads to start a container, and the kernel counts to 4194304.
+    pids: int | None = row(
+        one(values.whole_number, lowest=32, highest=2_000_000), None, "Processes and threads", name="limits.pids"
+    )
+    disk_bytes: int | None = row(one(values.size, least_mebibytes=16), None, "A size", name="limits.disk")
+    docker_socket: bool = row(
+        _SWITCH,
+        False,
+        "With `true`, a bind of `/var/run/docker.sock` gets [the repo's gate](security.md#the-docker-socket)",
+    )
 
 
-def check_names_apart(repos: Collection[Repo], now: datetime, findings: Findings) -> None:
-    """Find the conflicts that show in the names alone. Only the host knows which other names share a card."""
-    grants = [grant for repo in repos for grant in repo.grants if not grant.has_ended(now)]
-    loans, grants = [g for g in grants if g.lent_by], [g for g in grants if not g.lent_by]
-    for loan in loans:
-        if not any(g.exclusive and g.owner == loan.lent_by for g in grants):
-            findings.refuse(
-                "gpugate_repos",
-                f"{loan.owner} borrows {loan.device} from {loan.lent_by}, which is no repo that has reserved a card. "
-                "Check `lent_by`, or give the owner's grant `exclusive: true`.",
-            )
-    for first, second in itertools.combinations(loans, 2):
-        if first.device == second.device and (clash := double_booking(first, second, now)):
-            findings.refuse("gpugate_repos", clash)
-    for first, second in itertools.combinations(grants, 2):
-        reserved, other = (first, second) if first.exclusive else (second, first)
-        everything = reserved.device.partition("=")[0] + "=all"
-        same_kind = other.device.partition("=")[0] + "=all" == everything
-        overlap = reserved.device == other.device or (same_kind and everything in (reserved.device, other.device))
-        if reserved.exclusive and reserved.owner != other.owner and overlap:
-            findings.refuse(
-                "gpugate_repos",
-                f"{reserved.owner} has {reserved.device} exclusively, so {other.owner} cannot have {other.device}. "
-                "Remove one of the two grants, or drop `exclusive`. To lend the card, add `lent_by` and `until`.",
-            )
+@dataclass(frozen=True)
+class _Named:
+    name: str = row(one(values.repo_name), "", "Up to 24 lower-case letters, digits, dashes and underscores")
 
 
-def _read_all(
-    readers: Mapping[str, Callable[[object, str], object]], variables: Mapping[str, object], findings: Findings
-) -> None:
-    for name, read in readers.items():
-        if name in variables:
-            findings.attempt(read, variables[name], PREFIX + name)
+@dataclass(frozen=True)
+class Repo(RepoSettings, _Named):
+    """An entry of gpugate_repos."""
+
+    grants: tuple[DeclaredGrant, ...] = row(
+        read_elsewhere("list"),
+        (),
+        "CDI names, or entries with `device`, `exclusive`, `until`, `lent_by` and `from`. See [Grants](grants.md).",
+    )
+    pool_cards: int = row(
+        one(values.whole_number, lowest=0, highest=1000),
+        0,
+        "How many of [the pool's](pool.md) cards it may hold at once, as in `pool: {cards: 2}`",
+        name="pool.cards",
+    )
+    fork_of: str | None = row(
+        one(values.repo_name),
+        None,
+        "A repo whose workspace is copied once, when this one has none. Grants, images and containers are not copied.",
+    )
+    stock_flags: str | None = row(_STOCK_FLAGS, None, "`refuse` or `translate`, in place of `gpugate_stock_flags`")
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    """The keys of gpugate_pool."""
+
+    devices: tuple[str, ...] = row(
+        several(values.device_name, lambda names: tuple(dict.fromkeys(names))), (), "The CDI names of its cards"
+    )
+    max_seconds: int | None = row(one(values.duration), None, "The longest that a job may run", name="max_time")
+    idle_seconds: int | None = row(
+        one(values.duration), None, "How long a job may leave its cards idle while others wait", name="idle_time"
+    )
+
+
+@dataclass(frozen=True)
+class GrantSettings:
+    READ_BY = "grants"
+
+    repos: object = row(
+        read_elsewhere("list"),
+        None,
+        "Every [repo](#repos) of the host. It has no default, so that a slip cannot revoke everything. "
+        "For no repos, write `[]`.",
+        shown="required",
+        read_by="preflight gate",
+    )
+    pool: object = row(
+        read_elsewhere("dict"),
+        None,
+        "The `devices` that repos [take by themselves](pool.md), with an optional `max_time` and `idle_time`",
+        since="1.1.0",
+    )
+    on_revoke: str = row(
+        one_of("report", "stop"), "report", "`report` or `stop` the containers that still hold a revoked device"
+    )
+    revoke_grace_seconds: int = row(one(values.seconds, longest=120), 30, "From SIGTERM to SIGKILL, up to 120 seconds")
+    drain: tuple[str, ...] = row(
+        Kind(readers.drained_cards, "list"),
+        (),
+        "CDI names, or `all`, to [drain](maintenance.md#drain-a-card)",
+        since="1.1.0",
+    )
+    on_unhealthy: str = row(
+        one_of("report", "cordon"), "report", "`report` or `cordon` a [sick card](maintenance.md#health)", since="1.1.0"
+    )
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    """The host keeps these where every account can read them."""
+
+    READ_BY = "preflight gate"
+
+    data_root: str = row(
+        one(readers.data_root),
+        str(paths.DEFAULT_DATA_ROOT),
+        "Workspaces and Docker data. It can be [moved](operations.md#move-the-data-root).",
+        read_by="uninstall",
+    )
+    inventory_path: str = row(
+        one(readers.unit_safe_path),
+        str(paths.DEFAULT_INVENTORY),
+        "Where the host's cards are recorded",
+        read_by="hardware uninstall report images",
+    )
+    cuda_check: str = row(
+        one_of("off", "warn", "refuse"),
+        "warn",
+        "`off`, `warn` or `refuse` an image that [does not suit the driver](cuda.md)",
+    )
+    host_shells: str = row(
+        one_of("report", "deny"),
+        "report",
+        "`report` members' own processes on a card, or [`deny`](security.md#host-shells) them the cards",
+        since="1.1.0",
+    )
+    stock_flags: str = row(
+        _STOCK_FLAGS,
+        "refuse",
+        "`refuse` `--gpus`, `--network host` and [the like](stock-flags.md), or `translate` them into what the repo "
+        "has. A change restarts the repo's daemon: containers keep running, but attached sessions are cut.",
+        since="1.1.0",
+    )
+    default_socket: bool = row(
+        _SWITCH,
+        False,
+        "A member of exactly one repo gets [`DOCKER_HOST` at login](folders-and-members.md#the-socket-at-login)",
+        since="1.1.0",
+    )
+    metrics_file: str | None = row(one(readers.metrics_file), None, "A `.prom` file for [Prometheus](reporting.md)")
+    network: str = row(
+        one(readers.network),
+        "10.210.0.0/16",
+        "Each repo's link takes eight addresses. It must not overlap a route of the host.",
+    )
+    dns: tuple[str, ...] = row(several(readers.address), (), "IPv4 resolvers for the repos", shown="the host's")
+    host_ports: Ranges = row(
+        _PORTS,
+        (),
+        "Ports or ranges on the host itself that repos may connect to, besides DNS. The service must listen on more "
+        "than loopback. A container finds it at `host-gateway` too.",
+    )
+    shared_ports: Ranges = row(
+        _PORTS,
+        (),
+        "Ports or ranges, such as `1024-32767`, that any repo may publish while they are free. A repo's `ports` stay "
+        "its own.",
+        since="1.1.0",
+    )
+
+
+@dataclass(frozen=True)
+class DaemonSettings:
+    """These go into files that only root can read."""
+
+    READ_BY = "preflight gate"
+
+    address_pools: tuple[str, ...] = row(
+        several(readers.address_pool),
+        (),
+        "Networks from which each of a repo's Docker networks takes a /24. Every repo has all of them to itself.",
+        shown="Docker's, less the host's routes",
+        since="1.1.0",
+    )
+    mtu: int | None = row(
+        one(values.whole_number, "int", lowest=576, highest=65535),
+        None,
+        "The MTU of the repos' links and of their new Docker networks",
+        shown="`1500`",
+        since="1.1.0",
+    )
+    registry_mirrors: tuple[str, ...] = row(several(readers.mirror), (), "URLs of Docker Hub mirrors")
+    insecure_registries: tuple[str, ...] = row(several(readers.registry), (), "Registries that may be used without TLS")
+    proxy: Mapping[str, str] = row(
+        _PROXY, {}, "`http`, `https` and `no_proxy`, for the daemons' pulls and pushes", is_secret=True
+    )
+    build_proxy: Mapping[str, str] = row(
+        _PROXY,
+        {},
+        "`http`, `https` and `no_proxy`, for the `RUN` steps of builds that set no proxy of their own. Members can "
+        "read it, password and all.",
+        is_secret=True,
+        since="1.1.0",
+    )
+    registry_ca: tuple[str, ...] = row(
+        several(readers.certificates, split=""),
+        (),
+        "CAs that the repos' daemons trust besides the host's: the text of a PEM file, as the lookup `file` gives it, "
+        "or a list of such texts",
+        since="1.1.0",
+    )
+    default_shm_size: int | None = row(
+        one(values.size, least_mebibytes=1, user="a container"),
+        None,
+        "A new container's `/dev/shm`, unless it has `--shm-size`. PyTorch's data loaders need more.",
+        shown="`64M`",
+        since="1.1.0",
+    )
+    default_ulimits: Mapping[str, tuple[int, int]] = row(
+        one(readers.ulimits, "dict"),
+        {},
+        "A new container's limits, unless it has `--ulimit`, as in "
+        "`{memlock: -1, stack: 64M, nofile: {soft: 1024, hard: 65536}}`",
+        shown="Docker's",
+        since="1.1.0",
+    )
+    image_store: str = row(
+        one_of("auto", "classic", "containerd"),
+        "auto",
+        "`classic` or `containerd`, for repos that have no data yet. `auto` leaves it to Docker. A repo "
+        "[keeps the store](operations.md#upgrade-docker) that it has data in.",
+        since="1.1.0",
+    )
+
+
+@dataclass(frozen=True)
+class SetupSettings:
+    install_docker: bool = row(
+        _SWITCH, True, "Install the distribution's Docker where there is none, if it is new enough", read_by="preflight"
+    )
+    allow_untested: bool = row(
+        _SWITCH,
+        False,
+        "Set up a new host although SELinux is enforcing, or the data root is on a filesystem that is "
+        "[unfit](platforms.md)",
+        read_by="preflight gate",
+        since="1.1.0",
+    )
+    persistenced_directories: tuple[str, ...] = row(
+        one(folders.socket_folders, "list"),
+        # Not /tmp/nvidia-mps: the MPS server opens cards for its clients, outside any repo's fence.
+        ("/run/nvidia-persistenced", "/run/nvidia-fabricmanager"),
+        "Folders with sockets that CDI specs mount, shown to every repo's daemon",
+        read_by="persistenced",
+        prefix="",
+    )
+
+
+@dataclass(frozen=True)
+class Consent:
+    allow_reload: bool = row(
+        _SWITCH,
+        False,
+        "Allows a systemd reload, although it cuts a `--gpus` container of the machine's own Docker off its card",
+        read_by="preflight nvidia_toolkit gate uninstall",
+    )
+    allow_stop: bool = row(
+        _SWITCH,
+        False,
+        "Allows stopping the repos' running containers for the step from release 1 to release 2",
+        read_by="preflight gate",
+        since="2.0.0",
+    )
+    accept_moved_cards: bool = row(
+        _SWITCH,
+        False,
+        "Binds [moved grants](grants.md#when-hardware-changes) to the cards that their names reach now",
+        read_by="grants",
+    )
+    purge_repos: tuple[str, ...] = row(
+        several(values.repo_name), (), "Deletes the data of these repos, which are no longer declared", read_by="gate"
+    )
+    purge: bool = row(
+        _SWITCH,
+        False,
+        "With `playbooks/uninstall.yml`, deletes all repos' data, the ledger and the audit log",
+        read_by="uninstall",
+    )
+
+
+@dataclass(frozen=True)
+class Settings(Consent, SetupSettings, DaemonSettings, HostSettings):
+    """All that a run needs, beside the repos, to set them up or to remove them."""
+
+    def of_repo(self, repo: Repo) -> Settings:
+        """Return them with what the repo overrides."""
+        return replace(self, stock_flags=repo.stock_flags or self.stock_flags)
+
+
+@dataclass(frozen=True)
+class _Nvidia:
+    nvidia: str = row(
+        one_of("auto", "true", "false"),
+        "auto",
+        "`auto`, `true` or `false`: whether gpugate [looks after](hardware.md) NVIDIA's toolkit and spec. `auto` does "
+        "where there is an NVIDIA GPU.",
+        name="install_nvidia_toolkit",
+        read_by="preflight nvidia_toolkit cdi_specs cdi_refresh hardware",
+    )
+
+
+@dataclass(frozen=True)
+class ToolkitRequest(_Nvidia):
+    READ_BY = "preflight nvidia_toolkit"
+
+    version: str | None = row(
+        one(readers.toolkit_version),
+        None,
+        "The exact version, such as `1.20.0` or `1.20.0-1`. Without it, an installed toolkit is left as it is.",
+        name="nvidia_toolkit_version",
+    )
+    mirror: str = row(
+        one(readers.toolkit_mirror),
+        readers.NVIDIAS_MIRROR,
+        "Where `gpgkey` and `stable/` lie. It may hold no password.",
+        name="nvidia_toolkit_mirror",
+    )
+    fingerprint: str = row(
+        one(readers.key_fingerprint),
+        "C95B321B61E88C1809C4F759DDCAE044F796ECB0",
+        "The one key that is trusted",
+        name="nvidia_toolkit_key_fingerprint",
+    )
+
+
+@dataclass(frozen=True)
+class SpecSettings(_Nvidia):
+    READ_BY = "cdi_specs cdi_refresh hardware"
+
+    dri_kind: str = row(one(readers.cdi_kind), "rediacc.io/dri", "The CDI kind of render nodes")
+    amd_kind: str = row(one(readers.cdi_kind), "rediacc.io/amd", "The CDI kind of AMD cards")
+
+
+@dataclass(frozen=True)
+class DriverRequest:
+    READ_BY = "driver"
+    SINCE = "1.1.0"
+
+    version: str = row(
+        one(readers.driver_version),
+        "",
+        "The driver's full version, such as `580.95.05`. A host with an NVIDIA card needs it.",
+        name="driver_version",
+    )
+    packages: tuple[tuple[str, str], ...] = row(
+        Kind(readers.packages, "list"),
+        (),
+        "Each is installed at that version, unless it is written `NAME=VERSION` or numbered another way, as the "
+        "kernel's headers are. A host with an NVIDIA card needs them.",
+        name="driver_packages",
+    )
+    wait: int = row(
+        one(values.duration, shortest=0), 3600, "How long to wait for a host's jobs", name="driver_wait", shown="`1h`"
+    )
+    on_timeout: str = row(
+        one_of("fail", "stop"),
+        "fail",
+        "`fail` when jobs still run after that. `stop` gives each container its own stop signal and timeout, and "
+        "afterwards starts those with a restart policy again. The reboot ends what runs outside the gate.",
+        name="driver_on_timeout",
+    )
+    allow_incompatible: bool = row(
+        _SWITCH, False, "Go on although an image would no longer run", name="driver_allow_incompatible"
+    )
+    cancel: bool = row(
+        _SWITCH, False, "Only lift the drain of an upgrade that failed. Pass it with `-e`.", name="driver_cancel"
+    )
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    READ_BY = "report"
+
+    report_json: str | None = row(_FILE, None, "A file on the controller for the report as JSON")
+    report_html: str | None = row(
+        _FILE,
+        None,
+        "A file on the controller for one web page, with a chart of the last four weeks and a card-by-repo grid for "
+        "each host. It has no script and loads nothing.",
+    )
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """plugin_utils/report_variables.py checks those that only `_images` can read."""
+
+    READ_BY = "images"
+
+    images: tuple[str, ...] = row(
+        several(values.text),
+        (),
+        "A list of images, or one text with commas. Paths are on the controller.",
+        shown="required",
+    )
+    images_read_layers: bool = row(_SWITCH, False, "Read the files")
+    images_repo: str | None = row(
+        one(values.repo_name),
+        None,
+        "Take the images from this repo's daemon, on the first host. `--limit` chooses the host.",
+    )
+    images_json: str | None = row(
+        _FILE,
+        None,
+        "Also write the report to this file. It has `format` (1), `hosts`, `suitable` and `images`. Each image has "
+        "`name`, `problem`, each host's answer in `verdicts`, and what `image_layers_info` returns.",
+    )
+    images_fail: str = row(
+        one_of("true", "false", "strict"),
+        "false",
+        "`true` fails the run on `incompatible`, on an unread image or host, or with no card to judge for. `strict` "
+        "fails on `gpu_unused`, `unknown` and `ptx_only` too.",
+    )
+    images_driver: object = row(
+        read_elsewhere("str"),
+        None,
+        "What if the driver were this? It goes on each host's own cards. With no host in reach it gets a column of "
+        "its own, and unread hosts do not fail the run. `-i localhost,` skips the hosts.",
+    )
+    images_brand: object = row(
+        read_elsewhere("str"), None, "Adds that column for a card with this `Product Brand` in `nvidia-smi -q`"
+    )
+    images_compute_capability: object = row(
+        read_elsewhere("str"), None, "Adds that column for a card of this capability"
+    )
+    images_cuda_version: object = row(read_elsewhere("str"), None, "That driver's ceiling", shown="from the tables")
+    images_platform: object = row(
+        read_elsewhere("str"),
+        None,
+        "The image to take from an index, for all hosts",
+        shown="the hosts', or `linux/amd64` if they differ",
+    )
+    images_tls: bool | None = row(
+        _SWITCH, None, "`false` for plain HTTP, `true` for HTTPS only", shown="HTTPS, or HTTP on loopback"
+    )
+    images_ca_path: str | None = row(_FILE, None, "A PEM file of further authorities", shown="`/etc/docker/certs.d`")
+
+
+_SECTIONS = (GrantSettings, Settings, ToolkitRequest, SpecSettings, DriverRequest, ReportSettings, ImageSettings)
+VARIABLES: Mapping[str, Row] = {name: each for section in _SECTIONS for name, each in rows_of(section).items()}
+
+
+def variables_of(*parts: str) -> dict[str, Row]:
+    """Return the variables that any of these parts of a playbook reads."""
+    return {name: each for name, each in VARIABLES.items() if set(parts) & set(each.read_by.split())}

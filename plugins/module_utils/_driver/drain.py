@@ -26,8 +26,8 @@ from .._cards.inventory import take_inventory
 from .._cards.live import read_live_devices
 from .._cards.load import take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
-from .._declare.hardware import DriverRequest
 from .._declare.stored import HostConfig, read_host_config
+from .._declare.variables import DriverRequest
 from .._repos.shutdown import LONGEST_SHUTDOWN_SECONDS, grace_seconds
 from .._system import systemd
 from .._system.engine.api import ask

@@ -12,8 +12,8 @@ from .._base.cdi_names import NVIDIA_KIND
 from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._base.versions import parse_version
-from .._declare.hardware import DriverRequest
 from .._declare.stored import HostConfig, read_host_config
+from .._declare.variables import DriverRequest
 from .._images.container_check import ImageFinding, check_container
 from .._images.cuda.cards import driver_ceiling
 from .._system import systemd, unit_names

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._cards.machine import PciCard
-from .._declare.hardware import DriverRequest
+from .._declare.variables import DriverRequest
 from .boot import Boot, read_module
 from .fitness import against_module, against_transaction, against_versions
 from .managers import DriverPackages, NoManagerError, Transaction, driver_packages

@@ -12,8 +12,8 @@ from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._base.times import duration_text
 from .._cards.machine import read_machine
-from .._declare.hardware import DriverRequest
 from .._declare.stored import read_host_config
+from .._declare.variables import DriverRequest
 from .._system import systemd
 from .._system.machine import boot_id
 from .boot import read_boot

@@ -31,8 +31,8 @@ from .._cards.live import read_live_devices
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._cards.refresh import read_ledgerd_settings
 from .._cards.specs import update_specs
-from .._declare.hardware import DriverRequest
 from .._declare.stored import read_host_config
+from .._declare.variables import DriverRequest
 from .._system import systemd
 from .._system.engine.api import ask, exchange
 from .._system.engine.files import STORE_FEATURE

@@ -14,9 +14,10 @@ from datetime import datetime, timedelta, timezone
 from operator import attrgetter
 from typing import TypeVar
 
+from .._base.errors import GrammarError
 from .._base.files import to_json
 from .._base.text import table as text_table
-from .._base.times import format_time, utc_now
+from .._base.times import format_time, read_duration, read_moment, utc_now
 from .._cards.sample import Load, Sample
 from . import wording
 from .cards import Record
@@ -34,8 +35,7 @@ _LONGEST_PAUSE_SECONDS = 600
 HELP = "add up the card-hours that were held, and those that were busy"
 
 _FORMAT = 1
-_SPAN = re.compile(r"([0-9]{1,5}) *(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?|y(?:ears?)?)(?: +ago)?")
-_HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
+_LONGEST_SPAN = 1000 * 365 * 86400
 _EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=timezone.utc) for year in (1970, 9000))
 
 
@@ -123,14 +123,17 @@ def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
 
 
 def _moment(text: str) -> datetime:
+    """Read a moment, or a length of time before now."""
+    span = re.sub(r" +ago$", "", text.strip(), flags=re.IGNORECASE)
+    # Every form of a date has a year, and something after it or a name of a month before it.
+    is_date = re.search(r"^[0-9]{4}[-/.][0-9]+[-/.]|^[0-9]{8}|[A-Za-z]{3}.*[0-9]{4}", span)
     try:
-        if span := _SPAN.fullmatch(text.strip().lower()):
-            return max(_EARLIEST, utc_now() - timedelta(hours=int(span[1]) * _HOURS[span[2][0]]))
-        moment = datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00"))
-        moment = moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
-        return min(_LATEST, max(_EARLIEST, moment))
-    except (OverflowError, ValueError):
-        raise argparse.ArgumentTypeError(f"{text!r} is no time. Write it like 24h, 7d, 4w or 2027-01-04.") from None
+        moment = read_moment(text) if is_date else utc_now() - timedelta(seconds=read_duration(span, 0, _LONGEST_SPAN))
+    except GrammarError as error:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} {error}{'' if is_date else ' Or give a date, like 2027-01-04.'}"
+        ) from None
+    return min(_LATEST, max(_EARLIEST, moment))
 
 
 def _name(row: Record, by: str) -> str:

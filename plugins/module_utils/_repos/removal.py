@@ -18,9 +18,10 @@ from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._base.files import COMMAND, INVENTORY, METRICS, read_text
 from .._declare.grants import Terms
-from .._declare.repos import RepoSettings, repo_name
+from .._declare.repos import RepoSettings
 from .._declare.settings import Settings
 from .._declare.stored import HostConfig, RepoConfig, part, read_host_config
+from .._declare.values import repo_name
 from .._gate.policy.settings import GATE_FILE
 from .._system import systemd, unit_names
 from .._system.cgroups import processes

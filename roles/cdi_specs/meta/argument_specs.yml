@@ -12,18 +12,23 @@ argument_specs:
         ansible.builtin.include_role:
           name: gpugate.host.cdi_specs
     options:
+      # Generated from the table of variables, for: cdi_specs
       gpugate_install_nvidia_toolkit:
-        description: One of V(auto), V(true) and V(false). With V(false), all that is NVIDIA's is left alone.
-        type: raw
-        default: auto
+        description: >-
+          C(auto), C(true) or C(false): whether gpugate looks after NVIDIA's toolkit and spec. C(auto) does where
+          there is an NVIDIA GPU.
+        type: str
+        default: "auto"
       gpugate_dri_kind:
-        description: The CDI kind of render nodes.
+        description: >-
+          The CDI kind of render nodes.
         type: str
-        default: rediacc.io/dri
+        default: "rediacc.io/dri"
       gpugate_amd_kind:
-        description: The CDI kind of AMD cards.
+        description: >-
+          The CDI kind of AMD cards.
         type: str
-        default: rediacc.io/amd
+        default: "rediacc.io/amd"
   uninstall:
     short_description: Remove the specs that gpugate wrote itself, and leave NVIDIA's
     options: {}

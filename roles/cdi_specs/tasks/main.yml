@@ -6,7 +6,5 @@
 
 - name: Publish the GPUs as CDI specs
   gpugate.host.cdi_specs:
-    nvidia: "{{ gpugate_install_nvidia_toolkit | default(omit) }}"
-    dri_kind: "{{ gpugate_dri_kind | default(omit) }}"
-    amd_kind: "{{ gpugate_amd_kind | default(omit) }}"
+    variables: "{{ lookup('gpugate.host.variables', 'cdi_specs') }}"
   register: cdi_specs_result

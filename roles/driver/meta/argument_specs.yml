@@ -8,24 +8,43 @@ argument_specs:
     version_added: 1.1.0
     author: gpugate contributors
     options:
+      # Generated from the table of variables, for: driver
       gpugate_driver_version:
-        description: The driver's full version, such as V(580.95.05). A host with an NVIDIA card needs it.
-        type: raw
+        description: >-
+          The driver's full version, such as C(580.95.05). A host with an NVIDIA card needs it.
+        type: str
+        version_added: 1.1.0
       gpugate_driver_packages:
-        description: A list of the packages to install at that version. A host with an NVIDIA card needs it.
-        type: raw
+        description: >-
+          Each is installed at that version, unless it is written C(NAME=VERSION) or numbered another way, as the
+          kernel's headers are. A host with an NVIDIA card needs them.
+        type: list
+        elements: str
+        version_added: 1.1.0
       gpugate_driver_wait:
-        description: How long to wait for the host's jobs. By default V(1h).
-        type: raw
+        description: >-
+          How long to wait for a host's jobs. By default C(1h).
+        type: str
+        version_added: 1.1.0
       gpugate_driver_on_timeout:
-        description: V(fail) when jobs still run after that, or V(stop) them. By default V(fail).
-        type: raw
+        description: >-
+          C(fail) when jobs still run after that. C(stop) gives each container its own stop signal and timeout, and
+          afterwards starts those with a restart policy again. The reboot ends what runs outside the gate.
+        type: str
+        default: "fail"
+        version_added: 1.1.0
       gpugate_driver_allow_incompatible:
-        description: Go on although a container's image would not run on the new driver. By default V(false).
-        type: raw
+        description: >-
+          Go on although an image would no longer run.
+        type: bool
+        default: false
+        version_added: 1.1.0
       gpugate_driver_cancel:
-        description: Only lift the drain of an upgrade that failed. Pass it with C(-e) for one run.
-        type: raw
+        description: >-
+          Only lift the drain of an upgrade that failed. Pass it with C(-e).
+        type: bool
+        default: false
+        version_added: 1.1.0
     examples: |
       - name: Upgrade NVIDIA's driver without losing work
         ansible.builtin.include_role:

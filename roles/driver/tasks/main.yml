@@ -13,11 +13,7 @@
   when: not driver_is_cancelled
   module_defaults:
     gpugate.host.nvidia_driver:
-      version: "{{ gpugate_driver_version | default(none) }}"
-      packages: "{{ gpugate_driver_packages | default(none) }}"
-      wait: "{{ gpugate_driver_wait | default(none) }}"
-      on_timeout: "{{ gpugate_driver_on_timeout | default(none) }}"
-      allow_incompatible: "{{ gpugate_driver_allow_incompatible | default(none) }}"
+      variables: "{{ lookup('gpugate.host.variables', 'driver') }}"
   block:
     - name: Check the images in use, and choose the packages
       gpugate.host.nvidia_driver:

@@ -1,2 +1,2 @@
 ---
-driver_is_cancelled: "{{ gpugate_driver_cancel | default(false) | string | trim | lower in ['true', 'yes', 'on', 'y', '1'] }}"
+driver_is_cancelled: "{{ lookup('gpugate.host.variables', 'driver').driver_cancel }}"

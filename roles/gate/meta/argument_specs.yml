@@ -7,94 +7,155 @@ argument_specs:
       and keeps its data. It needs the packages that the role preflight installs.
     author: gpugate contributors
     options:
+      # Generated from the table of variables, for: gate
       gpugate_repos:
         description: >-
-          Every repo of the host, as a list. Each has a C(name), and may have the other keys that
-          M(gpugate.host.repos) lists. There is no default, so that a slip cannot revoke everything.
-        type: raw
+          Every repo of the host. It has no default, so that a slip cannot revoke everything. For no repos, write
+          C([]).
+        type: list
+        elements: dict
         required: true
       gpugate_data_root:
-        description: The folder for the repos' workspaces and Docker data. By default V(/srv/gpugate).
+        description: >-
+          Workspaces and Docker data. It can be moved.
         type: str
+        default: "/srv/gpugate"
       gpugate_inventory_path:
-        description: Where the inventory is recorded. By default V(/etc/rediacc/gpu/inventory.json).
+        description: >-
+          Where the host's cards are recorded.
         type: str
+        default: "/etc/rediacc/gpu/inventory.json"
       gpugate_cuda_check:
         description: >-
-          What to do about an image that does not suit the driver, V(off), V(warn) or V(refuse). By default V(warn).
-        type: raw
-      gpugate_host_shells:
-        description: V(deny) keeps members' own processes from opening a card. By default V(report).
-        type: raw
-        version_added: 1.1.0
-      gpugate_network:
-        description: The network from which each repo's link gets eight addresses. By default V(10.210.0.0/16).
+          C(off), C(warn) or C(refuse) an image that does not suit the driver.
         type: str
-      gpugate_dns:
-        description: A list of the repos' resolvers. By default they follow the host's.
-        type: raw
-      gpugate_host_ports:
-        description: A list of the ports on the host itself that repos may connect to, besides DNS.
-        type: raw
-      gpugate_shared_ports:
-        description: The ports, or ranges, that any repo may publish while they are free.
-        type: raw
+        default: "warn"
+      gpugate_host_shells:
+        description: >-
+          C(report) members' own processes on a card, or C(deny) them the cards.
+        type: str
+        default: "report"
         version_added: 1.1.0
       gpugate_stock_flags:
-        description: What the gates do with C(--gpus) and the like, V(refuse) or V(translate). By default V(refuse).
-        type: raw
+        description: >-
+          C(refuse) C(--gpus), C(--network host) and the like, or C(translate) them into what the repo has. A change
+          restarts the repo's daemon: containers keep running, but attached sessions are cut.
+        type: str
+        default: "refuse"
+        version_added: 1.1.0
+      gpugate_default_socket:
+        description: >-
+          A member of exactly one repo gets C(DOCKER_HOST) at login.
+        type: bool
+        default: false
+        version_added: 1.1.0
+      gpugate_metrics_file:
+        description: >-
+          A C(.prom) file for Prometheus.
+        type: str
+      gpugate_network:
+        description: >-
+          Each repo's link takes eight addresses. It must not overlap a route of the host.
+        type: str
+        default: "10.210.0.0/16"
+      gpugate_dns:
+        description: >-
+          IPv4 resolvers for the repos. By default the host's.
+        type: list
+        elements: str
+      gpugate_host_ports:
+        description: >-
+          Ports or ranges on the host itself that repos may connect to, besides DNS. The service must listen on more
+          than loopback. A container finds it at C(host-gateway) too.
+        type: list
+        elements: str
+      gpugate_shared_ports:
+        description: >-
+          Ports or ranges, such as C(1024-32767), that any repo may publish while they are free. A repo's C(ports)
+          stay its own.
+        type: list
+        elements: str
+        version_added: 1.1.0
+      gpugate_address_pools:
+        description: >-
+          Networks from which each of a repo's Docker networks takes a /24. Every repo has all of them to itself. By
+          default Docker's, less the host's routes.
+        type: list
+        elements: str
+        version_added: 1.1.0
+      gpugate_mtu:
+        description: >-
+          The MTU of the repos' links and of their new Docker networks. By default C(1500).
+        type: int
         version_added: 1.1.0
       gpugate_registry_mirrors:
-        description: A list of the URLs of Docker Hub mirrors.
-        type: raw
+        description: >-
+          URLs of Docker Hub mirrors.
+        type: list
+        elements: str
       gpugate_insecure_registries:
-        description: A list of the registries that may be used without TLS.
-        type: raw
-      gpugate_address_pools:
-        description: A list of the networks from which each repo's Docker networks take a /24.
-        type: raw
-      gpugate_mtu:
-        description: The MTU of the repos' links and Docker networks.
-        type: raw
-      gpugate_image_store:
-        description: The image store of repos that have no data yet. V(classic), V(containerd), or by default V(auto).
-        type: raw
+        description: >-
+          Registries that may be used without TLS.
+        type: list
+        elements: str
       gpugate_proxy:
-        description: The daemons' proxies, under the keys C(http), C(https) and C(no_proxy).
+        description: >-
+          C(http), C(https) and C(no_proxy), for the daemons' pulls and pushes.
         type: dict
       gpugate_build_proxy:
-        description: The proxies that the steps of builds get, under the same keys.
+        description: >-
+          C(http), C(https) and C(no_proxy), for the C(RUN) steps of builds that set no proxy of their own. Members
+          can read it, password and all.
         type: dict
         version_added: 1.1.0
       gpugate_registry_ca:
-        description: The PEM text of the CAs that the daemons trust besides the host's, or a list of such texts.
-        type: raw
+        description: >-
+          CAs that the repos' daemons trust besides the host's: the text of a PEM file, as the lookup C(file) gives
+          it, or a list of such texts.
+        type: list
+        elements: str
         version_added: 1.1.0
       gpugate_default_shm_size:
-        description: The size of a container's C(/dev/shm) unless it asks for another. By default Docker's 64M.
-        type: raw
+        description: >-
+          A new container's C(/dev/shm), unless it has C(--shm-size). PyTorch's data loaders need more. By default
+          C(64M).
+        type: str
         version_added: 1.1.0
       gpugate_default_ulimits:
-        description: A container's ulimits unless it asks for others, as a mapping from their names.
-        type: raw
+        description: >-
+          A new container's limits, unless it has C(--ulimit), as in C({memlock: -1, stack: 64M, nofile: {soft: 1024,
+          hard: 65536}}). By default Docker's.
+        type: dict
         version_added: 1.1.0
-      gpugate_default_socket:
-        description: Whether an account that is in exactly one repo gets C(DOCKER_HOST) at login. By default V(false).
-        type: raw
-        version_added: 1.1.0
-      gpugate_metrics_file:
-        description: A file ending in C(.prom) to which Prometheus metrics are written every minute.
+      gpugate_image_store:
+        description: >-
+          C(classic) or C(containerd), for repos that have no data yet. C(auto) leaves it to Docker. A repo keeps the
+          store that it has data in.
         type: str
-      gpugate_purge_repos:
-        description: A list of removed repos whose data is to be deleted.
-        type: raw
+        default: "auto"
+        version_added: 1.1.0
       gpugate_allow_untested:
-        description: Set up a new host although SELinux is enforcing or the data root's filesystem is unfit.
+        description: >-
+          Set up a new host although SELinux is enforcing, or the data root is on a filesystem that is unfit.
         type: bool
+        default: false
         version_added: 1.1.0
       gpugate_allow_reload:
-        description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
+        description: >-
+          Allows a systemd reload, although it cuts a C(--gpus) container of the machine's own Docker off its card.
         type: bool
+        default: false
+      gpugate_allow_stop:
+        description: >-
+          Allows stopping the repos' running containers for the step from release 1 to release 2.
+        type: bool
+        default: false
+        version_added: 2.0.0
+      gpugate_purge_repos:
+        description: >-
+          Deletes the data of these repos, which are no longer declared.
+        type: list
+        elements: str
     examples: |
       - name: Give each repo a workspace, a Docker daemon and a gate
         ansible.builtin.include_role:
@@ -109,18 +170,27 @@ argument_specs:
       Removes gpugate's units, rules, sockets and programs, and keeps the repos' data unless told to purge.
     author: gpugate contributors
     options:
-      gpugate_purge:
-        description: Also delete every repo's data, the grant store and the audit log. By default V(false).
-        type: bool
+      # Generated from the table of variables, for: uninstall
       gpugate_data_root:
-        description: The folder for the repos' workspaces and Docker data. By default V(/srv/gpugate).
+        description: >-
+          Workspaces and Docker data. It can be moved.
         type: str
+        default: "/srv/gpugate"
       gpugate_inventory_path:
-        description: Where the inventory is recorded. By default V(/etc/rediacc/gpu/inventory.json).
+        description: >-
+          Where the host's cards are recorded.
         type: str
+        default: "/etc/rediacc/gpu/inventory.json"
       gpugate_allow_reload:
-        description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
+        description: >-
+          Allows a systemd reload, although it cuts a C(--gpus) container of the machine's own Docker off its card.
         type: bool
+        default: false
+      gpugate_purge:
+        description: >-
+          With C(playbooks/uninstall.yml), deletes all repos' data, the ledger and the audit log.
+        type: bool
+        default: false
     examples: |
       - name: Stop every repo and remove gpugate
         ansible.builtin.include_role:

@@ -7,46 +7,52 @@ argument_specs:
       revoked. Nothing restarts.
     author: gpugate contributors
     options:
-      gpugate_repos:
-        description: >-
-          Every repo of the host, as a list. Each has a C(name), and may have the other keys that
-          M(gpugate.host.repos) lists. There is no default, so that a slip cannot revoke everything.
-        type: raw
-        required: true
-      gpugate_pool:
-        description: >-
-          The cards that repos with a C(pool) take by themselves, as C(devices), with an optional C(max_time) and
-          C(idle_time).
-        type: raw
-        version_added: 1.1.0
-      gpugate_on_revoke:
-        description: >-
-          V(report) names the containers that still hold a revoked device, and V(stop) stops them. By default
-          V(report).
-        type: str
-      gpugate_revoke_grace_seconds:
-        description: The time from SIGTERM to SIGKILL, up to 120. By default V(30).
-        type: int
-      gpugate_drain:
-        description: CDI names, or V(all), on whose cards running work finishes and nothing new starts.
-        type: raw
-        version_added: 1.1.0
-      gpugate_on_unhealthy:
-        description: >-
-          V(report) names a sick card, and V(cordon) also starts nothing new on it until it has recovered. By default
-          V(report).
-        type: str
-        version_added: 1.1.0
-      gpugate_accept_moved_cards:
-        description: >-
-          Bind grants whose names have moved to the cards that they reach now. Pass it with C(-e) for one run.
-        type: bool
       grants_repos_revision:
         description: >-
           The C(gate_result.revision) that the role C(gpugate.host.gate) registered in this run. The role then fails
           if another run has changed the repos since.
         type: str
         version_added: 1.1.0
+      # Generated from the table of variables, for: grants
+      gpugate_repos:
+        description: >-
+          Every repo of the host. It has no default, so that a slip cannot revoke everything. For no repos, write
+          C([]).
+        type: list
+        elements: dict
+        required: true
+      gpugate_pool:
+        description: >-
+          The C(devices) that repos take by themselves, with an optional C(max_time) and C(idle_time).
+        type: dict
+        version_added: 1.1.0
+      gpugate_on_revoke:
+        description: >-
+          C(report) or C(stop) the containers that still hold a revoked device.
+        type: str
+        default: "report"
+      gpugate_revoke_grace_seconds:
+        description: >-
+          From SIGTERM to SIGKILL, up to 120 seconds.
+        type: str
+        default: "30"
+      gpugate_drain:
+        description: >-
+          CDI names, or C(all), to drain.
+        type: list
+        elements: str
+        version_added: 1.1.0
+      gpugate_on_unhealthy:
+        description: >-
+          C(report) or C(cordon) a sick card.
+        type: str
+        default: "report"
+        version_added: 1.1.0
+      gpugate_accept_moved_cards:
+        description: >-
+          Binds moved grants to the cards that their names reach now.
+        type: bool
+        default: false
     examples: |
       - name: Reconcile the host's GPU grants
         ansible.builtin.include_role:

@@ -3,6 +3,7 @@
   gpugate.host.validate:
     conflicts: false
     playbook: site
+  when: host_declaration is undefined
 
 - name: Check the host
   ansible.builtin.import_role:
@@ -23,10 +24,7 @@
 # The roles cdi_specs and cdi_refresh and the module gpu_inventory, at the cost of one call.
 - name: Publish the GPUs as CDI specs, keep those fresh, and record the inventory
   gpugate.host.hardware:
-    nvidia: "{{ gpugate_install_nvidia_toolkit | default(omit) }}"
-    dri_kind: "{{ gpugate_dri_kind | default(omit) }}"
-    amd_kind: "{{ gpugate_amd_kind | default(omit) }}"
-    inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
+    variables: "{{ lookup('gpugate.host.variables', 'hardware') }}"
   register: hardware_result
 
 - name: Tell the grants whether specs are pending, as the role cdi_specs does

@@ -12,22 +12,29 @@ argument_specs:
         ansible.builtin.include_role:
           name: gpugate.host.nvidia_toolkit
     options:
-      gpugate_install_nvidia_toolkit:
-        description: One of V(auto), V(true) and V(false). V(auto) installs where there is an NVIDIA GPU, driver or not.
-        type: raw
-        default: auto
-      gpugate_nvidia_toolkit_version:
-        description: The exact version, such as V(1.20.0-1). Without it, an installed toolkit is left as it is.
-        type: raw
-      gpugate_nvidia_toolkit_mirror:
-        description: The address under which C(gpgkey) and C(stable/) lie.
-        type: str
-        default: https://nvidia.github.io/libnvidia-container
-      gpugate_nvidia_toolkit_key_fingerprint:
-        description: The fingerprint that the repository's key must have.
-        type: str
-        default: C95B321B61E88C1809C4F759DDCAE044F796ECB0
+      # Generated from the table of variables, for: nvidia_toolkit
       gpugate_allow_reload:
-        description: Install even when the package's systemd reload would cut a C(--gpus) container off its card.
+        description: >-
+          Allows a systemd reload, although it cuts a C(--gpus) container of the machine's own Docker off its card.
         type: bool
         default: false
+      gpugate_install_nvidia_toolkit:
+        description: >-
+          C(auto), C(true) or C(false): whether gpugate looks after NVIDIA's toolkit and spec. C(auto) does where
+          there is an NVIDIA GPU.
+        type: str
+        default: "auto"
+      gpugate_nvidia_toolkit_version:
+        description: >-
+          The exact version, such as C(1.20.0) or C(1.20.0-1). Without it, an installed toolkit is left as it is.
+        type: str
+      gpugate_nvidia_toolkit_mirror:
+        description: >-
+          Where C(gpgkey) and C(stable/) lie. It may hold no password.
+        type: str
+        default: "https://nvidia.github.io/libnvidia-container"
+      gpugate_nvidia_toolkit_key_fingerprint:
+        description: >-
+          The one key that is trusted.
+        type: str
+        default: "C95B321B61E88C1809C4F759DDCAE044F796ECB0"

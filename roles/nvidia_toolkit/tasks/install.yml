@@ -1,7 +1,7 @@
 ---
 - name: Make sure that the package's systemd reload harms no container
   gpugate.host.reload_guard:
-    allow: "{{ gpugate_allow_reload | default(false) | string | trim }}"
+    allow: "{{ lookup('gpugate.host.variables', 'nvidia_toolkit').allow_reload }}"
 
 # The package manager cannot be asked: check mode has not given it the repository.
 - name: Predict the install

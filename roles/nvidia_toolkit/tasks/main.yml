@@ -1,10 +1,7 @@
 ---
 - name: Prepare the toolkit's repository, if there is anything to install
   gpugate.host.nvidia_toolkit_source:
-    install: "{{ gpugate_install_nvidia_toolkit | default(omit) }}"
-    version: "{{ gpugate_nvidia_toolkit_version | default(omit, true) }}"
-    mirror: "{{ gpugate_nvidia_toolkit_mirror | default(omit) }}"
-    key_fingerprint: "{{ gpugate_nvidia_toolkit_key_fingerprint | default(omit) }}"
+    variables: "{{ lookup('gpugate.host.variables', 'nvidia_toolkit') }}"
   register: nvidia_toolkit_source
 
 - name: Install the toolkit

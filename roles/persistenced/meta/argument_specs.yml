@@ -8,10 +8,13 @@ argument_specs:
       restart and no Ansible run. NVIDIA's own units are not touched.
     author: gpugate contributors
     options:
+      # Generated from the table of variables, for: persistenced
       persistenced_directories:
-        description: The folders to show. By default those of the persistence daemon and the fabric manager.
+        description: >-
+          Folders with sockets that CDI specs mount, shown to every repo's daemon.
         type: list
         elements: str
+        default: ["/run/nvidia-persistenced", "/run/nvidia-fabricmanager"]
     examples: |
       - name: Show NVIDIA's daemons' sockets to the repos' Docker daemons
         ansible.builtin.include_role:

@@ -3,7 +3,9 @@
   ansible.builtin.include_role:
     name: gpugate.host.host
     tasks_from: ship
-  loop: "{{ query('gpugate.host.shipment', 'shared-directories', folders=persistenced_directories, on_host=persistenced_on_host) }}"
+  loop: "{{ query('gpugate.host.shipment', 'shared-directories', folders=_folders, on_host=persistenced_on_host) }}"
+  vars:
+    _folders: "{{ lookup('gpugate.host.variables', 'persistenced').persistenced_directories }}"
   loop_control:
     loop_var: host_file
     label: "{{ host_file.src | basename }}"

@@ -7,43 +7,175 @@ argument_specs:
       iproute2 and PyYAML where they are missing. A host that has them needs no network.
     author: gpugate contributors
     options:
+      # Generated from the table of variables, for: preflight
       gpugate_repos:
         description: >-
-          Every repo of the host, as a list. Each has a C(name), and may have the other keys that
-          M(gpugate.host.repos) lists. There is no default, so that a slip cannot revoke everything.
-        type: raw
+          Every repo of the host. It has no default, so that a slip cannot revoke everything. For no repos, write
+          C([]).
+        type: list
+        elements: dict
         required: true
       gpugate_data_root:
-        description: The folder for the repos' workspaces and Docker data. By default V(/srv/gpugate).
+        description: >-
+          Workspaces and Docker data. It can be moved.
+        type: str
+        default: "/srv/gpugate"
+      gpugate_inventory_path:
+        description: >-
+          Where the host's cards are recorded.
+        type: str
+        default: "/etc/rediacc/gpu/inventory.json"
+      gpugate_cuda_check:
+        description: >-
+          C(off), C(warn) or C(refuse) an image that does not suit the driver.
+        type: str
+        default: "warn"
+      gpugate_host_shells:
+        description: >-
+          C(report) members' own processes on a card, or C(deny) them the cards.
+        type: str
+        default: "report"
+        version_added: 1.1.0
+      gpugate_stock_flags:
+        description: >-
+          C(refuse) C(--gpus), C(--network host) and the like, or C(translate) them into what the repo has. A change
+          restarts the repo's daemon: containers keep running, but attached sessions are cut.
+        type: str
+        default: "refuse"
+        version_added: 1.1.0
+      gpugate_default_socket:
+        description: >-
+          A member of exactly one repo gets C(DOCKER_HOST) at login.
+        type: bool
+        default: false
+        version_added: 1.1.0
+      gpugate_metrics_file:
+        description: >-
+          A C(.prom) file for Prometheus.
         type: str
       gpugate_network:
-        description: The network from which each repo's link gets eight addresses. By default V(10.210.0.0/16).
+        description: >-
+          Each repo's link takes eight addresses. It must not overlap a route of the host.
         type: str
-      gpugate_inventory_path:
-        description: Where the inventory is recorded. By default V(/etc/rediacc/gpu/inventory.json).
+        default: "10.210.0.0/16"
+      gpugate_dns:
+        description: >-
+          IPv4 resolvers for the repos. By default the host's.
+        type: list
+        elements: str
+      gpugate_host_ports:
+        description: >-
+          Ports or ranges on the host itself that repos may connect to, besides DNS. The service must listen on more
+          than loopback. A container finds it at C(host-gateway) too.
+        type: list
+        elements: str
+      gpugate_shared_ports:
+        description: >-
+          Ports or ranges, such as C(1024-32767), that any repo may publish while they are free. A repo's C(ports)
+          stay its own.
+        type: list
+        elements: str
+        version_added: 1.1.0
+      gpugate_address_pools:
+        description: >-
+          Networks from which each of a repo's Docker networks takes a /24. Every repo has all of them to itself. By
+          default Docker's, less the host's routes.
+        type: list
+        elements: str
+        version_added: 1.1.0
+      gpugate_mtu:
+        description: >-
+          The MTU of the repos' links and of their new Docker networks. By default C(1500).
+        type: int
+        version_added: 1.1.0
+      gpugate_registry_mirrors:
+        description: >-
+          URLs of Docker Hub mirrors.
+        type: list
+        elements: str
+      gpugate_insecure_registries:
+        description: >-
+          Registries that may be used without TLS.
+        type: list
+        elements: str
+      gpugate_proxy:
+        description: >-
+          C(http), C(https) and C(no_proxy), for the daemons' pulls and pushes.
+        type: dict
+      gpugate_build_proxy:
+        description: >-
+          C(http), C(https) and C(no_proxy), for the C(RUN) steps of builds that set no proxy of their own. Members
+          can read it, password and all.
+        type: dict
+        version_added: 1.1.0
+      gpugate_registry_ca:
+        description: >-
+          CAs that the repos' daemons trust besides the host's: the text of a PEM file, as the lookup C(file) gives
+          it, or a list of such texts.
+        type: list
+        elements: str
+        version_added: 1.1.0
+      gpugate_default_shm_size:
+        description: >-
+          A new container's C(/dev/shm), unless it has C(--shm-size). PyTorch's data loaders need more. By default
+          C(64M).
         type: str
-      gpugate_metrics_file:
-        description: A file ending in C(.prom) for Prometheus metrics. By default none is written.
+        version_added: 1.1.0
+      gpugate_default_ulimits:
+        description: >-
+          A new container's limits, unless it has C(--ulimit), as in C({memlock: -1, stack: 64M, nofile: {soft: 1024,
+          hard: 65536}}). By default Docker's.
+        type: dict
+        version_added: 1.1.0
+      gpugate_image_store:
+        description: >-
+          C(classic) or C(containerd), for repos that have no data yet. C(auto) leaves it to Docker. A repo keeps the
+          store that it has data in.
         type: str
+        default: "auto"
+        version_added: 1.1.0
       gpugate_install_docker:
-        description: Install the distribution's Docker where there is none and it is new enough. By default V(true).
+        description: >-
+          Install the distribution's Docker where there is none, if it is new enough.
         type: bool
+        default: true
       gpugate_allow_untested:
-        description: Set up a new host although SELinux is enforcing or the data root's filesystem is unfit.
+        description: >-
+          Set up a new host although SELinux is enforcing, or the data root is on a filesystem that is unfit.
         type: bool
+        default: false
         version_added: 1.1.0
       gpugate_allow_reload:
-        description: Reload systemd even when that cuts a C(--gpus) container off its card. By default V(false).
+        description: >-
+          Allows a systemd reload, although it cuts a C(--gpus) container of the machine's own Docker off its card.
         type: bool
+        default: false
+      gpugate_allow_stop:
+        description: >-
+          Allows stopping the repos' running containers for the step from release 1 to release 2.
+        type: bool
+        default: false
+        version_added: 2.0.0
       gpugate_install_nvidia_toolkit:
-        description: With the next two, decides C(preflight_result.nvidia_toolkit_settled). See the role nvidia_toolkit.
-        type: raw
+        description: >-
+          C(auto), C(true) or C(false): whether gpugate looks after NVIDIA's toolkit and spec. C(auto) does where
+          there is an NVIDIA GPU.
+        type: str
+        default: "auto"
       gpugate_nvidia_toolkit_version:
-        description: The toolkit's exact version.
-        type: raw
+        description: >-
+          The exact version, such as C(1.20.0) or C(1.20.0-1). Without it, an installed toolkit is left as it is.
+        type: str
       gpugate_nvidia_toolkit_mirror:
-        description: The address of the toolkit's repository.
-        type: raw
+        description: >-
+          Where C(gpgkey) and C(stable/) lie. It may hold no password.
+        type: str
+        default: "https://nvidia.github.io/libnvidia-container"
+      gpugate_nvidia_toolkit_key_fingerprint:
+        description: >-
+          The one key that is trusted.
+        type: str
+        default: "C95B321B61E88C1809C4F759DDCAE044F796ECB0"
     examples: |
       - name: Check the declaration and the host, and install what is missing
         ansible.builtin.include_role:

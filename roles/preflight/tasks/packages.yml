@@ -1,7 +1,7 @@
 ---
 - name: Make sure that an install harms no running container
   gpugate.host.reload_guard:
-    allow: "{{ gpugate_allow_reload | default(omit) }}"
+    allow: "{{ lookup('gpugate.host.variables', 'preflight').allow_reload }}"
 
 # A bare host's package lists may be empty, and check mode must not fill them.
 - name: Say what a real run would install
@@ -20,11 +20,8 @@
 
     - name: Check that the distribution's Docker is new enough
       gpugate.host.preflight:
-        repos: []
-        data_root: "{{ gpugate_data_root | default(omit) }}"
-        network: "{{ gpugate_network | default(omit) }}"
-        inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
-        allow_untested: "{{ gpugate_allow_untested | default(omit) }}"
+        variables: "{{ lookup('gpugate.host.variables', 'preflight') }}"
+        secrets: "{{ lookup('gpugate.host.variables', 'preflight', secrets=true) }}"
         check_offer: true
 
     - name: Install {{ preflight_result.packages | join(', ') }}
@@ -42,11 +39,8 @@
 
     - name: Check the host again, now that it has the programs to probe its kernel with
       gpugate.host.preflight:
-        repos: []
-        data_root: "{{ gpugate_data_root | default(omit) }}"
-        network: "{{ gpugate_network | default(omit) }}"
-        inventory_path: "{{ gpugate_inventory_path | default(omit) }}"
-        allow_untested: "{{ gpugate_allow_untested | default(omit) }}"
+        variables: "{{ lookup('gpugate.host.variables', 'preflight') }}"
+        secrets: "{{ lookup('gpugate.host.variables', 'preflight', secrets=true) }}"
       register: preflight_again
 
     - name: Make sure that the packages gave what was missing

@@ -27,7 +27,9 @@ SAME = {
     "templated": EXAMPLE.replace("[bob]", "\"{{ ['bob'] }}\""),
 }
 REFUSED = {
-    "numeric-name": (EXAMPLE.replace("gpu-b", "007"), "gpugate_repos[1].name: YAML read this as 7"),
+    "boolean-name": (EXAMPLE.replace("gpu-b", "no"), "gpugate_repos[1].name: YAML read this as False"),
+    "mapped-port": (EXAMPLE.replace("8100-8199", "22:22"), "'22:22' is not a port range"),
+    "mapped-port-elsewhere": (EXAMPLE.replace("8100-8199", '"{{ ssh }}"') + "ssh: 22:22\n", "'22:22' is not a port"),
     "upper-case-name": (EXAMPLE.replace("gpu-b", "GPU-B"), "'GPU-B' is not a safe repo name"),
     "misspelt-list": (EXAMPLE.replace("gpugate_repos", "gpugate_repo"), "Did you mean gpugate_repos?"),
     "misspelt-setting": (EXAMPLE.replace("on_revoke", "on_revoked"), "Did you mean gpugate_on_revoke?"),
@@ -36,7 +38,7 @@ REFUSED = {
     "conflict": (EXAMPLE.replace("gpu=1", "gpu=all"), "gpu-a has nvidia.com/gpu=0 exclusively, so gpu-b cannot"),
 }
 FOUR_MISTAKES = (
-    EXAMPLE.replace("64G", "lots").replace("[bob]", "[7]") + "gpugate_dri_kind: dri\ngpugate_dns: '{{ nowhere }}'\n"
+    EXAMPLE.replace("64G", "lots").replace("[bob]", "[on]") + "gpugate_dri_kind: dri\ngpugate_dns: '{{ nowhere }}'\n"
 )
 DOUBTFUL = EXAMPLE + "    read_only_paths: ['/scratch:rw']\n    grants: [{device: a.b/c=0, until: 2020-01-01}]\n"
 
@@ -70,8 +72,8 @@ def test_a_mistake_is_named(answers, name):
 
 def test_all_mistakes_come_in_one_run(answers):
     assert [line.partition(": ")[0] for line in answers["four"]["msg"].splitlines()] == [
-        *("gpugate_dns", "gpugate_repos[0] (gpu-a).limits.memory", "gpugate_repos[1] (gpu-b).users[0]"),
-        "gpugate_dri_kind",
+        *("gpugate_dns", "gpugate_dri_kind"),
+        *("gpugate_repos[0] (gpu-a).limits.memory", "gpugate_repos[1] (gpu-b).users[0]"),
     ]
 
 

@@ -183,7 +183,12 @@ def test_dnf_installs_and_locks_the_driver_and_a_cancel_lifts_the_drain(host):
         dnf versionlock add nvidia-open"""
     )
     steps = [
-        {"gpugate.host.nvidia_driver": {"step": step, "version": OLD, "packages": "nvidia-open"}}
+        {
+            "gpugate.host.nvidia_driver": {
+                "step": step,
+                "variables": {"driver_version": OLD, "driver_packages": "nvidia-open"},
+            }
+        }
         for step in ("plan", "drain", "install")
     ]
     playbook.play({host: {}}, steps)

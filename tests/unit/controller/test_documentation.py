@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import KNOWN
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import VARIABLES
 
 PROJECT = Path(__file__).resolve().parents[3]
 PLUGINS = "ansible_collections.gpugate.host.plugins"
@@ -56,12 +56,10 @@ def test_a_module_is_public_or_says_that_it_is_internal(name):
     assert marks == {name not in ("cdi_grant", "gpu_inventory", "gpu_info", "cuda_compat_info", "image_layers_info")}
 
 
-def test_every_variable_is_accepted_and_in_the_manual():
-    sources = [*PROJECT.glob("roles/**/*.yml"), *PROJECT.glob("playbooks/*.yml")]
-    used = {name for source in sources for name in re.findall(r"\bgpugate_[a-z_]+[a-z]\b", source.read_text())}
-    manual = "".join(page.read_text() for page in PROJECT.glob("docs/*.md"))
-    assert used == {f"gpugate_{name}" for name in KNOWN}
-    assert [name for name in used if not re.search(rf"\b{name}\b", manual)] == []
+def test_roles_playbooks_and_the_manual_name_no_variable_that_the_table_lacks():
+    sources = [*PROJECT.glob("roles/**/*.yml"), *PROJECT.glob("playbooks/*.yml"), PROJECT / "docs/variables.md"]
+    used = {name for source in sources for name in re.findall(r"\bgpugate_([a-z_]+[a-z])\b", source.read_text())}
+    assert used - set(VARIABLES) == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))

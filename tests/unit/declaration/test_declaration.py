@@ -1,55 +1,19 @@
 import re
-from datetime import date, datetime, timedelta, timezone
+from datetime import datetime, timezone
 
 import pytest
 import yaml
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare import values
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import as_declared, read_repos
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import (
     Settings,
     read_declaration,
-    read_settings,
+    read_section,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._declare.values import end_time
 
 NINE = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
-
-
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        *("2027-01-04T09:00:00Z", "2027-01-04t09:00z", "2027-01-04 09:00", " 2027-1-4  9:00 ", "2027/01/04 09:00"),
-        *("2027-01-04 09:00:00.250", "2027-01-04 09:00 UTC", "2027-01-04 10:00 +01:00", "2027-01-04T04:00-0500"),
-        *(
-            "2027-01-04 14:30 UTC+5:30",
-            "2027-01-04 11:00+02",
-            "20270104T090000Z",
-            "4 Jan 2027 09:00",
-            "4-Jan-2027 9:00",
-        ),
-        *("January 4th, 2027 at 9 AM", "Mon, 04 Jan 2027 09:00:00 GMT", "2027-01-04 9:00am", "2027-01-04 14:30+0530"),
-        datetime(2027, 1, 4, 9),
-        NINE.astimezone(timezone(timedelta(hours=-8))),
-    ],
-)
-def test_the_usual_spellings_of_a_time(spelling):
-    assert end_time(spelling, "until") == NINE
-
-
-@pytest.mark.parametrize("spelling", ["2027-01-04", date(2027, 1, 4), 20270104, "Jan 4 2027"])
-def test_a_date_is_the_start_of_that_day(spelling):
-    assert end_time(spelling, "until") == NINE.replace(hour=0)
-
-
-@pytest.mark.parametrize(
-    "spelling",
-    ["01/04/2027", "04.01.2027", "2027-02-30", "tomorrow", "2027-01-04 09:00 CET", "7d", "", True, 2027, "27-01-04"],
-)
-def test_a_doubtful_time_is_refused(spelling):
-    with pytest.raises(GpugateError, match="Write the year first"):
-        end_time(spelling, "until")
 
 
 @pytest.mark.parametrize(
@@ -64,7 +28,7 @@ def test_a_doubtful_time_is_refused(spelling):
         ("[{users: [x]}]", "gpugate_repos[0]: has no name"),
         ("[a]", "gpugate_repos[0]: expected `key: value` lines"),
         ("{a: {users: [x]}}", "expected a list whose entries start with `- name:`"),
-        ("[{name: a, users: 'x, y'}]", "(a).users: 'x, y' is not one account name"),
+        ("[{name: a, users: 'x y'}]", "(a).users: 'x y' is not one account name"),
         ("[{name: a, grants: [0]}]", "(a).grants[0]: 0 is not a CDI device name"),
         ("[{name: a, grants: [nvidia.com/gpu:0]}]", "is not a CDI device name"),
         ("[{name: a, grants: [{device: a.b/c=0, exlusive: true}]}]", "grants[0]: unknown key 'exlusive'. Did you mean"),
@@ -95,7 +59,7 @@ def test_a_doubtful_time_is_refused(spelling):
         ("[{name: a, hosts: [x]}]", "unknown key 'hosts'. Use one of: docker_socket, fork_of"),
         ("[{name: a, grants: [{device: a.b/c=0, unit: x}]}]", "unknown key 'unit'. Use one of"),
         ("[{name: a, ports: 9-1}]", "is not a port range"),
-        ("[{name: a, ports: 80-90}, {name: b, ports: 90}]", "[1] (b).ports: 90-90 overlaps 80-90 of gpugate_repos[0]"),
+        ("[{name: a, ports: 80-90}, {name: b, ports: 90}]", "[1] (b).ports: 90 overlaps 80-90 of gpugate_repos[0]"),
         ("[{name: a, limits: {memory: 64}}]", "is too little for a Docker daemon"),
         ("[{name: a, limits: {cpu: 4}}]", "Did you mean cpus?"),
         ("[{name: a, limits: {cpus: nan}}]", "is not a number of CPUs"),
@@ -145,8 +109,8 @@ def test_values_are_understood_and_read_back_the_same():
     assert (repo.name, repo.users, repo.ports, repo.read_only_paths) == ("a", ("x",), ((8100, 8199),), ("/data/sets",))
     assert (repo.memory_bytes, repo.cpus, repo.pids, repo.disk_bytes) == (3 * 2**29, 2, 500, 2**41)
     assert [(grant.exclusive, grant.until) for grant in repo.grants] == [(False, NINE), (False, None)]
-    assert read_repos([repo.to_record()]) == (repo,)
-    assert read_settings({"cuda_check": False}).cuda_check == "off"
+    assert read_repos([as_declared(repo)]) == (repo,)
+    assert read_section(Settings, {"cuda_check": False}).cuda_check == "off"
 
 
 def test_a_modules_arguments_are_refused_together():
@@ -161,15 +125,17 @@ def test_a_modules_arguments_are_refused_together():
 
 def test_a_proxy_is_read_and_its_password_is_never_repeated():
     proxy = {"https": " http://u:secret@p.test ", "http": None, "no_proxy": ["a", "b"]}
-    assert read_settings({"proxy": proxy}).proxy == {"https": "http://u:secret@p.test", "no_proxy": "a,b"}
+    assert read_section(Settings, {"proxy": proxy}).proxy == {"https": "http://u:secret@p.test", "no_proxy": "a,b"}
     for bad in ("http://u:secret@p.test", {"http": "u:secret@p.test"}):
         with pytest.raises(GpugateError, match=r"^gpugate_proxy") as refusal:
-            read_settings({"proxy": bad})
+            read_section(Settings, {"proxy": bad})
         assert "secret" not in str(refusal.value)
 
 
 def test_a_setting_with_no_value_keeps_its_default():
-    assert read_settings({"data_root": None, "dns": "", "cuda_check": "Refuse"}) == Settings(cuda_check="refuse")
+    assert read_section(Settings, {"data_root": None, "dns": "", "cuda_check": "Refuse"}) == Settings(
+        cuda_check="refuse"
+    )
 
 
 def test_a_modules_arguments_give_the_repos_and_the_settings():

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from ansible_collections.gpugate.host.plugins.module_utils._declare.findings import Findings
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import as_declared, read_repos
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import gather_declaration
 
 
@@ -17,7 +17,7 @@ def findings_of(keys):
 def test_a_home_is_no_path_and_reads_back(home, key, homes):
     (repo,) = read_repos([{"name": "a", key: [home, "/scratch/"], "groups": "domain users"}])
     assert (getattr(repo, key), repo.homes, repo.groups) == (("/scratch",), homes, ("domain users",))
-    assert read_repos([repo.to_record()]) == (repo,)
+    assert read_repos([as_declared(repo)]) == (repo,)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import REPO_KEYS, read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import KNOWN
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import REPO_KEYS, as_declared, read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import VARIABLES
 from ansible_collections.gpugate.host.plugins.plugin_utils.validation import validate
 
 NOW = datetime(2027, 1, 1, tzinfo=timezone.utc)
@@ -44,12 +44,12 @@ def test_every_mistake_is_reported_once():
           - {name: c, fork_of: b}
           - {name: c, fork_of: b}
     """)
-    first = ("name", "users[1]", "users[2]", "limits", "limits.memory", "limits.cpus", "grants[0]")
+    first = ("limits", "name", "users[1]", "users[2]", "limits.memory", "limits.cpus", "grants[0]")
     assert places(findings.mistakes) == [
-        *("on_revoked", "on_revoke", "revoke_grace_seconds", "purge_repos[1]", "repos[0]"),
+        *("on_revoked", "on_revoke", "revoke_grace_seconds", "purge_repos[1]", "nvidia_toolkit_version", "repos[0]"),
         *(f"repos[1] (A).{key}" for key in (*first, "grants[2].device", "grants[2].until")),
         *("repos[2] (b).read_only_paths[0]", "repos[4] (c)", "repos[2] (b).ports", "repos[2] (b).fork_of"),
-        *("purge_repos", "repos[2] (b).read_only_paths", "nvidia_toolkit_version", "repos"),
+        *("purge_repos", "repos[2] (b).read_only_paths", "repos"),
     ]
 
 
@@ -102,8 +102,16 @@ def test_the_repos_are_missed_unless_they_are_misspelt():
         ("gpugate_dri_kind: dri", True),
         ("gpugate_dri_kind: nvidia.com/gpu", True),
         ("gpugate_amd_kind: rediacc.io/dri", True),
-        ("gpugate_inventory_path: ''", True),
-        ("gpugate_proxy: {HTTP: 'http://p.test'}", True),
+        ("gpugate_inventory_path: here", True),
+        ("gpugate_proxy: {http: p.test}", True),
+        ("gpugate_mtu: 10", True),
+        ("gpugate_mtuu: 1400", True),
+        ("gpugate_colour: red", True),
+        ("gpugate_network: 10.0.0.1/8", True),
+        ("gpugate_address_pools: [10.210.0.0/20]", True),
+        ("gpugate_install_docker: maybe", True),
+        ("gpugate_purge: maybe", False),
+        ("gpugate_driver_wait: 30", False),
         ("persistenced_directories: [/run]", True),
         ("persistenced_directories: /run/a", True),
         ("gpugate_report_json: true", False),
@@ -116,7 +124,7 @@ def test_the_repos_are_missed_unless_they_are_misspelt():
         ("gpugate_images_compute_capability: ampere", False),
         ("gpugate_images: 'ubuntu, Ubuntu'\ngpugate_images_fail: true", False),
         ("gpugate_images_platform: a b\ngpugate_images_fail: strict", False),
-        ("gpugate_images_tls: maybe\ngpugate_images_fail: true", False),
+        ("gpugate_images_tls: maybe", False),
     ],
 )
 def test_a_variable_fails_validation_and_holds_up_only_the_playbooks_that_read_it(typed, fails_site):
@@ -125,15 +133,22 @@ def test_a_variable_fails_validation_and_holds_up_only_the_playbooks_that_read_i
     site, grants = check(typed, playbook="site"), check(typed, playbook="grants")
     assert (site.mistakes, site.warnings) == (([mistake], []) if fails_site else ([], [mistake]))
     assert (grants.mistakes, grants.warnings) == ([], [mistake])
+    assert check(typed, playbook="driver").mistakes == [mistake] * typed.startswith("gpugate_driver")
+
+
+@pytest.mark.parametrize("typed", ["gpugate_on_revoked: stop", "gpugate_drain: 3", "gpugate_repos: [{name: A}]"])
+def test_what_a_revocation_goes_by_holds_it_up(typed):
+    assert len(check(typed, playbook="grants").mistakes) == len(check(typed, playbook="driver").warnings) == 1
 
 
 def test_whatever_a_roles_argument_spec_refuses_fails_validation():
     specs = [yaml.safe_load(file.read_text())["argument_specs"] for file in ROLES.glob("*/meta/argument_specs.yml")]
     options = {name: terms for spec in specs for entry in spec.values() for name, terms in entry["options"].items()}
+    del options["grants_repos_revision"]
     refused = [
         {name: value}
         for name, terms in options.items()
-        for value in (None, "", " ", "x", 2, 1.5, True, [], ["x"], {}, {"x": 1})
+        for value in (None, "", " ", "x", " Yes", "1_400", 2, 1.5, True, [], ["x"], [None], {}, {"x": 1})
         if ArgumentSpecValidator({name: terms}).validate({name: value}).error_messages
     ]
     assert refused
@@ -202,9 +217,9 @@ ANYTHING = st.recursive(
 )
 
 
-@given(st.sampled_from(REPO_KEYS), st.sampled_from(sorted(KNOWN)), ANYTHING)
+@given(st.sampled_from(REPO_KEYS), st.sampled_from(sorted(VARIABLES)), ANYTHING)
 def test_no_value_gives_a_traceback(key, name, value):
     for variables in ({"gpugate_repos": [{"name": "a", key: value}]}, {"gpugate_repos": [], f"gpugate_{name}": value}):
         repos, findings = validate(variables, lambda value: value, NOW)
         if not findings.mistakes:
-            assert read_repos([repo.to_record() for repo in repos]) == repos
+            assert read_repos([as_declared(repo) for repo in repos]) == repos

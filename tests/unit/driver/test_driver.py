@@ -10,7 +10,8 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.commands import run
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declare.hardware import DriverRequest, read_driver_request
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_section
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import DriverRequest
 from ansible_collections.gpugate.host.plugins.module_utils._driver import images
 from ansible_collections.gpugate.host.plugins.module_utils._driver.boot import Boot
 from ansible_collections.gpugate.host.plugins.module_utils._driver.drain import Upgrade, read_upgrade
@@ -33,7 +34,7 @@ OFFERED = {
 
 
 def chosen(typed, installed, driver=NEW, offered=OFFERED):
-    named = read_driver_request({"packages": typed}).packages
+    named = read_section(DriverRequest, {"driver_packages": typed}).packages
     return choose(named, companions(installed, driver), driver, installed, offered)
 
 
@@ -242,13 +243,24 @@ def test_the_new_driver_must_serve_what_the_old_one_did(after, excused, words):
 
 
 def test_the_variables_as_people_type_them():
-    typed = {"version": " v580.95.05", "packages": "[a,b=1:2-3]", "wait": "1h 30m", "on_timeout": "Stop", "cancel": ""}
-    assert read_driver_request(typed) == DriverRequest(NEW, (("a", ""), ("b", "1:2-3")), 5400, "stop")
+    typed = {
+        "driver_version": " v580.95.05",
+        "driver_packages": "[a,b=1:2-3]",
+        "driver_wait": "1h 30m",
+        "driver_on_timeout": "Stop",
+        "driver_cancel": "",
+    }
+    assert read_section(DriverRequest, typed) == DriverRequest(NEW, (("a", ""), ("b", "1:2-3")), 5400, "stop")
 
 
 def test_all_mistakes_in_the_variables_are_named_at_once():
-    typed = {"version": 550.120, "packages": ["--purge", "a; b"], "wait": 30, "on_timeout": "kill"}
+    typed = {
+        "driver_version": 550.120,
+        "driver_packages": ["--purge", "a; b"],
+        "driver_wait": 30,
+        "driver_on_timeout": "kill",
+    }
     with pytest.raises(GpugateError) as raised:
-        read_driver_request(typed)
+        read_section(DriverRequest, typed)
     places = [line.partition(":")[0].removeprefix("gpugate_driver_") for line in str(raised.value).splitlines()]
     assert places == ["version", "packages[0]", "packages[1]", "wait", "on_timeout"]

@@ -7,7 +7,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Fault
 from ansible_collections.gpugate.host.plugins.module_utils._cards.health import CardHealth, HealthRecord
-from ansible_collections.gpugate.host.plugins.module_utils._declare import repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_variable
 from support.fake_host import FakeHost
 
 FIRST, SECOND, FIRST_BY_UUID, ALL = (f"nvidia.com/gpu={name}" for name in ("0", "1", "GPU-a", "all"))
@@ -93,10 +93,10 @@ def test_a_damaged_record_of_health_takes_every_card_out_under_cordon(host):
     ],
 )
 def test_a_drain_as_people_type_it(typed, names):
-    assert repos.drain(typed) == names
+    assert read_variable("drain", typed) == names
 
 
 @pytest.mark.parametrize("typed", [True, 3, "gpu0", {"device": FIRST}])
 def test_a_drain_that_names_no_card_is_refused(typed):
     with pytest.raises(GpugateError, match=r"^gpugate_drain.*nvidia.com/gpu="):
-        repos.drain(typed)
+        read_variable("drain", typed)

@@ -13,10 +13,10 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import
 from ansible_collections.gpugate.host.plugins.module_utils._cards.refresh import read_ledgerd_settings, set_up_refresh
 from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import (
     SpecSettings,
-    read_spec_settings,
     update_specs,
 )
 from ansible_collections.gpugate.host.plugins.module_utils._cards.staleness import stale_specs
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_section
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
 from support.corpus import corpus
 from support.spec_samples import spec
@@ -185,7 +185,7 @@ def test_the_env_file_keeps_its_other_lines(before, after):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"nvidia": "maybe"}, "gpugate_install_nvidia_toolkit: 'maybe' is not one of"),
+        ({"install_nvidia_toolkit": "maybe"}, "gpugate_install_nvidia_toolkit: 'maybe' is not one of"),
         ({"dri_kind": "dri"}, "gpugate_dri_kind: 'dri' is not a CDI kind"),
         ({"amd_kind": "nvidia.com/gpu"}, "belongs to NVIDIA's spec"),
         ({"amd_kind": "a.b/dri"}, "is also gpugate_dri_kind"),
@@ -193,7 +193,7 @@ def test_the_env_file_keeps_its_other_lines(before, after):
 )
 def test_bad_settings(given, message):
     with pytest.raises(GpugateError, match=message):
-        read_spec_settings({"nvidia": "auto", "dri_kind": "a.b/dri", "amd_kind": "a.b/amd", **given})
+        read_section(SpecSettings, {"dri_kind": "a.b/dri", "amd_kind": "a.b/amd", **given})
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import
 from ansible_collections.gpugate.host.plugins.module_utils._cards.package_sources import (
     enabled_addresses,
     enabled_repositories,
-    read_request,
 )
 from ansible_collections.gpugate.host.plugins.module_utils._cards.toolkit import (
     checked_key,
@@ -19,11 +18,18 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.toolkit import
     package_manager,
     prepare,
 )
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_section
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import ToolkitRequest
 
 GOOD = {"install": "auto", "version": None, "mirror": "http://mirror.test/toolkit/", "key_fingerprint": "ab12 " * 10}
 BODY = b"\x04" + bytes(299)
 KEY = b"\x99\x01\x2c" + BODY
 FINGERPRINT = hashlib.sha1(KEY).hexdigest().upper()
+
+
+def read_request(given):
+    names = {name: "install_nvidia_toolkit" if name == "install" else f"nvidia_toolkit_{name}" for name in given}
+    return read_section(ToolkitRequest, {names[name]: value for name, value in given.items()})
 
 
 def armoured(data, headers=""):
@@ -64,7 +70,7 @@ def test_noise_is_refused(data):
     [("true", [True, "true", "True", "yes", "on", 1]), ("false", [False, "FALSE", "no", "off"]), ("auto", [" Auto "])],
 )
 def test_spellings_of_the_choice(choice, spellings):
-    assert {read_request({**GOOD, "install": spelling}).choice for spelling in spellings} == {choice}
+    assert {read_request({**GOOD, "install": spelling}).nvidia for spelling in spellings} == {choice}
 
 
 def test_a_request_is_tidied():
@@ -128,11 +134,11 @@ def test_another_distribution_must_bring_its_own_toolkit(root, put, program):
 
 def test_the_toolkit_is_settled_only_where_its_role_would_neither_act_nor_fail(root, put, program):
     def settled(**wishes):
-        return is_settled(read_machine(root), {**GOOD, "install": True, **wishes})
+        return is_settled(read_machine(root), read_request({**GOOD, "install": True, **wishes}))
 
     put("/etc/os-release", "ID=debian")
     program("dpkg", "echo amd64")
     program("dpkg-query", "exit 1")
-    assert [settled(), settled(install=False), settled(install="perhaps")] == [False, True, False]
+    assert [settled(), settled(install=False)] == [False, True]
     program("dpkg-query", "printf 'installed 1.20.0-1'")
     assert [settled(), settled(version="1.20.0"), settled(version="1.17.8")] == [True, True, False]

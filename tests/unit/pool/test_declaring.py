@@ -5,10 +5,9 @@ import json
 import pytest
 import yaml
 
-from ansible_collections.gpugate.host.plugins.module_utils._base.times import duration_text, read_duration
 from ansible_collections.gpugate.host.plugins.module_utils._cards.catalog import alias_spec, devices_of, read_catalog
 from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import Terms
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_pool, read_repos
+from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import as_declared, read_pool, read_repos
 from ansible_collections.gpugate.host.plugins.plugin_utils.validation import validate
 from support.cards import NOW
 
@@ -18,24 +17,11 @@ def check(pool, repo="pool: {cards: 1}"):
     return validate(typed, lambda value: value, NOW, conflicts=False)[1]
 
 
-@pytest.mark.parametrize(
-    ("typed", "shown"),
-    [("24h", "1d"), (" 1H 30Min ", "1h30m"), ("1.5 hours", "1h30m"), ("2 days", "2d"), ("45s", "45s")],
-)
-def test_lengths_of_time(typed, shown):
-    assert duration_text(read_duration(typed)) == shown
-
-
-@pytest.mark.parametrize("typed", ["", "4", "0h", "-1h", "1 month", "1ms", "24:00:00", "9999999d", "h"])
-def test_what_is_no_length_of_time(typed):
-    assert read_duration(typed) is None
-
-
 def test_a_pool_as_people_type_it():
     pool = read_pool({"Devices": [" a.b/c=0", "a.b/c=0"], "max-time": "24 h", "idle_time": None})
     repos = read_repos([{"name": "a", "pool": {"cards": "2"}}, {"name": "b", "pool": {"cards": 0}}, {"name": "c"}])
     assert (pool.devices, pool.terms(repos)) == (("a.b/c=0",), Terms({"a": 2}, 86400))
-    assert read_repos([repo.to_record() for repo in repos]) == repos
+    assert read_repos([as_declared(repo) for repo in repos]) == repos
     assert read_pool(None).terms(repos) == read_pool({"devices": []}).terms(repos) == Terms()
 
 

@@ -18,11 +18,15 @@ from ansible_collections.gpugate.host.plugins.module_utils._system.engine.legacy
 
 def test_what_is_stored_reads_back_and_holds_no_secret_consent_or_grant(tmp_path):
     repos = [{"name": "a", "ports": "1-2, 9", "groups": "ml", "limits": {"cpus": 2}, "grants": ["a.b/c=0"]}]
-    typed = {"repos": repos, "default_ulimits": {"stack": 8}, "host_ports": "80-81", "mtu": 1400}
+    typed = {"repos": repos, "host_ports": "80-81", "cuda_check": "off"}
     config = next_config(HostConfig(repos={"a": RepoConfig(33)}), *read_declaration(typed))
     (tmp_path / "host.json").write_text(config.to_text())
     assert read_host_config(tmp_path / "host.json") == config
-    assert (config.mtu, config.repos["a"].groups, config.link("a").repo_address) == (1400, ("ml",), "10.210.1.10")
+    assert (config.cuda_check, config.repos["a"].groups, config.link("a").repo_address) == (
+        "off",
+        ("ml",),
+        "10.210.1.10",
+    )
 
     repos[0]["grants"] = []
     typed |= {"proxy": {"http": "http://u:p@h"}, "build_proxy": {"http": "http://u:p@h"}, "allow_reload": True}

@@ -273,11 +273,11 @@ def test_the_declaration_reaches_the_files(tmp_path):
 @pytest.mark.parametrize(
     ("typed", "cause"),
     [
-        ({"repos": [{"name": "a", "ports": [1, 9000]}, {"name": "b", "ports": "8990-9010"}]}, "overlaps 9000-9000"),
+        ({"repos": [{"name": "a", "ports": [1, 9000]}, {"name": "b", "ports": "8990-9010"}]}, "overlaps 9000 of"),
         ({"repos": [{"name": "a", "ports": [8000, "80:80"]}]}, r"ports\[1\]: '80:80' is not a port range"),
         ({"repos": [{"name": "a", "docker_socket": "/run/docker.sock"}]}, "neither true nor false"),
         ({"repos": [], "stock_flags": True}, "not one of: refuse, translate"),
-        ({"repos": [], "shared_ports": True}, "gpugate_shared_ports: True is not a port range"),
+        ({"repos": [], "shared_ports": True}, "gpugate_shared_ports: what YAML reads as true is not a port range"),
     ],
 )
 def test_a_mistake_is_named(typed, cause):

@@ -193,7 +193,7 @@ def test_spans(used, gpugate, arguments, hours):
 def test_a_wrong_time_says_what_to_write(host, capfd, when):
     with pytest.raises(SystemExit, match="2"):
         main(["gpugate", "usage", "--since", when])
-    assert "Write it like 24h" in capfd.readouterr().err
+    assert "like 2027-01-04" in capfd.readouterr().err
 
 
 def test_what_each_repo_has_lately_held(used, monkeypatch):

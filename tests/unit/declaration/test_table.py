@@ -1,0 +1,35 @@
+"""What comes from the table of variables."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_variable
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import PLAYBOOKS, VARIABLES
+from support.generate import FILES, PROJECT, current_text
+
+PARTS = {part for parts in PLAYBOOKS.values() for part in parts}
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(PROJECT)))
+def test_what_is_generated_is_current(file):
+    assert "Generated from the table" in file.read_text()
+    assert file.read_text() == current_text(file), "Run python tests/support/generate.py."
+
+
+def test_the_reference_has_every_variable_once():
+    listed = re.findall(r"^\| `(gpugate_\w+|persistenced_\w+)` \|", (PROJECT / "docs/variables.md").read_text(), re.M)
+    assert sorted(listed) == sorted(row.variable for row in VARIABLES.values())
+
+
+def test_rows_and_tasks_name_the_same_parts_of_playbooks():
+    sources = "".join(map(Path.read_text, [*PROJECT.glob("roles/**/*.yml"), *PROJECT.glob("playbooks/*.yml")]))
+    assert set(re.findall(r"'gpugate.host.variables', '(\w+)'", sources)) == PARTS
+    assert {part for row in VARIABLES.values() for part in row.read_by.split()} == PARTS
+    assert [name for name, row in VARIABLES.items() if not row.read_by.strip()] == []
+
+
+def test_a_default_that_is_typed_out_reads_as_the_default():
+    typed = {name: read_variable(name, row.typed_default) for name, row in VARIABLES.items()}
+    assert typed == {name: row.default for name, row in VARIABLES.items()}
