@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,8 +33,8 @@ def host_with(repo_count: int) -> Iterator[Host]:
 
 
 def probe(host: Host, *arguments: object) -> None:
-    command = " ".join(map(str, ("python3 -", *arguments)))
-    print(host.run(command, stdin=PROBE.read_bytes(), timeout=1800).stdout, flush=True)
+    command = " ".join(map(str, ("python3 -u -", *arguments)))
+    subprocess.run(host.argv(f"{command} && echo"), input=PROBE.read_bytes(), timeout=1800, check=True)
 
 
 def main() -> None:

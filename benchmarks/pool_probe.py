@@ -196,19 +196,25 @@ def is_readable(connection: socket.socket) -> bool:
 
 def report_frozen_daemon(rounds: int) -> None:
     """The frozen repo uses no card meanwhile, so the turn soon is its own each time."""
-    usual = [next_job() for _round in range(rounds)]
+
+    def handovers(repos: tuple[str, ...]) -> list[tuple[float, float]]:
+        """A granted run beside each takes out what else has changed between the two series."""
+        return [(next_job(repos), run(GRANTED)) for _round in range(rounds)]
+
+    usual = handovers(REPOS)
     while await_holder(REPOS)[0] == "frozen":
-        usual.append(next_job())
+        next_job()
     daemon = int(unit_fact("engine@frozen", "MainPID"))
     os.kill(daemon, signal.SIGSTOP)
     try:
-        beside_frozen = [next_job(REPOS[:2]) for _round in range(rounds)]
+        beside_frozen = [seconds / granted for seconds, granted in handovers(REPOS[:2])]
     finally:
         os.kill(daemon, signal.SIGCONT)
-    seconds = statistics.median(usual)
+    seconds = statistics.median(seconds for seconds, _granted in usual)
+    ratio = statistics.median(seconds / granted for seconds, granted in usual)
     for name, each in (("median", statistics.median(beside_frozen)), ("slowest", max(beside_frozen))):
         case = f"A freed card reaches the next job beside a frozen daemon, {name} of {rounds}"
-        print(f"| {case} | {seconds * 1000:.0f} ms | {each / seconds:.2f} | 2 |")
+        print(f"| {case} | {seconds * 1000:.0f} ms | {each / ratio:.2f} | 2 |")
 
 
 def report_queues(rounds: int, job_count: int, waiter_count: int) -> None:
