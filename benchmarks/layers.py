@@ -1,6 +1,7 @@
 """What reading a layer costs, beside `tar tzf`: python -m benchmarks.layers [LAYER.tar.gz ...]
 
-With no argument it makes a layer shaped like an installed CUDA wheel, and another ten times as large.
+With no argument it makes a layer shaped like an installed CUDA wheel, another ten times as large, and one of a
+million empty files.
 """
 
 from __future__ import annotations
@@ -53,16 +54,23 @@ def make_layer(path: Path, units: int) -> None:
                 archive.addfile(entry, io.BytesIO(content))
 
 
+def make_crowded_layer(path: Path) -> None:
+    with gzip.open(path, "wb", 1) as packed:
+        for number in range(1_000_000):
+            packed.write(tarfile.TarInfo(f"data/{number // 1000}/{number}.txt").tobuf())
+        packed.write(bytes(1024))
+
+
 def timed(*command: str) -> tuple[float, str]:
     start = time.perf_counter()
     run = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True)
     return time.perf_counter() - start, run.stderr
 
 
-def measure(layers: list[Path]) -> None:
+def measure(layers: list[Path], rounds: int = ROUNDS) -> None:
     scans: dict[Path, list[tuple[float, str]]] = {layer: [] for layer in layers}
     tars: dict[Path, list[float]] = {layer: [] for layer in layers}
-    for _round in range(ROUNDS):
+    for _round in range(rounds):
         for layer in layers:
             tars[layer].append(timed("tar", "tzf", str(layer))[0])
             scans[layer].append(timed(sys.executable, "-c", SCAN, str(layer)))
@@ -86,6 +94,9 @@ def main() -> None:
         for layer, units in zip(layers, (1, 10)):
             make_layer(layer, units)
         measure(layers)
+        print("A million empty files, where the target is 256 MB:")
+        make_crowded_layer(layers[0])
+        measure(layers[:1], rounds=1)
 
 
 if __name__ == "__main__":

@@ -115,7 +115,7 @@ cuda_copies:
     source:
       description:
         - V(base), V(apt), V(dnf), V(runfile), V(conda), V(pip), V(copied) from another build stage, or V(program)
-          for a binary with kernels of its own.
+          for a package or a binary that is no framework.
       type: str
     framework:
       description: The framework that brings it, or null.
@@ -134,6 +134,11 @@ cuda_copies:
     unused:
       description: Why it has no say in the verdict, or null where it has.
       type: str
+    loaded_by:
+      description: The programs whose files show that they load it. It needs O(read_layers).
+      type: list
+      elements: str
+      version_added: 2.0.0
     certainty:
       description: V(stated) where the image names it, V(inferred) where it follows from something else.
       type: str
@@ -176,8 +181,13 @@ gpu_code:
       description: How the build may have added GPU code that its history does not show.
       type: list
       elements: str
+    doubts:
+      description: What cannot be told of the GPU code that was seen. Each makes the verdict V(unknown) at best.
+      type: list
+      elements: str
+      version_added: 2.0.0
     idle:
-      description: Frameworks that stay on the CPU, each with its C(reason), C(cure), C(file) and C(meant_for_gpu).
+      description: Programs that stay on the CPU, each with its C(reason), C(cure), C(file) and C(meant_for_gpu).
       type: list
       elements: dict
     rocm:

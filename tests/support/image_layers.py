@@ -83,6 +83,20 @@ def torch(version="2.14.1+cu130", cuda="13.0", targets=(75, 80, 86, 90, 100, 120
     }
 
 
+def cuda_libraries(folder, cuda=12, cudnn=9, without=()):
+    """Every library that a framework may load. A `{}` in `folder` stands for the library's name, as in wheels."""
+    majors = {"cudart": cuda, "cublas": cuda, "nvrtc": cuda, "cupti": cuda, "cusparse": 12, "cudnn": cudnn}
+    majors.update(cufft=cuda - 1, cusolver=cuda - 1)
+    return {f"{folder.format(name)}/lib{name}.so.{each}": elf() for name, each in majors.items() if name not in without}
+
+
+def wheels(cuda="12.9", cudnn="9.10", without=()):
+    major = int(cuda[:2])
+    records = (f"nvidia_cuda_runtime_cu{major}-{cuda}.79", f"nvidia_cudnn_cu{major}-{cudnn}.0.40")
+    libraries = cuda_libraries(SITE + "/nvidia/{}/lib", major, int(cudnn[0]), without)
+    return {**libraries, **{f"{SITE}/{record}.dist-info/METADATA": "1" for record in records}}
+
+
 def blobs(layers, pack=gzipped, env=(), steps=None, architecture="amd64", **settings):
     """Return an image's manifest, config and stored layers. Each of `layers` is as `tar` takes it, or a tar."""
     plain = [layer if isinstance(layer, bytes) else tar(layer) for layer in layers]

@@ -6,7 +6,6 @@ The latter holds all of an image's contents, so that an image read once can be j
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +21,15 @@ from .advice.waste import find_waste
 from .cuda.cards import HostCard, Supposition, cards_of, driver_ceiling
 from .cuda.contents import CUDA, Contents, Copy, IdleProgram, Kernels, OwnDriver, RocmBuild
 from .cuda.fit import releases, suitable_base, suitable_pytorch, wheel_index
-from .cuda.verdict import Assessment, assess, cards_that_count, highest_driver, worst
+from .cuda.verdict import Assessment, assess, cards_that_count, highest_driver, lowest_drivers, worst
 from .examine import Examined
 from .history.steps import BuildStep, environment, read_steps, split_entry
 from .image import Image
+
+_MAX_SHOWN_STEP = 2_000
+_MAX_KNOWN_SECRETS = 100
+# A shorter value, such as the 1 of USE_AUTH=1, would match all over the text.
+_SHORTEST_SECRET = 6
 
 
 def version_result(version: Version) -> str | None:
@@ -73,6 +77,7 @@ def copy_result(copy: Copy) -> dict[str, Any]:
         "steps": list(copy.steps),
         "removed": copy.removed,
         "unused": copy.unused or None,
+        "loaded_by": [mask(name) for name in copy.loaded_by],
     }
 
 
@@ -90,6 +95,7 @@ def _copy(result: Mapping[str, Any]) -> Copy:
         file=result["file"] or "",
         kernels=_kernels(result["kernels"]) if result["kernels"] else None,
         unused=result["unused"] or "",
+        loaded_by=tuple(result["loaded_by"]),
     )
 
 
@@ -106,6 +112,7 @@ def contents_result(contents: Contents) -> dict[str, Any]:
         },
         "gpu_code": {
             "unseen": [mask(doubt) for doubt in contents.unseen],
+            "doubts": [mask(doubt) for doubt in contents.doubts],
             "idle": [
                 {
                     "reason": mask(each.reason),
@@ -139,6 +146,7 @@ def contents_from_result(result: Mapping[str, Any]) -> Contents:
         other_architectures=tuple(code["other_architectures"]),
         files_read=result["layers_read"],
         unseen=tuple(code["unseen"]),
+        doubts=tuple(code["doubts"]),
         idle=tuple(IdleProgram(**each) for each in code["idle"]),
         rocm=tuple(RocmBuild(each["framework"], tuple(each["targets"]), each["file"]) for each in code["rocm"]),
         extensions=tuple(map(_kernels, code["extensions"])),
@@ -178,6 +186,7 @@ def describe_compatibility(contents: Contents, cards: Sequence[HostCard], toolki
     requirement = min(outcomes, key=lambda outcome: (False, None, True).index(outcome.satisfied))
     runtimes = [copy.version for copy in contents.in_use() or contents.live(CUDA)]
     reasons = [*map(mask, _reasons(deciding, assessments)), *_about_numbers(deciding.card, toolkit)]
+    drivers = [lowest_drivers(contents, each.card) for each in assessments]
     return {
         "requirement_satisfied": requirement.satisfied,
         "requirement_error": requirement.error and excerpt(requirement.error, 400),
@@ -189,8 +198,8 @@ def describe_compatibility(contents: Contents, cards: Sequence[HostCard], toolki
         "driver_cuda": version_result(deciding.card.ceiling),
         "toolkit_cuda": toolkit,
         "runtime_cuda": version_result(max(runtimes, default=())),
-        "lowest_native_driver": highest_driver([each.lowest_native_driver for each in assessments]),
-        "lowest_driver": highest_driver([each.lowest_driver for each in assessments]),
+        "lowest_native_driver": highest_driver([native for native, _at_all in drivers]),
+        "lowest_driver": highest_driver([at_all for _native, at_all in drivers]),
         "cuda_copies": [{**copy_result(copy), "verdict": verdict.value} for copy, verdict in deciding.by_copy],
         "cards": [_card_result(each) for each in assessments] if cards else [],
     }
@@ -230,34 +239,25 @@ def _card_result(assessment: Assessment) -> dict[str, Any]:
     }
 
 
-_MAX_SHOWN_STEP = 2_000
-_MAX_KNOWN_SECRETS = 100
-# A shorter value, such as the 1 of USE_AUTH=1, would match all over the text.
-_SHORTEST_SECRET = 6
-
-
 def describe_layers(examined: Examined, cards: Sequence[HostCard]) -> dict[str, Any]:
     image, contents, tree = examined.image, examined.contents, examined.tree
     steps = read_steps(image.history, environment(image.env))
-    unpacked: Counter[int] = Counter()
     if tree is None:
         ways = advise(contents, steps, image.step_sizes, cards)
     else:
         ways = find_waste(tree, [layer.step for layer in image.layers], steps, contents, cards)
-        for blob in tree.blobs:
-            unpacked[blob.layer] += blob.entry.size
     secrets = _known_secrets(image, steps)
     return {
         "image": image.name,
         "digest": image.digest,
         "platform": image.platform,
         "size": sum({layer.digest or layer.step: layer.size for layer in image.layers}.values()),
-        "unpacked_size": tree and sum(unpacked.values()),
+        "unpacked_size": tree and sum(tree.layer_sizes),
         "layers": [
             {
                 "digest": layer.digest or None,
                 "size": layer.size,
-                "unpacked_size": tree and unpacked[place],
+                "unpacked_size": tree and tree.layer_sizes[place],
                 "step": layer.step,
                 "created_by": None if layer.step is None else _shown_step(image.history[layer.step], secrets),
             }

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .cuda.cards import recorded_cards
+from .cuda.contents import Contents
 from .cuda.fit import Verdict
 from .cuda.requirement import is_disabled, requirements_in
-from .cuda.verdict import Assessment, assess, refusal_by_nvidia
+from .cuda.verdict import Assessment, assess, lowest_drivers, refusal_by_nvidia
 from .history.evidence import read_contents
 from .history.steps import environment
 
@@ -57,7 +58,7 @@ def check_container(
         requirements=requirements_in(env)[:_MAX_REQUIREMENTS],
         requirements_disabled=False,
     )
-    findings = filter(None, (_finding(assess(contents, card)) for card in cards))
+    findings = filter(None, (_finding(contents, assess(contents, card)) for card in cards))
     return max(findings, key=lambda finding: finding.incompatible, default=None)
 
 
@@ -65,7 +66,7 @@ def _bounded(env: Sequence[str]) -> list[str]:
     return [entry[:_MAX_VARIABLE_LENGTH] for entry in env[-_MAX_VARIABLES:]]
 
 
-def _finding(assessment: Assessment) -> ImageFinding | None:
+def _finding(contents: Contents, assessment: Assessment) -> ImageFinding | None:
     if assessment.verdict is Verdict.UNKNOWN:
         return None
     deciding = assessment.judgements[0]
@@ -78,7 +79,7 @@ def _finding(assessment: Assessment) -> ImageFinding | None:
         outlook = "CUDA may fail"
         if assessment.verdict is Verdict.MINOR_VERSION:
             outlook = "CUDA runs only by minor-version compatibility, without newer PTX or driver features"
-        native = assessment.lowest_native_driver if assessment.verdict is not Verdict.NATIVE else None
+        native = lowest_drivers(contents, card)[0] if assessment.verdict is not Verdict.NATIVE else None
         cure = f"install driver {native} or newer" if native else "correct its NVIDIA_REQUIRE_* variables"
         return ImageFinding(
             False,

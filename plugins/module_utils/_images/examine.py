@@ -28,6 +28,21 @@ ARCHIVE, FOLDER = "docker-archive:", "oci:"
 _IMAGE_ID = re.compile(r"(?:sha256:)?[0-9a-f]{64}|[0-9a-f]{12}")
 _FILE = re.compile(r"[./~].*|[^:@]*\.(?:tar|tgz|tar\.gz|tar\.zst)")
 
+SOURCE_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "read_layers": {"type": "bool", "default": False},
+    "repo": {"type": "str"},
+    "cache_dir": {"type": "path", "default": DEFAULT_CACHE},
+    "progress_file": {"type": "path"},
+    "platform": {"type": "str"},
+    "tls": {"type": "bool"},
+    "validate_certs": {"type": "bool", "default": True},
+    "ca_path": {"type": "path"},
+    "username": {"type": "str"},
+    "password": {"type": "str", "no_log": True},
+    "timeout": {"type": "int", "default": 30},
+}
+SOURCE_REQUIRED_TOGETHER = [("username", "password")]
+
 
 def check_name(name: str, in_repo: bool = False) -> None:
     """Keep what is plainly local from being looked up on Docker Hub."""
@@ -74,22 +89,6 @@ def examine(image: Image, scans: Sequence[Scan] = (), reader: Reader | None = No
         return Examined(image, image.contents())
     tree = Tree(scans)
     return Examined(image, read_files(image, tree, image.contents()), tree, tuple(filter(None, [reader.cache.problem])))
-
-
-SOURCE_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "read_layers": {"type": "bool", "default": False},
-    "repo": {"type": "str"},
-    "cache_dir": {"type": "path", "default": DEFAULT_CACHE},
-    "progress_file": {"type": "path"},
-    "platform": {"type": "str"},
-    "tls": {"type": "bool"},
-    "validate_certs": {"type": "bool", "default": True},
-    "ca_path": {"type": "path"},
-    "username": {"type": "str"},
-    "password": {"type": "str", "no_log": True},
-    "timeout": {"type": "int", "default": 30},
-}
-SOURCE_REQUIRED_TOGETHER = [("username", "password")]
 
 
 def examine_named_image(params: Mapping[str, Any], cards: Sequence[HostCard], check_mode: bool) -> Examined:

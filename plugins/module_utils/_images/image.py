@@ -21,6 +21,12 @@ _HOST = re.compile(r"(?:[a-z0-9][a-z0-9-]{0,62}(?:\.[a-z0-9-]{1,63})*|\[[0-9a-f:
 _COMPONENT = re.compile(r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*")
 _TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 
+_CONFIG_TYPES = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
+_DEFAULT_VARIANTS = {"amd64": "v1", "arm64": "v8"}
+_MAX_INDEX_DEPTH = 3
+# Docker stops at 127.
+_MAX_LAYERS = 1_000
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -70,13 +76,6 @@ def parse_reference(text: str) -> Reference:
     if registry == DOCKER_HUB and "/" not in repository:
         repository = f"library/{repository}"
     return Reference(registry, repository, tag or ("" if digest else "latest"), digest)
-
-
-_CONFIG_TYPES = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
-_DEFAULT_VARIANTS = {"amd64": "v1", "arm64": "v8"}
-_MAX_INDEX_DEPTH = 3
-# Docker stops at 127.
-_MAX_LAYERS = 1_000
 
 
 @dataclass(frozen=True)

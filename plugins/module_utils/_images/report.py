@@ -17,6 +17,17 @@ from .answers import contents_from_result, describe_compatibility, suitable_resu
 from .cuda.cards import HostCard, Supposition, cards_of, recorded_cards
 from .cuda.contents import PROGRAM, PYTORCH
 
+_WIDTH = 110
+_CHARTED_LAYERS = 6
+_LISTED_COPIES = 12
+_DOCUMENT_FORMAT = 1
+_DETAILS = (
+    *("digest", "platform", "size", "unpacked_size", "layers_read", "layers"),
+    *("cuda_copies", "cuda_requirements", "gpu_code", "advice", "notes"),
+)
+
+Result = Mapping[str, Any]
+
 
 def build_fleet(slurped: Mapping[str, Mapping[str, Any]], supposition: Supposition) -> dict[str, dict[str, Any]]:
     """Turn each host's result of `slurp` into `gpus`, `platform` and `machine`, as in an inventory, and a `problem`."""
@@ -63,18 +74,6 @@ def _entry(cards: list[HostCard], problem: str | None) -> dict[str, Any]:
         "machine": next((card.architecture for card in cards), ""),
         "problem": problem,
     }
-
-
-_WIDTH = 110
-_CHARTED_LAYERS = 6
-_LISTED_COPIES = 12
-_DOCUMENT_FORMAT = 1
-_DETAILS = (
-    *("digest", "platform", "size", "unpacked_size", "layers_read", "layers"),
-    *("cuda_copies", "cuda_requirements", "gpu_code", "advice", "notes"),
-)
-
-Result = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -219,7 +218,7 @@ def _suitable(suitable: Result, copies: Sequence[Result]) -> Iterator[str]:
 
 def _lowest_drivers(answer: Result) -> Iterator[str]:
     if answer["lowest_driver"]:
-        native = answer["lowest_native_driver"] or "not known"
+        native = answer["lowest_native_driver"] or "none known"
         yield f"Lowest driver to run it at all: {answer['lowest_driver']}; natively: {native}."
 
 

@@ -124,7 +124,7 @@ def test_the_worst_card_decides_and_is_named():
 
 def test_a_new_cudnn_on_an_old_card_is_pointed_out():
     result = answer([*base_env("12.9"), "NV_CUDNN_VERSION=9.17.0.29"], P100)
-    assert any("cuDNN older than 9.17" in reason for reason in result["reasons"])
+    assert any("cuDNN older than 9.11" in reason for reason in result["reasons"])
 
 
 def test_the_hosts_toolkit_is_reported_and_changes_nothing(tmp_path, monkeypatch):

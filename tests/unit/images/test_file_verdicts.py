@@ -1,6 +1,6 @@
 import pytest
 
-from support.image_layers import SITE, Link, elf, fatbin, symlink, torch
+from support.image_layers import SITE, Link, cuda_libraries, elf, fatbin, symlink, torch, wheels
 from support.image_reading import examine_layers, verdict_on
 from support.image_samples import RTX_3090, RTX_5090, T4, base_env, gpu
 
@@ -16,10 +16,7 @@ JAX = {
     f"{SITE}/jax_plugins/xla_cuda12/xla_cuda_plugin.so": elf(fatbin("sm_70", "sm_80")),
     f"{SITE}/jaxlib/version.py": "1",
 }
-WHEELS = {
-    f"{SITE}/nvidia/cuda_runtime/lib/libcudart.so.12": elf(),
-    f"{SITE}/nvidia_cuda_runtime_cu12-12.9.79.dist-info/METADATA": "1",
-}
+WHEELS = wheels()
 CUDNN = {"usr/lib/x86_64-linux-gnu/libcudnn.so.9.1.0": elf()}
 ONNX = {
     f"{SITE}/onnxruntime/capi/libonnxruntime_providers_cuda.so": elf(
@@ -34,6 +31,10 @@ def base(cuda):
     return {f"usr/local/cuda-{cuda}/targets/x86_64-linux/lib/libcudart.so.{cuda}.100": elf()}
 
 
+def whole_base(cuda):
+    return {**base(cuda), **cuda_libraries(f"usr/local/cuda-{cuda}/targets/x86_64-linux/lib")}
+
+
 def tensorflow(
     info="'cuda_version': '12.5.1', 'cudnn_version': '9', 'cuda_compute_capabilities': ['sm_70', 'compute_80']",
 ):
@@ -44,6 +45,7 @@ def program(*targets, path="app/k", isa=(8, 0), needed=("libcudart.so.12",)):
     return {path: elf(fatbin(*targets, isa=isa), needed)}
 
 
+JAX_BEFORE_PLUGINS = {f"{SITE}/jaxlib/version.py": "1", **program("sm_80", path=f"{SITE}/jaxlib/cuda/_prng.so")}
 CASES = {
     "nothing": ([{"bin/sh": elf()}], A100, "gpu_unused", "holds no CUDA"),
     "a bare base": ([base("12.4")], A100, "native", "base image's CUDA 12.4"),
@@ -89,7 +91,7 @@ CASES = {
     ),
     "a CPU build beside JAX": ([{**CPU_TORCH, **JAX, **WHEELS}], V100, "native", "PyTorch is built for the CPU alone"),
     "a CPU build's extensions": (
-        [{**CPU_TORCH, **program("sm_80", path=f"{SITE}/x/_C.so")}],
+        [{**CPU_TORCH, **program("sm_80", path=f"{SITE}/x/_C.so", needed=["libtorch_cuda.so"])}],
         A100,
         "gpu_unused",
         "CPU",
@@ -102,7 +104,7 @@ CASES = {
     ),
     "JAX with no libraries": ([{**base("11.8"), **JAX}], A100, "gpu_unused", "libcudart.so.12 and libcudnn.so"),
     "JAX before plugins": (
-        [{**base("12.2"), f"{SITE}/jaxlib/version.py": "1", **program("sm_80", path=f"{SITE}/jaxlib/cuda/_prng.so")}],
+        [{**whole_base("12.2"), **JAX_BEFORE_PLUGINS}],
         A100,
         "native",
         "JAX's CUDA 12.2",
@@ -113,13 +115,18 @@ CASES = {
         "gpu_unused",
         "lacks",
     ),
-    "TensorFlow on the base's": ([{**base("12.2"), **CUDNN, **tensorflow()}], A100, "native", "TensorFlow's CUDA 12.5"),
+    "TensorFlow on the base's": ([{**whole_base("12.2"), **tensorflow()}], A100, "native", "TensorFlow's CUDA 12.5"),
     "TensorFlow on newer wheels": ([{**WHEELS, **tensorflow()}], A100, "minor_version", "TensorFlow's CUDA 12.9"),
-    "TensorFlow for its board": ([{**OLD_TORCH, **tensorflow()}], A100, "native", "TensorFlow cannot use the card"),
+    "TensorFlow beside PyTorch": ([{**OLD_TORCH, **tensorflow()}], A100, "gpu_unused", "install its CPU build"),
     "TensorFlow for the CPU": ([tensorflow("'is_cuda_build': False")], A100, "gpu_unused", "CPU alone"),
     "TensorFlow for ROCm": ([tensorflow("'is_rocm_build': True")], MI210, "unknown", "which AMD cards"),
     "ONNX Runtime whole": ([{**base("12.4"), **CUDNN, **ONNX}], T4, "minor_version", "ONNX Runtime's CUDA 12.4"),
-    "ONNX Runtime beside PyTorch": ([{**OLD_TORCH, **WHEELS, **ONNX}], T4, "gpu_unused", "with cuDNN"),
+    "ONNX Runtime beside PyTorch": (
+        [{**OLD_TORCH, **wheels(without=["cudnn"]), **ONNX}],
+        T4,
+        "gpu_unused",
+        "with cuDNN",
+    ),
     "CuPy on another CUDA": (
         [{**base("11.8"), f"{SITE}/cupy_cuda12x-13.6.0.dist-info/METADATA": "1"}],
         A100,
@@ -133,7 +140,7 @@ CASES = {
         "vllm/_C",
     ),
     "an extension only warns": (
-        [{**OLD_TORCH, **program("sm_80", path=f"{SITE}/flash.so")}],
+        [{**OLD_TORCH, **program("sm_80", path=f"{SITE}/flash.so", needed=["libc10.so"])}],
         V100,
         "native",
         "flash.so has no kernels",
@@ -171,7 +178,12 @@ CASES = {
     ),
     "own PTX": ([{**base("12.4"), **program("sm_80", "compute_80")}], H100, "ptx_only", "only PTX"),
     "own PTX, too new": ([{**base("12.8"), **program("compute_80", isa=(8, 7))}], H100, "incompatible", "error 222"),
-    "own kernels beside PyTorch": ([{**OLD_TORCH, **WHEELS, **program("sm_90a")}], A100, "incompatible", "/app/k"),
+    "own kernels beside PyTorch": (
+        [{**base("12.4"), **OLD_TORCH, **program("sm_90a")}],
+        A100,
+        "incompatible",
+        "/app/k",
+    ),
     "own kernels with no CUDA": ([program("sm_80")], A100, "gpu_unused", "without libcudart.so.12"),
     "own kernels of no known CUDA": ([program("sm_80", needed=())], A100, "unknown", "does not show"),
     "a build for each card": (

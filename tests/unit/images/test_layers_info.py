@@ -79,6 +79,13 @@ def test_the_base_stays_where_a_framework_loads_it():
     assert "ONNX Runtime" in result["notes"][0]
 
 
+@pytest.mark.parametrize("command", ["pip install ctranslate2", "pip install -r requirements.txt"])
+def test_the_base_stays_where_the_history_hides_what_may_load_it(command):
+    env, steps = THREE_COPIES
+    result = describe(env, [*steps, (run(command), GB)], T4)
+    assert not {"unused_base_cuda", "unused_base_cudnn"} & advice(result).keys()
+
+
 def test_a_replaced_framework_still_weighs():
     result = describe([], [(run("pip install torch==2.3.0"), 2 * GB), (run("pip install torch==2.8.0"), 3 * GB)])
     assert advice(result)["replaced_copy"]["saves_at_most"] == 2 * GB
@@ -174,8 +181,8 @@ def test_ordinary_commands_are_left_readable():
 CAPTURED = {
     "alfpark": ({("base", "8.0")}, "runtime_base"),
     "ghcr.io": ({("base", "12.4")}, "cache"),
-    "huggingface": ({("base", "12.1"), ("PyTorch", "12.1")}, "unused_base_cuda"),
-    "mcr.microsoft.com_aifx": ({("base", "11.8"), ("PyTorch", "11.8")}, "unused_base_cuda"),
+    "huggingface": ({("base", "12.1"), ("PyTorch", "12.1")}, "runtime_base"),
+    "mcr.microsoft.com_aifx": ({("base", "11.8"), ("PyTorch", "11.8")}, "runtime_base"),
     "mcr.microsoft.com_azureml": ({("base", "11.8")}, "runtime_base"),
     "pytorch*devel": ({("base", "12.1"), ("PyTorch", "12.1")}, "unused_base_cuda"),
     "pytorch*runtime": ({("PyTorch", "12.1")}, None),

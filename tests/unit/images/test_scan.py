@@ -1,6 +1,7 @@
 import gzip
 import random
 import tarfile
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -43,7 +44,7 @@ def in_members(data):
 @pytest.mark.parametrize("pack", [bytes, gzipped, in_members, zstd])
 def test_every_format_gives_the_same_entries(tar_format, pack):
     found = [
-        (each.path, each.kind, each.size, each.target) for each in scanned(pack(tar(FILES, tar_format)), 7).entries
+        (each.path, each.kind, each.size, each.target) for each in scanned(pack(tar(FILES, tar_format)), 7).entries()
     ]
     assert found == [
         ("etc", "d", 0, ""),
@@ -56,7 +57,7 @@ def test_every_format_gives_the_same_entries(tar_format, pack):
 
 def test_stored_bytes_are_charged_to_the_file_that_takes_them():
     noise = random.Random(0).randbytes(2_000_000)
-    zeros, dense = scanned(gzipped(tar({"zeros": bytes(3_000_000), "noise": noise})), 1 << 18).entries
+    zeros, dense = scanned(gzipped(tar({"zeros": bytes(3_000_000), "noise": noise})), 1 << 18).entries()
     assert zeros.stored < 300_000
     assert dense.stored == pytest.approx(2_000_000, rel=0.15)
 
@@ -96,18 +97,52 @@ def test_a_layer_must_be_what_its_manifest_says(tmp_path, size, claimed, cause):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit", "cause"),
+    ("module", "limit"),
     [
-        (scan, "MAX_ENTRIES", "more than 3 entries"),
-        (scan, "_MAX_NOTED", "names that fill"),
-        (scan, "_MAX_IMAGE_ENTRIES", "more than 3 files."),
-        (tree, "_MAX_NODES", "files and folders"),
+        (scan, "_MAX_ENTRIES"),
+        (scan, "_MAX_NOTED"),
+        (scan, "_MAX_LISTED"),
+        (tree, "_MAX_ENTRIES"),
+        (tree, "_MAX_MEMORY"),
     ],
 )
-def test_entries_are_limited(monkeypatch, module, limit, cause):
+def test_entries_are_limited(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 3)
-    with pytest.raises(GpugateError, match=cause):
+    with pytest.raises(GpugateError, match=r"too many files.*Ask without reading layers"):
         Tree([scanned(tar(FILES))])
+
+
+SHAPES = {
+    "files": lambda number: header(f"data/{number // 1000}/{number:07}.jpg"),
+    "folders": lambda number: header(f"data/{number}/x"),
+    "long names": lambda number: header(f"data/{number:090}"),
+    "symlinks": lambda number: tar({f"data/{number}": symlink(f"../{number:050}")})[:512],
+    "libraries": lambda number: header(f"data/{number}/libcublas.so.12"),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_tree_is_refused_before_it_takes_more_memory_than_its_limit(monkeypatch, shape):
+    found = scanned(b"".join(map(SHAPES[shape], range(3000))), 1 << 18)
+    tracemalloc.start()
+    try:
+        built = Tree([found])
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert sum(1 for _file in built.walk()) == 3000
+    assert shape != "files" or taken < 3000 * 150
+    monkeypatch.setattr(tree, "_MAX_MEMORY", taken * 0.9)
+    with pytest.raises(GpugateError, match="too many files"):
+        Tree([found])
+
+
+def test_a_cached_scan_whose_entries_were_changed_is_not_used(tmp_path):
+    found = Reader(Cache(tmp_path)).scan([LAYER], len(LAYER))
+    assert Reader(Cache(tmp_path)).cached(found.digest) == found
+    (file,) = tmp_path.glob("scan-*")
+    file.write_text(file.read_text().replace(found.pages[0], found.pages[0][4:]))
+    assert Reader(Cache(tmp_path)).cached(found.digest) is None
 
 
 def test_without_the_zstd_program_the_cure_is_named(monkeypatch):
@@ -127,7 +162,8 @@ def test_a_source_that_fails_under_zstd_gives_its_own_error():
 
 def live(*layers):
     built = Tree([scanned(tar(layer)) for layer in layers])
-    return {path: blob.entry.size for blob in built.blobs for path in blob.paths}
+    sizes = {number: entry.size for number, _layer, entry in built.entries()}
+    return {folder + name: sizes[node] for folder, name, node in built.walk() if node in sizes}
 
 
 @pytest.mark.parametrize(
@@ -150,7 +186,7 @@ def test_whiteouts_and_links(upper, expected):
 def test_symlinks_are_followed_within_the_image_and_loops_end():
     files = {"a/x": "1", "b/up": symlink("../../../a"), "c": symlink("/b/up/x"), "loop": symlink("loop")}
     built = Tree([scanned(tar(files))])
-    assert built.file("c") is built.file("a/x") is not None
+    assert built.file("c") == built.file("a/x") is not None
     assert [built.file(path) for path in ("loop", "a", "a/x/y")] == [None] * 3
 
 
@@ -167,7 +203,11 @@ def test_a_stream_is_the_same_however_it_is_cut(prefix, size, place):
 @pytest.mark.parametrize("size", [1, 13, 10**6])
 @pytest.mark.parametrize("strings_last", [False, True])
 def test_a_binarys_targets_and_links(size, strings_last):
-    decoys = FATBIN_MAGIC + b"\xff" * 80 + b"libcudnn.so.8\0"
+    decoys = (
+        FATBIN_MAGIC
+        + b"\xff" * 80
+        + b"libcudnn.so.8\0libcudart.so.11.0\0libcurl.so.4\0$ORIGIN/../lib:/opt\0libcuda.so.1\0"
+    )
     code = fatbin("sm_80", "compute_80", isa=(8, 7), payload=b"Cuda compilation tools, release 12.8," + fatbin("sm_50"))
     body = bytes(17_000 if size > 1 else 0) + decoys + code + fatbin("sm_90a", "sm_100f") * 2
     assert read_facts("lib.so", pieces(elf(body, ["libc.so.6", "libcudart.so.12"], strings_last), size)) == {
@@ -175,6 +215,9 @@ def test_a_binarys_targets_and_links(size, strings_last):
         "ptx_isa": "8.7",
         "compiler": "12.8",
         "needed": ["libcudart.so.12"],
+        "named": ["libcudnn.so.8"],
+        "driver": True,
+        "rpath": ["/../lib"],
     }
 
 

@@ -39,6 +39,9 @@ def answer(*steps, env=()):
         [DEVEL, TORCH, (run("make"), MB)],
         [DEVEL, TORCH, (run("pip install -e ."), MB)],
         [TORCH, (run("pip install xformers"), 3 * GB)],
+        [(run("pip install torch==2.3.0 faster-whisper"), 3 * GB)],
+        [(run("pip install ctranslate2"), 30 * MB)],
+        [(run("pip install torch==2.3.0+cpu xgboost"), 400 * MB)],
         [TORCH, (run("pip install onnxruntime-gpu"), 300 * MB)],
         [(run(NEW), 3 * GB), (run("pip install -r requirements.txt"), 3 * GB)],
         [(run(f"/a/bin/{NEW}"), 3 * GB), (run(f"/b/bin/{OLD}"), 3 * GB)],
@@ -50,10 +53,15 @@ def test_a_step_that_may_hide_gpu_code_makes_the_verdict_unknown(steps):
     assert "read_layers" in found["reasons"][0]
 
 
+def test_another_gpu_package_does_not_excuse_a_framework_that_cannot_run():
+    assert answer((run(f"{NEW} xgboost"), 3 * GB))["verdict"] == "incompatible"
+
+
 @pytest.mark.parametrize(
     "steps",
     [
         [],
+        [TORCH, (run("pip install ctranslate2 && pip uninstall ctranslate2"), MB)],
         [(run("pip install requests"), 2 * MB), ("COPY main.py / # buildkit", 2000), (run("nvcc --version"), 0)],
         [TORCH, (run("pip install -r requirements.txt"), 20 * MB), ("COPY . /app # buildkit", 5 * MB)],
         [TORCH, (run("if true; then sudo chown -R app /v; fi"), 3 * GB)],

@@ -4,9 +4,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._images.advice import
 from ansible_collections.gpugate.host.plugins.module_utils._images.answers import describe_layers
 from ansible_collections.gpugate.host.plugins.module_utils._images.cuda.cards import recorded_cards
 from ansible_collections.gpugate.host.plugins.module_utils._images.layers import scan
-from support.image_layers import SITE, Link, elf, fatbin, torch
+from support.image_layers import SITE, Link, elf, fatbin, symlink, torch
 from support.image_reading import examine_layers
-from support.image_samples import T4, run
+from support.image_samples import RTX_5090, T4, run
 
 BASE = {"usr/local/cuda-12.1/lib64/libcudart.so.12": "r" * 3000, "usr/lib/x86_64-linux-gnu/libcudnn.so.9": "d" * 5000}
 WHEELS = {**torch("2.3.0", "12.1"), f"{SITE}/nvidia/cuda_runtime/lib/libcudart.so.12": "r" * 3000}
@@ -14,12 +14,12 @@ WHEELS = {**torch("2.3.0", "12.1"), f"{SITE}/nvidia/cuda_runtime/lib/libcudart.s
 
 @pytest.fixture(autouse=True)
 def kilobytes_for_megabytes(monkeypatch):
-    for module, name in ((waste, "_WORTH_A_REBUILD"), (waste, "_LEAST_WEIGHTS"), (scan, "_COMPARED_FROM")):
+    for module, name in ((waste, "_WORTH_A_REBUILD"), (scan, "_COMPARED_FROM")):
         monkeypatch.setattr(module, name, 1000)
 
 
-def advice(*layers, steps=None):
-    return describe_layers(examine_layers(*layers, steps=steps), recorded_cards([T4], "native"))["advice"]
+def advice(*layers, steps=None, on=T4):
+    return describe_layers(examine_layers(*layers, steps=steps), recorded_cards([on], "native"))["advice"]
 
 
 def savings(*layers, steps=None):
@@ -65,6 +65,53 @@ def test_the_bases_cuda_goes_whole_unless_something_loads_it():
     assert savings(BASE, WHEELS) == [("unused_base_cuda", 8000, 0)]
     extension = {f"{SITE}/x/_C.so": elf(fatbin("sm_75"), ["libcudnn.so.9"])}
     assert savings(BASE, {**WHEELS, **extension}) == [("duplicate", 3000, 1)]
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        {f"{SITE}/ctranslate2.libs/libct.so": elf(fatbin("sm_75") + b"libcublas.so.12\0")},
+        {f"{SITE}/x/optional.so": elf(b"libcublas.so.12\0")},
+        {"app/tool": elf(b"libcublas.so\0")},
+        {"app/tool": elf(needed=["libcudart.so.12"])},
+        {f"{SITE}/pycuda-2025.1.dist-info/METADATA": "1"},
+    ],
+)
+def test_the_base_stays_for_whatever_has_only_its_libraries(user):
+    base = {**BASE, "usr/local/cuda-12.1/lib64/libcublas.so.12": "b" * 2000}
+    newer = {**torch(), f"{SITE}/nvidia/cu13/lib/libcudart.so.13": "1"}
+    assert "unused_base_cuda" in [each["kind"] for each in advice(base, newer, on=RTX_5090)]
+    assert advice(base, {**newer, **user}, on=RTX_5090) == []
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        {f"{SITE}/numba-0.68.0.dist-info/METADATA": "1"},
+        {f"{SITE}/jax_plugins/xla_cuda12/xla_cuda_plugin.so": elf(fatbin("sm_75"))},
+        {"app/profiled": elf(fatbin("sm_75"), ["libcupti.so.12"]), "usr/local/cuda-12.1/lib64/libcupti.so.12": "1"},
+    ],
+)
+def test_a_devel_base_stays_for_whatever_runs_its_tools(user):
+    steps = [run("apt-get install cuda-cudart-12-1"), run("apt-get install cuda-nvcc-12-1"), run("./install")]
+    assert savings(BASE, {"usr/local/cuda-12.1/bin/ptxas": "n" * 7000}, user, steps=steps) == []
+
+
+def test_a_cache_stays_where_a_symlink_leads_into_it():
+    cache = "root/.cache/uv/archive-v0/x"
+    assert savings({cache: "x" * 2000, f"{SITE}/x": symlink(f"/{cache}")}) == []
+    assert savings({cache: "x" * 2000, "root/.cache/uv/wheels/x": symlink(f"/{cache}")}) == [("cache", 2000, 0)]
+
+
+def test_the_static_libraries_that_a_compiler_needs_at_run_time_stay():
+    kept = {f"usr/lib/{name}.a": name * 500 for name in ("libgcc", "libc_nonshared", "libcudadevrt")}
+    assert savings({**kept, "usr/lib/libx.a": "x" * 2000}) == [("static_libraries", 2000, 0)]
+
+
+def test_small_files_add_up():
+    small = {f"tmp/{size}": "x" * size for size in range(100, 120)}
+    (found,) = advice(small, {".wh.tmp": ""})
+    assert (found["saves"], found["paths"]) == (2190, ["/tmp/119", "/tmp/118", "/tmp/117"])
 
 
 def test_a_devel_base_is_priced_by_its_files():

@@ -9,10 +9,25 @@ from typing import NamedTuple
 
 from ..._base.versions import Version, dotted
 from ..cuda.cards import HostCard
-from ..cuda.contents import CUDA, CUDNN, Contents, Copy
+from ..cuda.contents import CUDA, CUDNN, PROGRAM, Contents, Copy
 from ..cuda.fit import Verdict, judge_copy
 from ..cuda.tables import NATIVE_DRIVERS
 from ..history.steps import BuildStep
+
+REWRITES = re.compile(r"\bch(?:own|mod|grp) (?:\S+ ){0,3}?(?:-\w*R|--recursive)")
+COPIES_CONTEXT = re.compile(r"(?:--\S+ )*\./? \S+")
+REWRITE_CURE = "Set the owner and mode where the files are made: with COPY --chown and --chmod, or in the same RUN."
+DELETE_CURE = "Delete them in the step that makes them, or keep them in a build stage or a cache mount."
+CONTEXT_CURE = "List what the image does not need in .dockerignore."
+WEIGHTS_CURE = "Keep weights on the host and bind them, so that they are stored once and a rebuild does not move them."
+
+_DOWNLOADS_MODEL = re.compile(
+    r"(?:huggingface-cli|hf) download|snapshot_download|hf_hub_download|from_pretrained|ollama pull|git lfs pull"
+    r"|(?:wget|curl) .{0,500}\.(?:safetensors|gguf|ckpt|pth?|onnx)\b"
+)
+
+_SYSTEM_SOURCES = frozenset({"base", "apt", "dnf", "runfile"})
+_WORTH_A_REBUILD = 20_000_000
 
 
 class Leftover(NamedTuple):
@@ -75,19 +90,6 @@ def find_leftovers(steps: Sequence[BuildStep]) -> Iterator[tuple[Leftover, list[
             yield leftover, culprits
 
 
-REWRITES = re.compile(r"\bch(?:own|mod|grp) (?:\S+ ){0,3}?(?:-\w*R|--recursive)")
-COPIES_CONTEXT = re.compile(r"(?:--\S+ )*\./? \S+")
-REWRITE_CURE = "Set the owner and mode where the files are made: with COPY --chown and --chmod, or in the same RUN."
-DELETE_CURE = "Delete them in the step that makes them, or keep them in a build stage or a cache mount."
-CONTEXT_CURE = "List what the image does not need in .dockerignore."
-WEIGHTS_CURE = "Keep weights on the host and bind them, so that they are stored once and a rebuild does not move them."
-
-_DOWNLOADS_MODEL = re.compile(
-    r"(?:huggingface-cli|hf) download|snapshot_download|hf_hub_download|from_pretrained|ollama pull|git lfs pull"
-    r"|(?:wget|curl) .{0,500}\.(?:safetensors|gguf|ckpt|pth?|onnx)\b"
-)
-
-
 def find_habits(steps: Sequence[BuildStep], sizes: Mapping[int, int]) -> Iterator[tuple[str, str, tuple[int, ...]]]:
     """Yield the kind, the text and the steps whose layers would shrink."""
     for place, step in enumerate(steps):
@@ -113,10 +115,6 @@ def _makes(step: BuildStep, paths: Sequence[str]) -> bool:
     """Only a step that names a path, or copies everything into a folder above it, is taken to have made it."""
     destination = step.text.split()[-1].rstrip("/") if step.instruction in ("COPY", "ADD") and step.text else ""
     return any(path in step.text or (len(destination) > 1 and path.startswith(f"{destination}/")) for path in paths)
-
-
-_SYSTEM_SOURCES = frozenset({"base", "apt", "dnf", "runfile"})
-_WORTH_A_REBUILD = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -205,13 +203,15 @@ def _release_to_advise(copies: Sequence[Copy], cards: Sequence[HostCard]) -> Ver
 
 
 def _runtime_base(contents: Contents, cards: Sequence[HostCard]) -> Iterator[Advice]:
-    if not contents.devel_steps:
+    if not contents.devel_steps or contents.needs_devel:
         return
     system = _system(contents, CUDA)[:1]
     cuda = system[0].version if system else ()
     if not cuda or _worst_verdict(cuda, system, cards) not in (Verdict.NATIVE, Verdict.MINOR_VERSION):
         cuda = ()
-    base = f"the runtime image of CUDA {dotted(cuda)}" if cuda else "the runtime image of a CUDA that the hosts can run"
+    # On another CUDA, whatever loads this one would not find its libraries.
+    which = "the same CUDA" if contents.system_cuda_users or contents.unseen else "a CUDA that the hosts can run"
+    base = f"the runtime image of {f'CUDA {dotted(cuda)}' if cuda else which}"
     text = (
         f"Keep devel for a build stage and ship on {base}, "
         "unless the program needs nvcc or CUDA's headers while it runs."
@@ -220,11 +220,13 @@ def _runtime_base(contents: Contents, cards: Sequence[HostCard]) -> Iterator[Adv
 
 
 def _unused_system_copies(contents: Contents, cards: Sequence[HostCard]) -> Iterator[Advice]:
-    if contents.system_cuda_users:
+    if contents.system_cuda_users or contents.unseen or contents.doubts:
         return
     cuda, cudnn = _system(contents, CUDA), _system(contents, CUDNN)
-    # The base's cuda-compat would go with it, and a host may need that to run the frameworks.
-    verdicts = (judge_copy(copy, contents, card).verdict for copy in _bundled(contents, CUDA) for card in cards)
+    # The base's cuda-compat would go with it, and a host may need that to run the programs.
+    verdicts = (
+        judge_copy(copy, contents, card).verdict for copy in contents.live(CUDA) if copy not in cuda for card in cards
+    )
     if cuda and _bundled(contents, CUDA) and Verdict.FORWARD_COMPAT not in verdicts:
         text = (
             f"The image has {_titles(_bundled(contents, CUDA))} as well as {_titles(cuda)}. "
@@ -249,6 +251,9 @@ def _mixed_builds(contents: Contents, cards: Sequence[HostCard]) -> Iterator[Adv
     if len({copy.version for copy in builds}) < 2:
         return
     cuda = _release_to_advise(builds, cards)
+    # Another program may live on the libraries of a build that would go.
+    if any(copy.source == PROGRAM and copy.version[:1] != cuda[:1] for copy in contents.in_use()):
+        return
     target = f"CUDA {dotted(cuda)}, which every host can run" if cuda else "one CUDA that the hosts can run"
     text = f"The image uses {_titles(builds)}. Install all frameworks in one step, built for {target}."
     yield Advice("mixed_cuda_builds", text, _steps(copy for copy in builds if copy.version != cuda), cuda)

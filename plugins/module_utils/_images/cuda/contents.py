@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from ..._base.versions import Version, dotted
@@ -11,6 +12,13 @@ CUDNN = "cuDNN"
 PYTORCH = "PyTorch"
 # The source of a copy that is linked into, or loaded by, a program of no framework.
 PROGRAM = "program"
+
+_VARIANT = re.compile(r"(?:cuda|cu|sm|compute)[_-]?v?[0-9][0-9.]*[af]?(?![a-z])")
+
+
+def without_variant(file: str) -> str:
+    """Files whose paths differ only in a CUDA or a target, as in `cuda_v11` or `sm80`, are builds to choose from."""
+    return _VARIANT.sub("", file)
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Copy:
     `version` holds as many parts as the evidence gives, perhaps none. `stated` means that the image names this
     version, as opposed to its following from a table. A `removed` copy no longer runs, but still fills its layers.
     `release` is the framework's own version. `unused` says why the copy has no say in the verdict, if it has none.
+    `loaded_by` names the programs whose files show that they load it.
     """
 
     library: str
@@ -43,6 +52,7 @@ class Copy:
     file: str = ""
     kernels: Kernels | None = None
     unused: str = ""
+    loaded_by: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
@@ -52,7 +62,7 @@ class Copy:
 
 @dataclass(frozen=True)
 class IdleProgram:
-    """A framework that stays on the CPU. Beside one that uses the card, it counts only if it is `meant_for_gpu`."""
+    """A program that stays on the CPU. Beside one that uses the card, it counts only if it is `meant_for_gpu`."""
 
     reason: str
     cure: str
@@ -81,8 +91,10 @@ class OwnDriver:
 class Contents:
     """`compat` is the release of the image's cuda-compat package, and `compat_branches` the drivers that it takes.
 
-    `unseen` says how the build may have added GPU code that is not listed here. `extensions` is GPU code that a
-    framework can do without. `other_architectures` are those for which the same name has another image.
+    `unseen` says how the build may have added GPU code that is not listed here, and `doubts` what cannot be told of
+    code that is. `extensions` is GPU code that a framework can do without. `system_cuda_users` shows that the base's
+    CUDA is in use, and `needs_devel` that its compiler or tools are. `other_architectures` are those for which the same
+    name has another image.
     """
 
     copies: tuple[Copy, ...] = ()
@@ -91,11 +103,13 @@ class Contents:
     compat: Version = ()
     compat_branches: tuple[int, ...] = ()
     system_cuda_users: tuple[str, ...] = ()
+    needs_devel: bool = False
     devel_steps: tuple[int, ...] = ()
     architecture: str = ""
     other_architectures: tuple[str, ...] = ()
     files_read: bool = False
     unseen: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
     idle: tuple[IdleProgram, ...] = ()
     rocm: tuple[RocmBuild, ...] = ()
     extensions: tuple[Kernels, ...] = ()

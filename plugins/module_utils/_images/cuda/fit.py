@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -29,6 +30,10 @@ from .tables import (
 HOW_TO_BE_EXACT = (
     "For an exact verdict, have the files read: set read_layers or gpugate_images_read_layers, or run `gpugate image`."
 )
+
+_TARGET = re.compile(r"(sm|compute)_([0-9]{1,3})([0-9])([af]?)")
+# Libraries keep many fatbins for one card each: cuBLASLt serves 7.5 from 6% of its. Far fewer are strays.
+_LEAST_SHARE = 0.05
 
 
 class Verdict(Enum):
@@ -61,11 +66,6 @@ def severity(judgement: Judgement) -> int:
     return judgement.verdict.severity
 
 
-_TARGET = re.compile(r"(sm|compute)_([0-9]{1,3})([0-9])([af]?)")
-# Libraries keep many fatbins for one card each: cuBLASLt serves 7.5 from 6% of its. Far fewer are strays.
-_LEAST_SHARE = 0.05
-
-
 def cuda_of_isa(isa: Version) -> Version:
     """Return the first CUDA whose driver compiles this PTX. Since 11.0 the two count in step, with few exceptions."""
     return PTX_ISA_CUDA.get(isa) or ((isa[0] + 4, isa[1]) if len(isa) == 2 and isa >= (7, 0) else ())
@@ -83,6 +83,7 @@ def _way_to_run(target: str, capability: Version) -> str:
     return kind if built_for <= capability and (any_later_card or built_for[0] == capability[0]) else ""
 
 
+@functools.lru_cache(maxsize=8192)
 def _coverage(kernels: Kernels, capability: Version) -> Counter[str]:
     """Count the fatbins by the best way that each has to run."""
     counts: Counter[str] = Counter()
@@ -91,11 +92,11 @@ def _coverage(kernels: Kernels, capability: Version) -> Counter[str]:
     return counts
 
 
-def targets_of(kernels: Kernels) -> list[str]:
-    return in_order(target for targets, _count in kernels.groups for target in targets)
+def _targets_of(kernels: Kernels) -> list[str]:
+    return _in_order(target for targets, _count in kernels.groups for target in targets)
 
 
-def in_order(targets: Iterable[str]) -> list[str]:
+def _in_order(targets: Iterable[str]) -> list[str]:
     return sorted(set(targets), key=lambda name: (name[0] == "c", int(re.sub(r"\D", "", name) or 0), name))
 
 
@@ -107,7 +108,7 @@ def judge_kernels(kernels: Kernels, capability: Version, ceiling: Version, cure:
     best_served = max(total - _coverage(kernels, other)[""] for other in FIRST_CUDA)
     served = total - counts[""]
     if not served or served < _LEAST_SHARE * best_served:
-        built = f"but for {served} of {total} fatbins" if served else f"only for {', '.join(targets_of(kernels)[:16])}"
+        built = f"but for {served} of {total} fatbins" if served else f"only for {', '.join(_targets_of(kernels)[:16])}"
         return Judgement(Verdict.INCOMPATIBLE, f"{file} has no kernels for {card}, {built}.", cure, file)
     if counts["sm"] >= _LEAST_SHARE * best_served and counts["sm"] * 2 >= counts["compute"]:
         return Judgement(Verdict.NATIVE, f"{file} has machine code for {card}.", file=file)
@@ -122,7 +123,7 @@ def judge_kernels(kernels: Kernels, capability: Version, ceiling: Version, cure:
     return Judgement(Verdict.PTX_ONLY, reason, cure, file)
 
 
-def first_cuda_of_generation(capability: Version) -> Version:
+def _first_cuda_of_generation(capability: Version) -> Version:
     """A kernel runs on later cards of its own generation: one for 8.0 runs on 8.9."""
     return min(cuda for other, cuda in FIRST_CUDA.items() if other[0] == capability[0])
 
@@ -130,7 +131,7 @@ def first_cuda_of_generation(capability: Version) -> Version:
 def _compiles_for(cuda: Version, card: HostCard) -> bool:
     if card.capability not in FIRST_CUDA:
         return not card.capability
-    return first_cuda_of_generation(card.capability) <= cuda <= LAST_CUDA.get(card.capability, cuda)
+    return _first_cuda_of_generation(card.capability) <= cuda <= LAST_CUDA.get(card.capability, cuda)
 
 
 def _driver_runs(cuda: Version, card: HostCard) -> bool:
@@ -169,19 +170,19 @@ def releases(build: PytorchBuild) -> str:
     return dotted(build.last) if build.first == build.last else f"{dotted(build.first)} to {dotted(build.last)}"
 
 
-def pytorch_cure(card: HostCard) -> str:
+def _pytorch_cure(card: HostCard) -> str:
     build = suitable_pytorch([card])
     if build is None:
         return "No PyTorch wheel in the tables suits this card on this driver: upgrade the driver, or build PyTorch."
     return f"Install PyTorch {releases(build)} with --index-url {wheel_index(build)}."
 
 
-def newest_possible(cuda: Version) -> Version:
+def _newest_possible(cuda: Version) -> Version:
     """A bare major may be any of its releases, so what holds for the last holds for it."""
     return cuda if len(cuda) > 1 else LAST_RELEASES.get(cuda[0], (*cuda, 99))
 
 
-def judge_fit(title: str, copy: Copy, contents: Contents, card: HostCard, ceiling: Version = ()) -> Judgement | None:
+def _judge_fit(title: str, copy: Copy, contents: Contents, card: HostCard, ceiling: Version = ()) -> Judgement | None:
     """Ask the copy's own kernels where they were read, and else the tables."""
     if not card.capability:
         return None
@@ -197,7 +198,7 @@ def judge_fit(title: str, copy: Copy, contents: Contents, card: HostCard, ceilin
         return None
     if card.capability not in FIRST_CUDA:
         return Judgement(Verdict.UNKNOWN, f"{title} cannot be judged: the tables lack {capability}.")
-    predates = newest_possible(copy.version) < first_cuda_of_generation(card.capability)
+    predates = _newest_possible(copy.version) < _first_cuda_of_generation(card.capability)
     if copy.framework == PYTORCH:
         return _judge_pytorch(title, copy, card, predates)
     lowest, highest = USUAL_CAPABILITIES
@@ -216,7 +217,7 @@ def judge_fit(title: str, copy: Copy, contents: Contents, card: HostCard, ceilin
 
 
 def _cure(copy: Copy, card: HostCard, build: str) -> str:
-    return pytorch_cure(card) if copy.framework == PYTORCH else f"Use a build {build}; no driver helps."
+    return _pytorch_cure(card) if copy.framework == PYTORCH else f"Use a build {build}; no driver helps."
 
 
 def _unseen_kernels(title: str, card: HostCard) -> Judgement:
@@ -235,7 +236,7 @@ def _judge_pytorch(title: str, copy: Copy, card: HostCard, predates: bool) -> Ju
     if copy.source != "pip" or not (predates or card.capability < min(floors, default=())):
         return _unseen_kernels(title, card)
     reason = f"{title} build has no kernels for compute capability {dotted(card.capability)}."
-    return Judgement(Verdict.INCOMPATIBLE, reason, pytorch_cure(card), copy.file)
+    return Judgement(Verdict.INCOMPATIBLE, reason, _pytorch_cure(card), copy.file)
 
 
 def judge_copy(copy: Copy, contents: Contents, card: HostCard) -> Judgement:
@@ -246,7 +247,7 @@ def judge_copy(copy: Copy, contents: Contents, card: HostCard) -> Judgement:
         reason = f"{title} is of a version that the image does not show ({copy.evidence})."
         by_driver = Judgement(Verdict.UNKNOWN, reason if contents.files_read else f"{reason} {HOW_TO_BE_EXACT}")
     ceiling = contents.compat if by_driver.verdict is Verdict.FORWARD_COMPAT else card.ceiling
-    by_card = judge_fit(title, copy, contents, card, ceiling)
+    by_card = _judge_fit(title, copy, contents, card, ceiling)
     if by_card is None:
         return by_driver
     if by_card.verdict is Verdict.NATIVE:
@@ -254,14 +255,14 @@ def judge_copy(copy: Copy, contents: Contents, card: HostCard) -> Judgement:
     return max(by_card, by_driver, key=severity)
 
 
-def native_driver(cuda: Version, card: HostCard) -> str | None:
-    drivers = NATIVE_DRIVERS.get(newest_possible(cuda))
+def _native_driver(cuda: Version, card: HostCard) -> str | None:
+    drivers = NATIVE_DRIVERS.get(_newest_possible(cuda))
     return card.pick(drivers) if drivers else None
 
 
-def minor_version_driver(cuda: Version, card: HostCard) -> str | None:
+def _minor_version_driver(cuda: Version, card: HostCard) -> str | None:
     """Return the lowest driver that runs `cuda` without a cuda-compat package."""
-    native = native_driver(cuda, card)
+    native = _native_driver(cuda, card)
     family = MINOR_VERSION_DRIVERS.get(cuda[0])
     if not family or not (native or len(cuda) == 1):
         return native
@@ -291,9 +292,9 @@ def _judge_driver(title: str, copy: Copy, contents: Contents, card: HostCard) ->
         reason = f"Driver {card.driver} does not drive cards of compute capability {dotted(card.capability)}."
         return Judgement(Verdict.INCOMPATIBLE, reason, f"Stay on branch {last}.")
     ceiling = f"the ceiling of {f'driver {card.driver}' if card.driver else 'the driver'} (CUDA {dotted(card.ceiling)})"
-    if newest_possible(cuda) <= card.ceiling:
+    if _newest_possible(cuda) <= card.ceiling:
         return Judgement(Verdict.NATIVE, f"{title} is within {ceiling}.")
-    needed = minor_version_driver(cuda, card)
+    needed = _minor_version_driver(cuda, card)
     if needed is None:
         return Judgement(Verdict.UNKNOWN, f"{title} is above {ceiling}, and the tables lack that release.")
     driver = card.driver_number
@@ -306,7 +307,7 @@ def _judge_driver(title: str, copy: Copy, contents: Contents, card: HostCard) ->
         )
     cure = f"Use a build for CUDA {dotted(card.ceiling)} or older, or install driver {needed} or newer."
     if copy.framework == PYTORCH and suitable_pytorch([card]):
-        cure = f"{pytorch_cure(card)} Or install driver {needed} or newer."
+        cure = f"{_pytorch_cure(card)} Or install driver {needed} or newer."
     return _judge_forward(f"{title} is above {ceiling}", cuda, cure, contents, card)
 
 

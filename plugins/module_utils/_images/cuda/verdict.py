@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..._base.text import excerpt
 from ..._base.versions import dotted
-from .cards import HostCard
-from .contents import CUDA, CUDNN, PROGRAM, Contents, Copy, RocmBuild
+from .cards import HostCard, driver_ceiling
+from .contents import CUDA, CUDNN, PROGRAM, Contents, Copy, RocmBuild, without_variant
 from .fit import (
     HOW_TO_BE_EXACT,
     Judgement,
@@ -17,17 +16,37 @@ from .fit import (
     can_use_compat,
     driver_order,
     judge_copy,
-    judge_fit,
     judge_kernels,
-    minor_version_driver,
-    native_driver,
     severity,
 )
 from .requirement import Outcome, evaluate_all
-from .tables import CONSUMER_BRANDS, CUDNN_FLOOR_CAPABILITY, CUDNN_FLOOR_RELEASE
+from .tables import (
+    CONSUMER_BRANDS,
+    CUDNN_FLOOR_CAPABILITY,
+    CUDNN_FLOOR_RELEASE,
+    FIRST_CUDA,
+    MINOR_VERSION_DRIVERS,
+    NATIVE_DRIVERS,
+)
+
+_MAX_EXTENSIONS_NAMED = 5
+_MAX_BRANCHES = 12
 
 
-def judge_architecture(contents: Contents, card: HostCard) -> Judgement | None:
+@dataclass(frozen=True)
+class Assessment:
+    """The answer for one card. The first of `judgements` decides; `caveats` are risks that do not."""
+
+    card: HostCard
+    requirement: Outcome
+    verdict: Verdict
+    by_copy: tuple[tuple[Copy, Verdict], ...]
+    judgements: tuple[Judgement, ...]
+    caveats: tuple[str, ...]
+    reasons: tuple[str, ...]
+
+
+def _judge_architecture(contents: Contents, card: HostCard) -> Judgement | None:
     if not card.architecture or contents.architecture in ("", "unknown", card.architecture):
         return None
     reason = f"The image is built for {contents.architecture} processors, and the host's is {card.architecture}."
@@ -38,7 +57,7 @@ def judge_architecture(contents: Contents, card: HostCard) -> Judgement | None:
     return Judgement(Verdict.INCOMPATIBLE, reason, f"Build it with --platform linux/{card.architecture}.")
 
 
-def judge_unseen(contents: Contents) -> Judgement | None:
+def _judge_unseen(contents: Contents) -> Judgement | None:
     if not contents.unseen:
         return None
     more = f"; and {len(contents.unseen) - 3} more" if contents.unseen[3:] else ""
@@ -46,7 +65,7 @@ def judge_unseen(contents: Contents) -> Judgement | None:
     return Judgement(Verdict.UNKNOWN, f"{reason} {HOW_TO_BE_EXACT}")
 
 
-def judge_idle(contents: Contents) -> Iterator[Judgement]:
+def _judge_idle(contents: Contents) -> Iterator[Judgement]:
     """A CPU build beside a framework that uses the card is ordinary, and gets no say."""
     alone = not contents.in_use()
     for idle in contents.idle:
@@ -57,7 +76,28 @@ def judge_idle(contents: Contents) -> Iterator[Judgement]:
         yield Judgement(Verdict.GPU_UNUSED, reason, "Install its CUDA build.", build.file)
 
 
-def judge_own_driver(contents: Contents, card: HostCard) -> Iterator[Judgement]:
+def _judge_cudnn(contents: Contents, card: HostCard) -> Iterator[Judgement]:
+    """A program is no better off than the cuDNN that it loads."""
+    for copy in contents.live(CUDNN) if card.capability else ():
+        loads = f"{' and '.join(copy.loaded_by)} would load {copy.title}"
+        if copy.loaded_by and (dropped := _dropped_by_cudnn(copy, card)):
+            yield replace(dropped, reason=f"{dropped.reason[:-1]}, which {' and '.join(copy.loaded_by)} would load.")
+        elif copy.loaded_by and copy.kernels:
+            fit = judge_kernels(copy.kernels, card.capability, card.ceiling, "Install a cuDNN that serves this card.")
+            if fit.verdict is not Verdict.NATIVE:
+                yield replace(fit, reason=f"{loads}. {fit.reason}")
+
+
+def _dropped_by_cudnn(copy: Copy, card: HostCard) -> Judgement | None:
+    if copy.version < CUDNN_FLOOR_RELEASE or not () < card.capability < CUDNN_FLOOR_CAPABILITY:
+        return None
+    reason = f"Cards of compute capability {dotted(card.capability)} cannot use {copy.title}."
+    floor = "".join(map(str, CUDNN_FLOOR_CAPABILITY))
+    cure = f"It has no kernels below sm_{floor}: use a cuDNN older than {dotted(CUDNN_FLOOR_RELEASE)}."
+    return Judgement(Verdict.INCOMPATIBLE, reason, cure, copy.file)
+
+
+def _judge_own_driver(contents: Contents, card: HostCard) -> Iterator[Judgement]:
     own = contents.own_driver
     if own is None or not contents.in_use():
         return
@@ -78,14 +118,14 @@ def judge_own_driver(contents: Contents, card: HostCard) -> Iterator[Judgement]:
         yield Judgement(Verdict.UNKNOWN, f"It seems that {own.named_by} puts {library}. {HOW_TO_BE_EXACT}")
 
 
-def judge_nothing_found(contents: Contents) -> Judgement:
+def _judge_nothing_found(contents: Contents) -> Judgement:
     if contents.files_read:
         reason = "The image holds no CUDA, and no framework or program with GPU code."
         return Judgement(Verdict.GPU_UNUSED, reason, "Install a CUDA build of your framework.")
     return Judgement(Verdict.UNKNOWN, f"The image's history shows no CUDA. {HOW_TO_BE_EXACT}")
 
 
-def judge_amd(contents: Contents, card: HostCard) -> list[Judgement]:
+def _judge_amd(contents: Contents, card: HostCard) -> list[Judgement]:
     if contents.rocm:
         return [_judge_rocm(build, contents, card.target) for build in contents.rocm]
     if contents.in_use() or contents.idle:
@@ -104,25 +144,6 @@ def _judge_rocm(build: RocmBuild, contents: Contents, target: str) -> Judgement:
     return Judgement(Verdict.INCOMPATIBLE, reason, f"Use a build that was compiled for {target}.", build.file)
 
 
-_VARIANT = re.compile(r"(?:cuda|cu|sm|compute)[_-]?v?[0-9][0-9.]*[af]?(?![a-z])")
-_MAX_EXTENSIONS_NAMED = 5
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """The answer for one card. The first of `judgements` decides; `caveats` are risks that do not."""
-
-    card: HostCard
-    requirement: Outcome
-    verdict: Verdict
-    by_copy: tuple[tuple[Copy, Verdict], ...]
-    judgements: tuple[Judgement, ...]
-    caveats: tuple[str, ...]
-    reasons: tuple[str, ...]
-    lowest_native_driver: str | None
-    lowest_driver: str | None
-
-
 def cards_that_count(contents: Contents, cards: Sequence[HostCard]) -> list[HostCard]:
     """Of a host with cards of both makers, take those that the image is built for."""
     for_amd = bool(contents.rocm) and not contents.in_use()
@@ -133,7 +154,7 @@ def assess(contents: Contents, card: HostCard) -> Assessment:
     judged = [] if card.target else [(copy, judge_copy(copy, contents, card)) for copy in contents.live(CUDA)]
     judgements = sorted(_judgements(judged, contents, card), key=severity, reverse=True)
     # What was not seen may replace anything that was, so it outranks even `incompatible`.
-    overruling = judge_architecture(contents, card) or judge_unseen(contents)
+    overruling = _judge_architecture(contents, card) or _judge_unseen(contents)
     if overruling:
         seen = judgements if contents.in_use() or contents.idle or contents.rocm else []
         judgements = [overruling, *(replace(each, reason=f"Apart from that: {each.reason}") for each in seen)]
@@ -146,7 +167,6 @@ def assess(contents: Contents, card: HostCard) -> Assessment:
         *(() if card.target else _requirement_reasons(contents, card, requirement)),
         *_remarks(contents, card, judgements[0].verdict, judged),
     ]
-    native, at_all = (None, None) if overruling or card.target else _lowest_drivers(contents, card)
     return Assessment(
         card=card,
         requirement=requirement,
@@ -155,27 +175,26 @@ def assess(contents: Contents, card: HostCard) -> Assessment:
         judgements=tuple(judgements),
         caveats=caveats,
         reasons=tuple(dict.fromkeys(reasons)),
-        lowest_native_driver=native,
-        lowest_driver=at_all,
     )
 
 
 def _judgements(judged: Sequence[tuple[Copy, Judgement]], contents: Contents, card: HostCard) -> list[Judgement]:
     if card.target:
-        return judge_amd(contents, card)
+        return _judge_amd(contents, card)
     return [
         *(judgement for copy, judgement in judged if not copy.unused and copy.source != PROGRAM),
         *_best_of_variants((copy.file, each) for copy, each in judged if not copy.unused and copy.source == PROGRAM),
-        *judge_idle(contents),
-        *judge_own_driver(contents, card),
-    ] or [judge_nothing_found(contents)]
+        *_judge_cudnn(contents, card),
+        *_judge_idle(contents),
+        *(Judgement(Verdict.UNKNOWN, doubt) for doubt in contents.doubts),
+        *_judge_own_driver(contents, card),
+    ] or [_judge_nothing_found(contents)]
 
 
 def _best_of_variants(judged: Iterable[tuple[str, Judgement]]) -> list[Judgement]:
-    """Files whose paths differ only in a CUDA or a target, as in `cuda_v11` or `sm80`, are builds to choose from."""
     variants: dict[str, list[Judgement]] = {}
     for file, judgement in judged:
-        variants.setdefault(_VARIANT.sub("", file), []).append(judgement)
+        variants.setdefault(without_variant(file), []).append(judgement)
     return [min(judgements, key=severity) for judgements in variants.values()]
 
 
@@ -206,11 +225,8 @@ def _caveats(contents: Contents, card: HostCard, verdict: Verdict) -> Iterator[s
             "may load it. If CUDA fails with error 804, remove /usr/local/cuda/compat from the image."
         )
     for copy in contents.live(CUDNN):
-        if copy.version >= CUDNN_FLOOR_RELEASE and () < card.capability < CUDNN_FLOOR_CAPABILITY:
-            yield (
-                f"Cards of compute capability {dotted(card.capability)} cannot use {copy.title}. "
-                f"Use a cuDNN older than {dotted(CUDNN_FLOOR_RELEASE)}."
-            )
+        if not copy.loaded_by and (dropped := _dropped_by_cudnn(copy, card)):
+            yield f"{dropped.reason} {dropped.cure}"
     if card.capability and verdict.severity < Verdict.GPU_UNUSED.severity:
         judged = ((each.file, judge_kernels(each, card.capability, card.ceiling, "")) for each in contents.extensions)
         failing = [each for each in _best_of_variants(judged) if each.verdict is Verdict.INCOMPATIBLE]
@@ -238,19 +254,30 @@ def _remarks(
         yield "The card's compute capability is not known, so only the driver was weighed."
 
 
-def _lowest_drivers(contents: Contents, card: HostCard) -> tuple[str | None, str | None]:
-    copies = contents.in_use()
-    if not copies or not all(copy.version for copy in copies):
+def lowest_drivers(contents: Contents, card: HostCard) -> tuple[str | None, str | None]:
+    """Return the lowest driver that runs the image natively on this card, and the lowest that runs it at all.
+
+    Each driver of the tables gets the whole verdict, so that these can never disagree with it.
+    """
+    if card.target or not contents.in_use() or any(copy.version < min(NATIVE_DRIVERS) for copy in contents.in_use()):
         return None, None
-    obstacles = filter(None, (judge_fit(copy.title, copy, contents, card) for copy in copies))
-    if any(obstacle.verdict is Verdict.INCOMPATIBLE for obstacle in obstacles):
-        return None, None
-    native = highest_driver([native_driver(copy.version, card) for copy in copies])
-    at_all = highest_driver([minor_version_driver(copy.version, card) for copy in copies])
-    forward = card.brand not in ("", "Unknown") and all(can_use_compat(copy.version, contents, card) for copy in copies)
-    if at_all and forward and contents.compat_branches and contents.compat_branches[0] < driver_order(at_all)[0]:
-        at_all = str(contents.compat_branches[0])
-    return native, at_all
+    contents = replace(contents, extensions=(), requirements=())
+    drivers = {
+        **{card.pick(first): (major, 0) for major, first in MINOR_VERSION_DRIVERS.items()},
+        **{card.pick(first): cuda for cuda, first in NATIVE_DRIVERS.items()},
+    }
+    branches = {str(branch): driver_ceiling((branch,)) for branch in contents.compat_branches[:_MAX_BRANCHES]}
+    at_all = None
+    for driver, ceiling in sorted({**branches, **drivers}.items(), key=lambda pair: driver_order(pair[0])):
+        # A driver does not know the cards that came after it.
+        if ceiling < FIRST_CUDA.get(card.capability, (0,)):
+            continue
+        verdict = assess(contents, replace(card, driver=driver, ceiling=ceiling)).verdict
+        if driver in drivers and verdict is Verdict.NATIVE:
+            return driver, at_all or driver
+        if verdict.severity < Verdict.UNKNOWN.severity and (driver in drivers or ceiling[:1] < contents.compat[:1]):
+            at_all = at_all or driver
+    return None, at_all
 
 
 def highest_driver(drivers: Sequence[str | None]) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ..._base.versions import Version, dotted, leading_version
 from ..cuda.contents import CUDA, CUDNN, Contents, Copy, IdleProgram, OwnDriver, RocmBuild
+from ..cuda.fit import HOW_TO_BE_EXACT
 from ..cuda.requirement import is_disabled, listed_branches, lowest_cuda, requirements_in
 from ..cuda.tables import FORWARD_COMPAT_BRANCHES
 from .frameworks import Bundled, bundled_copies
@@ -23,6 +24,33 @@ _RUNFILE = re.compile(r"\bcuda_([0-9]{1,2}\.[0-9]{1,2})[0-9._]{0,30}linux(?:_sbs
 # Not compat/lib: NGC's images make that link at their start, and only where it suits the driver.
 COMPAT_FOLDER = re.compile(r"/cuda[^\s:]{0,200}/compat/?(?![^\s:>])")
 _DISTRIBUTION_TOOLKIT = "nvidia-cuda-toolkit"
+
+# The smallest GPU frameworks are about this large when compressed, a CUDA program this, and no bare system more.
+_FRAMEWORK_BYTES = 80_000_000
+_PROGRAM_BYTES = 100_000
+_SYSTEM_BYTES = 400_000_000
+
+_HOUSEKEEPING = re.compile(
+    r"apt(?:-\w+)?|add-apt-repository|dpkg\S*|(?:micro)?dnf|yum\S*|rpm|ldconfig|update-\S+|locale-gen|gpg|curl|wget"
+    r"|rm|ln|mkdir|cd|ch(?:own|mod|grp)|(?:user|group)(?:add|mod)|add(?:user|group)|echo|printf|cat|sed|tee|touch|find"
+    r"|set|export|source|\.|true|false|exit|test|\[+|fi|done|esac|for|case|sha[0-9]+sum|[0-9]"
+)
+_ABOUT_PYTHON = re.compile(
+    r"(?:pip[0-9.]*|uv|conda|mamba) (?:clean|config|cache|list|check|activate|init)\b|\bvenv\b \S+$"
+)
+_PREFIX = re.compile(r"if|then|else|elif|do|!|sudo|env|\w+=.*|--mount=.*", re.DOTALL)
+_BUILD_TOOLS = frozenset({"make", "cmake", "ninja", "bazel", "meson", "cargo", "setup.py"})
+# These bring kernels of their own, which may serve fewer cards than the framework's.
+_OWN_KERNELS = re.compile(r"vllm|sglang|tensorrt.*|python3-(?:torch|tensorflow).*|libtorch.*")
+# These use the card without a framework, each with a CUDA and libraries of its own choice.
+_GPU_PACKAGES = re.compile(
+    r"ctranslate2|faster-whisper|whisperx|(?:py-)?xgboost(?:-cu[0-9]+)?|catboost|llama(?:\.cpp|-cpp-python)|warp-lang"
+    r"|faiss-gpu.*|(?:cudf|cuml|cugraph|cuvs)(?:-cu[0-9]+)?|pycuda|numba-cuda|nvidia-dali.*|mxnet-cu[0-9]+|open3d|taichi"
+)
+
+# NGC's images all ask for this, whichever CUDA they hold.
+_PLACEHOLDER_REQUIREMENT = (9, 0)
+NOT_LOADED = "the image's frameworks and programs are weighed in its place"
 
 
 def system_copies(
@@ -129,25 +157,6 @@ def _from_runfiles(steps: Sequence[BuildStep]) -> Iterator[Copy]:
             yield Copy(CUDA, leading_version(match[1]), "runfile", f"runs {match[0]}", steps=(step.index,))
 
 
-# The smallest GPU frameworks are about this large when compressed, a CUDA program this, and no bare system more.
-_FRAMEWORK_BYTES = 80_000_000
-_PROGRAM_BYTES = 100_000
-_SYSTEM_BYTES = 400_000_000
-
-_HOUSEKEEPING = re.compile(
-    r"apt(?:-\w+)?|add-apt-repository|dpkg\S*|(?:micro)?dnf|yum\S*|rpm|ldconfig|update-\S+|locale-gen|gpg|curl|wget"
-    r"|rm|ln|mkdir|cd|ch(?:own|mod|grp)|(?:user|group)(?:add|mod)|add(?:user|group)|echo|printf|cat|sed|tee|touch|find"
-    r"|set|export|source|\.|true|false|exit|test|\[+|fi|done|esac|for|case|sha[0-9]+sum|[0-9]"
-)
-_ABOUT_PYTHON = re.compile(
-    r"(?:pip[0-9.]*|uv|conda|mamba) (?:clean|config|cache|list|check|activate|init)\b|\bvenv\b \S+$"
-)
-_PREFIX = re.compile(r"if|then|else|elif|do|!|sudo|env|\w+=.*|--mount=.*", re.DOTALL)
-_BUILD_TOOLS = frozenset({"make", "cmake", "ninja", "bazel", "meson", "cargo", "setup.py"})
-# These bring kernels of their own, which may serve fewer cards than the framework's.
-_OWN_KERNELS = re.compile(r"vllm|sglang|tensorrt.*|python3-(?:torch|tensorflow).*|libtorch.*")
-
-
 def unseen_steps(
     steps: Sequence[BuildStep],
     installs: Sequence[Install],
@@ -177,6 +186,17 @@ def unseen_steps(
             how = ""
         if how:
             yield f"step {step.index} {how}"
+
+
+def _gpu_packages(installs: Sequence[Install]) -> Iterator[str]:
+    steps: dict[str, int] = {}
+    for install in installs:
+        for package in install.packages if install.manager in ("pip", "conda") else ():
+            if install.removes:
+                steps.pop(package.name, None)
+            elif _GPU_PACKAGES.fullmatch(package.name):
+                steps[package.name] = install.step
+    return (f"step {step} installs {name}, which brings GPU code of its own" for name, step in steps.items())
 
 
 def _by_installs(installs: Sequence[Install], files_matter: bool, names_matter: bool) -> str:
@@ -217,11 +237,6 @@ def _is_understood(words: Command) -> bool:
     )
 
 
-# NGC's images all ask for this, whichever CUDA they hold.
-_PLACEHOLDER_REQUIREMENT = (9, 0)
-NOT_LOADED = "the image's frameworks and programs are weighed in its place"
-
-
 def read_contents(
     image_env: Sequence[str],
     labels: Mapping[str, str],
@@ -247,6 +262,10 @@ def read_contents(
         *bundled.doubts,
         *(["the history is too long to read whole"] if len(steps) < len(history) else []),
     ]
+    programs = list(_gpu_packages(installs))
+    # Beside a framework for CUDA they cannot make its verdict any better. Alone, they are what the image is for.
+    beside = any(build.cuda is not None for build in bundled.builds)
+    unseen += [] if beside else programs
     copies = contents.copies
     if bundled.builds and not users:
         copies = tuple(copy if copy.framework else replace(copy, unused=NOT_LOADED) for copy in copies)
@@ -259,6 +278,7 @@ def read_contents(
         devel_steps=devel,
         architecture=architecture,
         unseen=tuple(unseen),
+        doubts=tuple(f"The image's {each}. {HOW_TO_BE_EXACT}" for each in programs[:3] if beside),
         idle=tuple(
             IdleProgram(
                 f"{build.framework} is built for the {build.made_for.upper()} alone.", "Install its CUDA build."

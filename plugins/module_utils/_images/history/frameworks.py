@@ -29,6 +29,9 @@ _NO_CUDA_BUILD = re.compile(r"(?<![a-z])(?:cpu|rocm|xpu)")
 _JAX_EXTRA = re.compile(r"cuda([0-9]{2})?(-pip|-local)?")
 _RUNTIME_WHEEL = re.compile(r"nvidia-cuda-runtime(?:-cu([0-9]{2}))?")
 
+_PYTHON_ENVIRONMENT = re.compile(r"conda|mamba|venv|site-packages|dist-packages")
+_REINSTALLING = frozenset({"-U", "--upgrade", "--force-reinstall", "--reinstall", "-I", "--ignore-installed"})
+
 
 @dataclass(frozen=True)
 class Build:
@@ -164,10 +167,6 @@ def _conda_builds(install: Install) -> Iterator[Build]:
         yield Build(PYTORCH, _installs(pytorch), stated=True, release=pytorch.pinned(3), made_for="cpu")
     if "cudnn" in packages:
         yield Build("", _installs(packages["cudnn"]), cudnn=packages["cudnn"].pinned(), stated=True)
-
-
-_PYTHON_ENVIRONMENT = re.compile(r"conda|mamba|venv|site-packages|dist-packages")
-_REINSTALLING = frozenset({"-U", "--upgrade", "--force-reinstall", "--reinstall", "-I", "--ignore-installed"})
 
 
 @dataclass

@@ -28,6 +28,61 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^${}]*))?\})")
 
 Command = tuple[str, ...]
 
+_NOT_PYTHON = re.compile(r"^/(?:usr|s?bin)(?:/|$)|^[^/]|^$|/\.(?:local|cargo)$|/(?:cuda|go|node|poetry)[^/]*$")
+_IN_BIN = re.compile(r"(.*)/bin/(?:activate|(?:pip|python)[0-9.]*)")
+_NAMING = frozenset({"-n", "--name"})
+_PLACING = frozenset({"-p", "--prefix", "--python", "-t", "--target"})
+
+_MANAGERS = {
+    "apt": "apt",
+    "apt-get": "apt",
+    "conda": "conda",
+    "dnf": "dnf",
+    "mamba": "conda",
+    "microdnf": "dnf",
+    "micromamba": "conda",
+    "pdm": "pip",
+    "pip": "pip",
+    "pipenv": "pip",
+    "pixi": "conda",
+    "poetry": "pip",
+    "uv": "pip",
+    "yum": "dnf",
+}
+_INSTALLING = frozenset({"install", "create", "add", "sync"})
+_REMOVING = frozenset({"uninstall", "remove", "purge"})
+_FILE_OPTIONS = frozenset({"-r", "--requirement", "--file"})
+_INDEX_OPTIONS = {
+    "-i": "index",
+    "--index-url": "index",
+    "--index": "index",
+    "--default-index": "index",
+    "--torch-backend": "index",
+    "--extra-index-url": "extra",
+    "-f": "extra",
+    "--find-links": "extra",
+    "-c": "extra",
+    "--channel": "extra",
+}
+_OTHER_VALUED_OPTIONS = frozenset(
+    {"-n", "--name", "-p", "--prefix", "-t", "--target", "--python", "-o", "--trusted-host", "--timeout", "--retries"}
+)
+_INDEX_SETTINGS = {
+    "global.index-url": "index",
+    "global.extra-index-url": "extra",
+    "PIP_FIND_LINKS": "extra",
+    "UV_TORCH_BACKEND": "index",
+    "PIP_INDEX_URL": "index",
+    "UV_INDEX_URL": "index",
+    "UV_DEFAULT_INDEX": "index",
+    "UV_INDEX": "index",
+    "PIP_EXTRA_INDEX_URL": "extra",
+    "UV_EXTRA_INDEX_URL": "extra",
+}
+_SPECIFIER = re.compile(r"(?:[\w./-]+::)?([a-z0-9][\w.-]*)(?:\[([^\]]*)\])? ?(.*)", re.DOTALL)
+_REDIRECTION = re.compile(r"[0-9]?>")
+_WHEEL = re.compile(r"([a-z]\w*)-([0-9][^-]*)-.*\.whl")
+
 
 @dataclass(frozen=True)
 class BuildStep:
@@ -152,12 +207,6 @@ def _split_commands(script: str) -> Iterator[tuple[str, list[str]]]:
         separator, tokens = token, []
 
 
-_NOT_PYTHON = re.compile(r"^/(?:usr|s?bin)(?:/|$)|^[^/]|^$|/\.(?:local|cargo)$|/(?:cuda|go|node|poetry)[^/]*$")
-_IN_BIN = re.compile(r"(.*)/bin/(?:activate|(?:pip|python)[0-9.]*)")
-_NAMING = frozenset({"-n", "--name"})
-_PLACING = frozenset({"-p", "--prefix", "--python", "-t", "--target"})
-
-
 def _named(place: str) -> str:
     place = place.rstrip("/")
     if "/envs/" in place:
@@ -191,57 +240,6 @@ def environment_of(command: Command, active: str) -> str:
             return _named(_IN_BIN.sub(r"\1", value))
     program = next(filter(None, map(_IN_BIN.fullmatch, command[:4])), None)
     return _named(program[1]) if program else active
-
-
-_MANAGERS = {
-    "apt": "apt",
-    "apt-get": "apt",
-    "conda": "conda",
-    "dnf": "dnf",
-    "mamba": "conda",
-    "microdnf": "dnf",
-    "micromamba": "conda",
-    "pdm": "pip",
-    "pip": "pip",
-    "pipenv": "pip",
-    "pixi": "conda",
-    "poetry": "pip",
-    "uv": "pip",
-    "yum": "dnf",
-}
-_INSTALLING = frozenset({"install", "create", "add", "sync"})
-_REMOVING = frozenset({"uninstall", "remove", "purge"})
-_FILE_OPTIONS = frozenset({"-r", "--requirement", "--file"})
-_INDEX_OPTIONS = {
-    "-i": "index",
-    "--index-url": "index",
-    "--index": "index",
-    "--default-index": "index",
-    "--torch-backend": "index",
-    "--extra-index-url": "extra",
-    "-f": "extra",
-    "--find-links": "extra",
-    "-c": "extra",
-    "--channel": "extra",
-}
-_OTHER_VALUED_OPTIONS = frozenset(
-    {"-n", "--name", "-p", "--prefix", "-t", "--target", "--python", "-o", "--trusted-host", "--timeout", "--retries"}
-)
-_INDEX_SETTINGS = {
-    "global.index-url": "index",
-    "global.extra-index-url": "extra",
-    "PIP_FIND_LINKS": "extra",
-    "UV_TORCH_BACKEND": "index",
-    "PIP_INDEX_URL": "index",
-    "UV_INDEX_URL": "index",
-    "UV_DEFAULT_INDEX": "index",
-    "UV_INDEX": "index",
-    "PIP_EXTRA_INDEX_URL": "extra",
-    "UV_EXTRA_INDEX_URL": "extra",
-}
-_SPECIFIER = re.compile(r"(?:[\w./-]+::)?([a-z0-9][\w.-]*)(?:\[([^\]]*)\])? ?(.*)", re.DOTALL)
-_REDIRECTION = re.compile(r"[0-9]?>")
-_WHEEL = re.compile(r"([a-z]\w*)-([0-9][^-]*)-.*\.whl")
 
 
 @dataclass(frozen=True)

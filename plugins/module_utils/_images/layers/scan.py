@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import hashlib
+import json
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -19,15 +21,27 @@ from ..image import DIGEST
 from .file_facts import Facts, is_worth_reading, read_facts
 from .tar import FILE, LayerError, Member, Stream, members, unpack
 
+T = TypeVar("T")
+DEFAULT_CACHE = "~/.cache/gpugate/layers"
+WHITEOUT = ".wh."
+TOO_MANY = (
+    "has too many files to read: the limit is a little over a million, and fewer where their names are long. "
+    "Ask without reading layers, or pack small files into an archive"
+)
+
 # The largest real images have about half a million files, and unpack to three or four times their size.
-MAX_ENTRIES = 1_000_000
-_MAX_NOTED = 150_000_000
+_MAX_ENTRIES = 1_200_000
+_MAX_LISTED = 40_000_000
+_MAX_NOTED = 300_000_000
+_PAGE = 500_000
 _MAX_EXPANSION = 100
 _EXPANSION_ALLOWANCE = 1_000_000_000
 _MAX_UNPACKED = 500_000_000_000
 # Smaller files are not worth comparing.
 _COMPARED_FROM = 1_000_000
-_ASK_WITHOUT = "Ask without reading layers, or split the step that made it"
+# Raise it when a scan notes more, or otherwise. It is in the files' names, since projects share a controller's folder.
+_CACHE_FORMAT = 3
+_REPORT_EVERY = 5
 
 
 class LayerEntry(NamedTuple):
@@ -44,9 +58,58 @@ class LayerEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
+    """A layer's entries are kept as pages of compressed JSON, in a thirtieth of the memory that objects would take."""
+
     digest: str
     size: int
-    entries: list[LayerEntry]
+    pages: tuple[str, ...]
+    whiteout_pages: tuple[str, ...]
+    checksum: int
+
+    def __post_init__(self) -> None:
+        if self.checksum != _checksum(self.pages + self.whiteout_pages):
+            raise ValueError("its entries do not match their checksum")
+
+    @property
+    def memory(self) -> int:
+        return sum(map(len, self.pages + self.whiteout_pages))
+
+    def entries(self) -> Iterator[LayerEntry]:
+        return _read_pages(self.pages)
+
+    def whiteouts(self) -> Iterator[LayerEntry]:
+        return _read_pages(self.whiteout_pages)
+
+
+def _checksum(pages: Iterable[str]) -> int:
+    return sum(zlib.crc32(page.encode()) for page in pages)
+
+
+def _read_pages(pages: Iterable[str]) -> Iterator[LayerEntry]:
+    for page in pages:
+        yield from map(LayerEntry._make, json.loads(zlib.decompress(base64.b64decode(page))))
+
+
+class _Pages:
+    def __init__(self) -> None:
+        self._pages: list[str] = []
+        self._open: list[LayerEntry] = []
+        self._open_size = self._noted = self._memory = 0
+
+    def add(self, entry: LayerEntry) -> None:
+        self._open.append(entry)
+        self._open_size += 30 + len(entry.path) + len(entry.target) + (10 * len(str(entry.facts)) if entry.facts else 0)
+        if self._open_size > _PAGE:
+            self.close()
+
+    def close(self) -> tuple[str, ...]:
+        if self._open:
+            self._pages.append(base64.b64encode(zlib.compress(json.dumps(self._open).encode(), 1)).decode())
+            self._noted, self._memory = self._noted + self._open_size, self._memory + len(self._pages[-1])
+            self._open, self._open_size = [], 0
+        if self._noted > _MAX_NOTED or self._memory > _MAX_LISTED:
+            raise LayerError(TOO_MANY)
+        return tuple(self._pages)
 
 
 class _Meter:
@@ -85,17 +148,21 @@ def scan_layer(chunks: Iterable[bytes], size: int, on_read: Callable[[int], None
     stored = Stream(checked())
     meter = _Meter(stored)
     limit = min(_EXPANSION_ALLOWANCE + _MAX_EXPANSION * size, _MAX_UNPACKED)
+    entries, whiteouts = _Pages(), _Pages()
     with contextlib.closing(unpack(stored)) as unpacked:
-        entries = list(_entries(Stream(meter.watch(unpacked)), meter, limit))
+        for entry in _entries(Stream(meter.watch(unpacked)), meter, limit):
+            (whiteouts if entry.path.rpartition("/")[2].startswith(WHITEOUT) else entries).add(entry)
     stored.skip_to(size + 1)
     if stored.position < size:
         raise LayerError("is cut short. Save or push it again")
-    return Scan(f"{algorithm}:{hasher.hexdigest()}", size, entries)
+    pages, whiteout_pages = entries.close(), whiteouts.close()
+    return Scan(f"{algorithm}:{hasher.hexdigest()}", size, pages, whiteout_pages, _checksum(pages + whiteout_pages))
 
 
 def _entries(stream: Stream, meter: _Meter, limit: int) -> Iterator[LayerEntry]:
-    noted = 0
     for count, member in enumerate(members(stream)):
+        if count == _MAX_ENTRIES:
+            raise LayerError(TOO_MANY)
         if stream.position + member.size > limit:
             raise LayerError(
                 f"unpacks to more than {human_size(limit)}, over {_MAX_EXPANSION} times its size, "
@@ -103,13 +170,9 @@ def _entries(stream: Stream, meter: _Meter, limit: int) -> Iterator[LayerEntry]:
                 "If that file is mostly zeros, as /var/log/lastlog is without `useradd -l`, leave it out of the image"
             )
         if member.kind == FILE and member.size:
-            entry = _read_file(member, stream, meter)
+            yield _read_file(member, stream, meter)
         else:
-            entry = LayerEntry(member.path, member.kind, target=member.target)
-        noted += len(entry.path) + len(entry.target) + (10 * len(str(entry.facts)) if entry.facts else 0)
-        if count == MAX_ENTRIES or noted > _MAX_NOTED:
-            raise LayerError(f"has more than {MAX_ENTRIES} entries, or names that fill as much memory. {_ASK_WITHOUT}")
-        yield entry
+            yield LayerEntry(member.path, member.kind, target=member.target)
 
 
 def _read_file(member: Member, stream: Stream, meter: _Meter) -> LayerEntry:
@@ -133,15 +196,6 @@ def _read_file(member: Member, stream: Stream, meter: _Meter) -> LayerEntry:
     stream.skip_to(start + member.size - 1)
     stored = max(meter.stored_before(start + member.size) - stored_before, 0)
     return LayerEntry(member.path, FILE, member.size, stored, "", crc, facts or None)
-
-
-T = TypeVar("T")
-DEFAULT_CACHE = "~/.cache/gpugate/layers"
-
-# Raise it when a scan notes more, or otherwise. It is in the files' names, since projects share a controller's folder.
-_CACHE_FORMAT = 2
-_REPORT_EVERY = 5
-_MAX_IMAGE_ENTRIES = 2 * MAX_ENTRIES
 
 
 class Cache:
@@ -183,7 +237,7 @@ class Reader:
         self.cache = cache
         self._report = report
         self._name = ""
-        self._expected = self._done = self._entries = 0
+        self._expected = self._done = self._memory = 0
         self._reported_at = time.monotonic()
 
     def expect(self, name: str, size: int) -> None:
@@ -209,9 +263,9 @@ class Reader:
         return self._counted(scan)
 
     def _counted(self, scan: Scan) -> Scan:
-        self._entries += len(scan.entries)
-        if self._entries > _MAX_IMAGE_ENTRIES:
-            raise GpugateError(f"{self._name} has more than {_MAX_IMAGE_ENTRIES} files. Ask without reading layers.")
+        self._memory += scan.memory
+        if self._memory > _MAX_LISTED:
+            raise GpugateError(f"{self._name} {TOO_MANY}.")
         return scan
 
     def _advance(self, size: int) -> None:

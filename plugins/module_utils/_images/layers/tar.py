@@ -18,6 +18,19 @@ from ..._base.errors import GpugateError
 
 CHUNK = 1 << 18
 
+_GZIP = b"\x1f\x8b"
+_ZSTD = b"\x28\xb5\x2f\xfd"
+# Small, so that the bytes used up say which file they were spent on, and little is copied between calls.
+_GZIP_INPUT = 1 << 16
+
+FILE, FOLDER, HARD_LINK, SYMLINK, OTHER = "f", "d", "h", "l", "o"
+
+_BLOCK = 512
+_KINDS = {b"0": FILE, b"\0": FILE, b"7": FILE, b"1": HARD_LINK, b"2": SYMLINK, b"5": FOLDER}
+_EXTENSIONS = (b"x", b"g", b"L", b"K")
+_MAX_EXTENSION = 1 << 20
+_MAX_PATH = 4096
+
 
 class LayerError(GpugateError):
     """Its text goes on from the name of what was read: `is cut short`."""
@@ -90,12 +103,6 @@ class Stream:
         return True
 
 
-_GZIP = b"\x1f\x8b"
-_ZSTD = b"\x28\xb5\x2f\xfd"
-# Small, so that the bytes used up say which file they were spent on, and little is copied between calls.
-_GZIP_INPUT = 1 << 16
-
-
 def is_compressed(stored: Stream) -> bool:
     return stored.peek(4).startswith((_GZIP, _ZSTD))
 
@@ -149,15 +156,6 @@ def _unzstd(stored: Stream) -> Iterator[bytes]:
 def _feed(stored: Stream, pipe: IO[bytes]) -> None:
     with contextlib.suppress(BrokenPipeError), pipe:
         pipe.writelines(stored.rest())
-
-
-FILE, FOLDER, HARD_LINK, SYMLINK, OTHER = "f", "d", "h", "l", "o"
-
-_BLOCK = 512
-_KINDS = {b"0": FILE, b"\0": FILE, b"7": FILE, b"1": HARD_LINK, b"2": SYMLINK, b"5": FOLDER}
-_EXTENSIONS = (b"x", b"g", b"L", b"K")
-_MAX_EXTENSION = 1 << 20
-_MAX_PATH = 4096
 
 
 class Member(NamedTuple):

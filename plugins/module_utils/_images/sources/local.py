@@ -35,6 +35,12 @@ from ..layers.tar import (
 MAX_DOCUMENT = 8 * 2**20
 _TAG = "org.opencontainers.image.ref.name"
 
+_MAX_DOCUMENTS = 64 * 2**20
+_MAX_MEMBERS = 10_000
+
+# The classic store writes the whole archive to disk before it sends a byte.
+_PATIENCE = 3600
+
 
 def blob_path(digest: str) -> str:
     return f"blobs/{digest.replace(':', '/')}"
@@ -74,10 +80,6 @@ def _regular(path: Path) -> Path:
     if not path.is_file():
         raise GpugateError(f"There is no file {path}. Name a whole OCI layout, which has index.json and blobs.")
     return path
-
-
-_MAX_DOCUMENTS = 64 * 2**20
-_MAX_MEMBERS = 10_000
 
 
 @dataclass
@@ -166,10 +168,6 @@ def _dockers_image(name: str, archive: _Archive, tag: str) -> tuple[Image, list[
     ]
     digest = f"sha256:{hashlib.sha256(archive.documents[config_path]).hexdigest()}"
     return build_image(name, digest, {"layers": layers}, config), paths
-
-
-# The classic store writes the whole archive to disk before it sends a byte.
-_PATIENCE = 3600
 
 
 @dataclass(frozen=True)

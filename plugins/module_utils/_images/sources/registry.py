@@ -39,6 +39,18 @@ IDENTITY_TOKEN = "<token>"
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
 
+_MANIFEST_TYPES = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+_MAX_MANIFEST = 4 * 2**20
+_MAX_CONFIG = 8 * 2**20
+_MAX_TOKEN = 2**20
+_IF_LOCAL = " For an image that was built locally, name its repo, or `docker save` it and write docker-archive:PATH."
+_DOCKER_CERTIFICATES = Path("/etc/docker/certs.d")
+
 
 @dataclass(frozen=True)
 class Credentials:
@@ -107,19 +119,6 @@ def _from_helper(helper: str, registry: str) -> Credentials | None:
         raise GpugateError(f"{program} failed with status {output.code}.")
     answer = _parse(output.stdout, f"The answer of {program}")
     return Credentials(str(answer.get("Username", "")), str(answer["Secret"])) if answer.get("Secret") else None
-
-
-_MANIFEST_TYPES = (
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.oci.image.manifest.v1+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-)
-_MAX_MANIFEST = 4 * 2**20
-_MAX_CONFIG = 8 * 2**20
-_MAX_TOKEN = 2**20
-_IF_LOCAL = " For an image that was built locally, name its repo, or `docker save` it and write docker-archive:PATH."
-_DOCKER_CERTIFICATES = Path("/etc/docker/certs.d")
 
 
 @dataclass(frozen=True)
