@@ -42,7 +42,7 @@ def imports_of(package):
 def test_the_order_has_every_package_and_the_manual_agrees():
     assert {folder.parent.name for folder in HOST_CODE.glob("*/__init__.py")} == set(ORDER)
     manual = (HOST_CODE.parents[1] / "docs/architecture.md").read_text()
-    assert sorted(ORDER, key=lambda package: manual.index(f"| `{package}/`")) == list(ORDER)
+    assert sorted(ORDER, key=lambda package: manual.index(f"\n| `{package}/`")) == list(ORDER)
 
 
 @pytest.mark.parametrize("package", ORDER)

@@ -106,7 +106,8 @@ class Machine:
         error = self.random.choice([Killed(), Killed(), GpugateError("Failed.")])
 
         def fault(step):
-            if is_unlucky and self.random.random() < 3 / (3 + self.deaths[step_kind(step)] ** 2):
+            is_first = not self.deaths[step_kind(step)] and isinstance(error, Killed)
+            if (is_unlucky or is_first) and self.random.random() < 3 / (3 + self.deaths[step_kind(step)] ** 2):
                 self.deaths[step_kind(step)] += isinstance(error, Killed)
                 raise error
 
