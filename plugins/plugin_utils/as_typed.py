@@ -37,7 +37,7 @@ class AsTyped:
             for found in filter(None, map(_NUMBER.match, self._texts_from(value))):
                 # Ansible does not promise that an origin is right.
                 with contextlib.suppress(yaml.YAMLError, ValueError):
-                    if yaml.safe_load(found[1]) == value:
+                    if found[1] == str(value) or yaml.safe_load(found[1]) == value:
                         return found[1]
         return value
 
