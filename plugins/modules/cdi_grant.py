@@ -21,8 +21,13 @@ requirements:
   - PyYAML
 extends_documentation_fragment:
   - gpugate.host.attributes
-  - gpugate.host.repos
 options:
+  repos:
+    description:
+      - Every repo of the host, as C(gpugate_repos) lists them. Only C(name), C(grants) and C(pool) have an effect here.
+      - A grant is a CDI name, or has a C(device) and may have C(exclusive), C(until), C(lent_by) and C(from).
+      - With C(pool), a repo may hold that many C(cards) of the host's pool at once.
+    type: raw
   pool:
     description:
       - The cards that repos take by themselves, as C(devices), with an optional C(max_time) and C(idle_time).

@@ -54,7 +54,8 @@ revision:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._declare.settings import Settings, read_declaration, read_section
+from ..module_utils._declare.settings import read_declaration, read_section
+from ..module_utils._declare.variables import RunSettings
 from ..module_utils._migrate.stamp import stamp_host
 from ..module_utils._module import SECRETS_ARGUMENT, STATE_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly, finish
 from ..module_utils._repos.converge import converge
@@ -67,7 +68,7 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     with failing_clearly(module):
         if module.params["state"] == "absent":
-            settings = read_section(Settings, module.params["variables"])
+            settings = read_section(RunSettings, module.params["variables"])
             changes, revision = uninstall(settings, settings.purge, module.check_mode), None
         else:
             changes, revision = converge(*read_declaration(module.params["variables"]), module.check_mode)

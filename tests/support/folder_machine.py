@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
-from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import Settings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import RunSettings
 from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts, converge, removal
 
 _PACKAGE = commands.__name__.rpartition("._common")[0]
@@ -102,7 +102,9 @@ class FolderMachine:
     def settings(self, **changes):
         places = {"data_root": "/srv/gpugate", "inventory_path": "/etc/rediacc/gpu/inventory.json"}
         places |= {key: changes.pop(key) for key in (*places, "metrics_file") if key in changes}
-        return Settings(**{key: str(self.path(place)) for key, place in places.items()}, allow_untested=True, **changes)
+        return RunSettings(
+            **{key: str(self.path(place)) for key, place in places.items()}, allow_untested=True, **changes
+        )
 
     def converge(self, *repos, check_mode=False, **settings):
         for program in (paths.GATE_PROGRAM, paths.AGENT_PROGRAM):

@@ -18,8 +18,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import
 from ansible_collections.gpugate.host.plugins.module_utils._access.members import MEMBERS, Members
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.codec import decode, encode
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import RepoSettings
-from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import HostSettings
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import HostSettings, RepoSettings
 from ansible_collections.gpugate.host.plugins.module_utils._gate.journal import Journal
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.settings import Settings
 from ansible_collections.gpugate.host.plugins.module_utils._gate.server import Server

@@ -18,6 +18,7 @@ from .._base.codec import Codec
 from .._base.errors import GpugateError
 from .._base.files import make_directory, read_text
 from .._base.paths import CDI_DIR, CONFIG_DIR, PROGRAM_DIR, UNIT_DIR
+from .._declare.variables import SpecSettings
 from .._system import systemd
 from .._system.machine import lasting_python
 from .detect import is_starting
@@ -25,7 +26,6 @@ from .machine import Machine, read_machine
 from .specs import (
     ENV_FILE,
     NVIDIA_FILE,
-    SpecSettings,
     holding_specs,
     manages_nvidia_spec,
     rival_nvidia_spec,

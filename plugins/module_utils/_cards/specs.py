@@ -18,7 +18,7 @@ from .._base.commands import find_program, run
 from .._base.errors import GpugateError
 from .._base.files import locked_unless, read_text, to_json, write_atomically
 from .._base.paths import CDI_DIR, CONFIG_DIR, RUN_DIR
-from .._declare.variables import SpecSettings as SpecSettings
+from .._declare.variables import SpecSettings
 from .._system.engine.programs import installed_engine_version
 from .catalog import devices_of, spec_files
 from .cdi_format import InvalidSpecError, MissingYamlError, parse

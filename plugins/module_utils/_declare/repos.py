@@ -28,9 +28,7 @@ from .folders import HOME
 from .grants import POOL, DeclaredGrant, Terms, double_booking
 from .rows import filled, rows_of
 from .values import device_name, repo_name
-from .variables import PoolSettings
-from .variables import Repo as Repo
-from .variables import RepoSettings as RepoSettings
+from .variables import PoolSettings, Repo
 
 REPO_KEYS = tuple(dict.fromkeys(name.partition(".")[0] for name in rows_of(Repo)))
 # The keys of a repo that have keys of their own.

@@ -16,9 +16,7 @@ from .findings import Findings, strictly
 from .folders import check_not_inside, check_shareable, check_writable
 from .repos import gather_repos
 from .rows import filled, gather_rows
-from .variables import VARIABLES, Repo
-from .variables import HostSettings as HostSettings
-from .variables import Settings as Settings
+from .variables import VARIABLES, Repo, RunSettings
 
 T = TypeVar("T")
 
@@ -67,14 +65,14 @@ def read_section(section: type[T], typed: Mapping[str, object]) -> T:
     return strictly(gather)
 
 
-def read_declaration(typed: Mapping[str, object]) -> tuple[tuple[Repo, ...], Settings]:
+def read_declaration(typed: Mapping[str, object]) -> tuple[tuple[Repo, ...], RunSettings]:
     """Read `repos` and the settings beside it, and check that they go together."""
     repos, settings = strictly(lambda findings: gather_declaration(typed, findings))
     return tuple(repos.values()), settings
 
 
-def gather_declaration(typed: Mapping[str, object], findings: Findings) -> tuple[dict[str, Repo], Settings]:
-    read = gather_rows(Settings, typed, findings)
+def gather_declaration(typed: Mapping[str, object], findings: Findings) -> tuple[dict[str, Repo], RunSettings]:
+    read = gather_rows(RunSettings, typed, findings)
     repos = gather_repos(typed.get("repos"), findings)
     return repos, checked_settings(read, repos, findings)
 
@@ -84,9 +82,9 @@ def check_kinds(read: Mapping[str, Any], findings: Findings) -> None:
         findings.refuse("gpugate_amd_kind", f"{kind} is also gpugate_dri_kind. Give each a kind of its own.")
 
 
-def checked_settings(read: Mapping[str, Any], repos: Mapping[str, Repo], findings: Findings) -> Settings:
+def checked_settings(read: Mapping[str, Any], repos: Mapping[str, Repo], findings: Findings) -> RunSettings:
     """`read` has None for a value that was refused."""
-    settings = filled(Settings, read)
+    settings = filled(RunSettings, read)
     if len(repos) > ipaddress.IPv4Network(settings.network).num_addresses // 8:
         findings.refuse("gpugate_network", "is too small. Each repo takes eight addresses.")
     for pool in filter(
@@ -107,7 +105,7 @@ def checked_settings(read: Mapping[str, Any], repos: Mapping[str, Repo], finding
     return settings
 
 
-def _check_folders(repos: Mapping[str, Repo], settings: Settings, data_root: str | None, findings: Findings) -> None:
+def _check_folders(repos: Mapping[str, Repo], settings: RunSettings, data_root: str | None, findings: Findings) -> None:
     own_files = [place for place in (data_root, settings.inventory_path, settings.metrics_file) if place]
     writable = set()
     for where, repo in repos.items():

@@ -13,8 +13,7 @@ from .._base import paths
 from .._base.codec import Codec
 from .._base.files import read_text, to_json
 from .._base.ports import Ranges, without
-from .repos import RepoSettings
-from .settings import HostSettings
+from .variables import HostSettings, RepoSettings
 
 
 def part(kind: type[Any], whole: object) -> dict[str, Any]:

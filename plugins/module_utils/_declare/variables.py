@@ -36,7 +36,7 @@ _FILE = one(readers.file_name)
 
 @dataclass(frozen=True)
 class RepoSettings:
-    """The keys of a repo that the host keeps."""
+    """The keys of a repo that are in host.json and gate.json. A new row changes their format."""
 
     ports: Ranges = row(
         _PORTS,
@@ -72,14 +72,17 @@ class RepoSettings:
         "no run of Ansible when they change",
     )
     memory_bytes: int | None = row(
-        one(values.size, least_mebibytes=256), None, "A size. See [Limits](limits.md).", name="limits.memory"
+        one(values.size, least_mebibytes=256),
+        None,
+        "A size, such as `64G`. See [Limits](limits.md) for all four.",
+        name="limits.memory",
     )
     cpus: float | None = row(one(values.cpu_count), None, "A number of CPUs, such as `16` or `0.5`", name="limits.cpus")
     # runc takes a dozen threads to start a container, and the kernel counts to 4194304.
     pids: int | None = row(
         one(values.whole_number, lowest=32, highest=2_000_000), None, "Processes and threads", name="limits.pids"
     )
-    disk_bytes: int | None = row(one(values.size, least_mebibytes=16), None, "A size", name="limits.disk")
+    disk_bytes: int | None = row(one(values.size, least_mebibytes=16), None, "A size, such as `2T`", name="limits.disk")
     docker_socket: bool = row(
         _SWITCH,
         False,
@@ -124,7 +127,10 @@ class PoolSettings:
     )
     max_seconds: int | None = row(one(values.duration), None, "The longest that a job may run", name="max_time")
     idle_seconds: int | None = row(
-        one(values.duration), None, "How long a job may leave its cards idle while others wait", name="idle_time"
+        one(values.duration),
+        None,
+        "How long a job may leave its cards idle while another could start on them",
+        name="idle_time",
     )
 
 
@@ -163,7 +169,7 @@ class GrantSettings:
 
 @dataclass(frozen=True)
 class HostSettings:
-    """The host keeps these where every account can read them."""
+    """These are in host.json and gate.json, which every account can read. A new row changes their format."""
 
     READ_BY = "preflight gate"
 
@@ -345,10 +351,10 @@ class Consent:
 
 
 @dataclass(frozen=True)
-class Settings(Consent, SetupSettings, DaemonSettings, HostSettings):
+class RunSettings(Consent, SetupSettings, DaemonSettings, HostSettings):
     """All that a run needs, beside the repos, to set them up or to remove them."""
 
-    def of_repo(self, repo: Repo) -> Settings:
+    def of_repo(self, repo: Repo) -> RunSettings:
         """Return them with what the repo overrides."""
         return replace(self, stock_flags=repo.stock_flags or self.stock_flags)
 
@@ -412,7 +418,8 @@ class DriverRequest:
         Kind(readers.packages, "list"),
         (),
         "Each is installed at that version, unless it is written `NAME=VERSION` or numbered another way, as the "
-        "kernel's headers are. A host with an NVIDIA card needs them.",
+        "kernel's headers are. Among builds, apt's priorities choose, so a backport is taken only if you name it, "
+        "have it already, or nothing else has the version. A host with an NVIDIA card needs them.",
         name="driver_packages",
     )
     wait: int = row(
@@ -501,7 +508,7 @@ class ImageSettings:
     images_ca_path: str | None = row(_FILE, None, "A PEM file of further authorities", shown="`/etc/docker/certs.d`")
 
 
-_SECTIONS = (GrantSettings, Settings, ToolkitRequest, SpecSettings, DriverRequest, ReportSettings, ImageSettings)
+_SECTIONS = (GrantSettings, RunSettings, ToolkitRequest, SpecSettings, DriverRequest, ReportSettings, ImageSettings)
 VARIABLES: Mapping[str, Row] = {name: each for section in _SECTIONS for name, each in rows_of(section).items()}
 
 

@@ -13,9 +13,8 @@ from .._base.changes import Changes
 from .._base.commands import within
 from .._base.errors import GpugateError
 from .._base.files import HEADER, read_text, to_json
-from .._declare.repos import Repo, RepoSettings
-from .._declare.settings import HostSettings, Settings
 from .._declare.stored import HostConfig, RepoConfig, part, repos_revision
+from .._declare.variables import HostSettings, Repo, RepoSettings, RunSettings
 from .._system.reload_guard import guard_reload
 from . import removal, units
 from .daemon import daemon_config, gate_config, write_extras
@@ -38,7 +37,7 @@ from .storage.seal import align_data_root, lacks_seal
 from .units import repo_units
 
 
-def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tuple[Changes, str]:
+def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> tuple[Changes, str]:
     """Return the changes, and the revision of the repos that they led to."""
     changes = Changes(check_mode)
     if not (check_mode or (paths.GATE_PROGRAM.exists() and paths.AGENT_PROGRAM.exists())):
@@ -91,7 +90,7 @@ def converge(repos: Sequence[Repo], settings: Settings, check_mode: bool) -> tup
         return changes, repos_revision()
 
 
-def next_config(installed: HostConfig, repos: Sequence[Repo], settings: Settings) -> HostConfig:
+def next_config(installed: HostConfig, repos: Sequence[Repo], settings: RunSettings) -> HostConfig:
     """A repo keeps its number, and a new one takes the lowest that is free."""
     numbers = {repo.name: installed.repos[repo.name].number for repo in repos if repo.name in installed.repos}
     free = (number for number in itertools.count() if number not in numbers.values())
@@ -113,7 +112,7 @@ def _command() -> str:
     return f'#!/bin/sh\n{HEADER}exec {shlex.quote(host_python())} -I {paths.AGENT_PROGRAM} gpugate "$@"\n'
 
 
-def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: Settings, changes: Changes) -> None:
+def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: RunSettings, changes: Changes) -> None:
     folder = paths.repo_config_dir(repo.name)
     members, former = take_census(repo).members, follow_workspace(repo.name, config, changes)
     # A proxy's URL may hold a password.

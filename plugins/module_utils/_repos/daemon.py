@@ -17,9 +17,8 @@ from .._base.changes import Changes
 from .._base.commands import run
 from .._base.files import make_directory, to_json, write_atomically
 from .._base.ports import merged
-from .._declare.repos import RepoSettings
-from .._declare.settings import HostSettings, Settings
 from .._declare.stored import HostConfig, part
+from .._declare.variables import HostSettings, RepoSettings, RunSettings
 from .._gate.policy.folders import RESERVED_PREFIX, owner_of
 from .._gate.policy.settings import GATE_FILE, GateFile
 from .._system import unit_names
@@ -28,7 +27,7 @@ from .._system.engine.specs import OWN_SPECS
 from .network.addresses import declared_pools, host_networks, pools_that_avoid
 
 
-def write_extras(repo: str, settings: Settings, changes: Changes) -> None:
+def write_extras(repo: str, settings: RunSettings, changes: Changes) -> None:
     proxy = to_json({"format": 1, **settings.build_proxy}) if settings.build_proxy else ""
     for file, text in ((paths.registry_ca(repo), "".join(settings.registry_ca)), (paths.build_proxy(repo), proxy)):
         if text:
@@ -38,7 +37,7 @@ def write_extras(repo: str, settings: Settings, changes: Changes) -> None:
             changes.remove(file)
 
 
-def extras_labels(settings: Settings) -> list[str]:
+def extras_labels(settings: RunSettings) -> list[str]:
     """A daemon restarts when its config changes, and so takes these up."""
     digest = hashlib.sha256("".join(settings.registry_ca).encode()).hexdigest()[:12]
     labels = {f"gpugate.registry-ca={digest}": settings.registry_ca, "gpugate.build-proxy=true": settings.build_proxy}
@@ -48,7 +47,7 @@ def extras_labels(settings: Settings) -> list[str]:
 _PROXY_KEYS = {"http": "http-proxy", "https": "https-proxy", "no_proxy": "no-proxy"}
 
 
-def daemon_config(repo: str, config: HostConfig, settings: Settings) -> dict[str, Any]:
+def daemon_config(repo: str, config: HostConfig, settings: RunSettings) -> dict[str, Any]:
     """No runtime is listed, so the daemon has runc alone. Its /run is private, so the defaults there can stay."""
     store = {} if settings.image_store == "auto" else {STORE_FEATURE: settings.image_store == CONTAINERD}
     # To the daemon, the host's network is the repo's.

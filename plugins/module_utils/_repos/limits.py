@@ -14,8 +14,8 @@ from .._base.changes import Changes
 from .._base.commands import run
 from .._base.files import read_text
 from .._base.text import size_text
-from .._declare.repos import Repo
 from .._declare.stored import HostConfig
+from .._declare.variables import Repo
 from .._system import cgroups, systemd, unit_names
 from .._system.cgroups import cgroup_of
 from .._system.engine.files import read_container

@@ -16,8 +16,8 @@ from .._base.duty import Again
 from .._base.errors import GpugateError
 from .._base.files import locked, locked_unless
 from .._base.text import excerpt
-from .._declare.repos import Repo, RepoSettings
 from .._declare.stored import HostConfig, part, read_host_config
+from .._declare.variables import Repo, RepoSettings
 from .._gate.policy.settings import GATE_FILE
 from .._system import cgroups
 from .._system.engine.files import StoredContainer, read_container

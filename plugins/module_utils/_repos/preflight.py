@@ -17,9 +17,10 @@ from .._base.files import COMMAND, INVENTORY, METRICS, read_text
 from .._base.ports import covers
 from .._declare.findings import Findings
 from .._declare.folders import check_not_inside, check_shareable
-from .._declare.repos import Repo, place
-from .._declare.settings import Service, Settings, services
+from .._declare.repos import place
+from .._declare.settings import Service, services
 from .._declare.stored import HostConfig, RepoConfig
+from .._declare.variables import Repo, RunSettings
 from .._system.machine import has_module
 from .._system.mounts import Mounts, mount_of, mounts_below, point_of, read_mounts
 from .._system.view import view_pid
@@ -76,7 +77,7 @@ def kernel_gaps() -> Iterator[str]:
 def check_folders(
     repos: Sequence[Repo],
     members: Mapping[str, Members],
-    settings: Settings,
+    settings: RunSettings,
     installed: HostConfig,
     mounts: Mounts,
     findings: Findings,
@@ -143,7 +144,7 @@ def _check_read_only(
         )
 
 
-def unreachable_services(settings: Settings) -> Iterator[str]:
+def unreachable_services(settings: RunSettings) -> Iterator[str]:
     """Validation has spoken of those whose address alone gives them away."""
     for service in services(settings.registry_mirrors, settings.proxy, settings.build_proxy):
         address = None if service.is_on_loopback else _own_address(service)
@@ -167,7 +168,7 @@ def _own_address(service: Service) -> str | None:
     return address
 
 
-def check_host_fits(repos: Sequence[Repo], settings: Settings, installed: HostConfig) -> list[str]:
+def check_host_fits(repos: Sequence[Repo], settings: RunSettings, installed: HostConfig) -> list[str]:
     """Return warnings of what concerns one repo alone, and must not keep the rest of the host from converging."""
     findings = Findings(list(_setting_problems(settings, installed)))
     leases = read_leases()
@@ -223,7 +224,7 @@ def _check_members(repo: Repo, census: Census, where: str, findings: Findings) -
         )
 
 
-def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str]:
+def _setting_problems(settings: RunSettings, installed: HostConfig) -> Iterator[str]:
     if (real := os.path.realpath(settings.data_root)) != settings.data_root:
         yield f"gpugate_data_root: {settings.data_root} leads through a symlink. Set it to {real}."
     if installed.repos and installed.data_root != settings.data_root:
@@ -244,7 +245,7 @@ def _setting_problems(settings: Settings, installed: HostConfig) -> Iterator[str
             yield f"gpugate_network: {settings.network} overlaps the host's route to {route}. Choose an unused network."
 
 
-def _repo_problems(repo: Repo, repos: Sequence[Repo], settings: Settings) -> Iterator[str]:
+def _repo_problems(repo: Repo, repos: Sequence[Repo], settings: RunSettings) -> Iterator[str]:
     folder = Path(settings.data_root, repo.name)
     if is_foreign(folder):
         yield f": {folder} holds something that gpugate did not create. Move it away, or rename the repo."

@@ -18,10 +18,9 @@ from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._base.files import COMMAND, INVENTORY, METRICS, read_text
 from .._declare.grants import Terms
-from .._declare.repos import RepoSettings
-from .._declare.settings import Settings
 from .._declare.stored import HostConfig, RepoConfig, part, read_host_config
 from .._declare.values import repo_name
+from .._declare.variables import RepoSettings, RunSettings
 from .._gate.policy.settings import GATE_FILE
 from .._system import systemd, unit_names
 from .._system.cgroups import processes
@@ -43,7 +42,7 @@ from .storage.seal import sealed_by_us, unseal
 from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
 
 
-def installed_config(settings: Settings) -> HostConfig:
+def installed_config(settings: RunSettings) -> HostConfig:
     if paths.HOST_CONFIG.exists():
         return read_host_config()
     config, network = HostConfig(settings.data_root, settings.inventory_path), ipaddress.IPv4Network(settings.network)
@@ -144,7 +143,7 @@ _USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.n
 _HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
 
 
-def uninstall(settings: Settings, purge: bool, check_mode: bool) -> Changes:
+def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
     changes = Changes(check_mode)
     with rollout.exclusively(check_mode):
         config = installed_config(settings)
@@ -189,7 +188,7 @@ def _is_history(file: Path) -> bool:
     return is_named_so and file.is_file() and bool(_HISTORY_START.match(file.read_bytes()))
 
 
-def _remove_services(repos: list[str], config: HostConfig, settings: Settings, changes: Changes) -> None:
+def _remove_services(repos: list[str], config: HostConfig, settings: RunSettings, changes: Changes) -> None:
     changes.remove(rollout.BOOT_LINK)
     changes.do("stop the warden", stop_running, unit_names.WARDEN, unit_names.SEAL, unit_names.TARGET)
     remove_metrics(config, changes)

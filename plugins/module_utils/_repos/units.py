@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 
 from .._access.host import CLOSED
 from .._base import paths
-from .._declare.repos import Repo
 from .._declare.stored import HostConfig
+from .._declare.variables import Repo
 from .._gate.policy.refusal import MAX_CONNECTIONS
 from .._system import unit_names
 from .shutdown import LONGEST_SHUTDOWN_SECONDS

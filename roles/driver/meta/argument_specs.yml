@@ -17,7 +17,8 @@ argument_specs:
       gpugate_driver_packages:
         description: >-
           Each is installed at that version, unless it is written C(NAME=VERSION) or numbered another way, as the
-          kernel's headers are. A host with an NVIDIA card needs them.
+          kernel's headers are. Among builds, apt's priorities choose, so a backport is taken only if you name it,
+          have it already, or nothing else has the version. A host with an NVIDIA card needs them.
         type: list
         elements: str
         version_added: 1.1.0

@@ -4,11 +4,8 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare.findings import Findings
-from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import (
-    Settings,
-    gather_declaration,
-    read_section,
-)
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import gather_declaration, read_section
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import RunSettings
 
 BODY = base64.b64encode(b"\x30\x82\x00\x50" + bytes(80)).decode()
 PEM = f"-----BEGIN CERTIFICATE-----\n{BODY[:64]}\n{BODY[64:]}\n-----END CERTIFICATE-----\n"
@@ -16,13 +13,13 @@ PEM = f"-----BEGIN CERTIFICATE-----\n{BODY[:64]}\n{BODY[64:]}\n-----END CERTIFIC
 
 @pytest.mark.parametrize("typed", [PEM, [PEM], PEM.replace("\n", "\r\n"), PEM.replace("\n", " "), f"subject=x\n{PEM}"])
 def test_a_certificate_is_the_same_however_its_lines_came(typed):
-    assert read_section(Settings, {"registry_ca": typed}).registry_ca == (PEM,)
+    assert read_section(RunSettings, {"registry_ca": typed}).registry_ca == (PEM,)
 
 
 def test_ulimits_are_read_as_docker_and_compose_spell_them():
     typed = {"MEMLOCK": "unlimited", "stack": 8, "nofile": "1024:4096", "core": {"soft": 0, "hard": -1}}
     limits = {"memlock": (-1, -1), "stack": (8, 8), "nofile": (1024, 4096), "core": (0, -1)}
-    assert read_section(Settings, {"default_ulimits": typed}).default_ulimits == limits
+    assert read_section(RunSettings, {"default_ulimits": typed}).default_ulimits == limits
 
 
 @pytest.mark.parametrize(
@@ -42,7 +39,7 @@ def test_ulimits_are_read_as_docker_and_compose_spell_them():
 )
 def test_a_mistake_is_named_with_its_cure(name, typed, words):
     with pytest.raises(GpugateError, match=words):
-        read_section(Settings, {name: typed})
+        read_section(RunSettings, {name: typed})
 
 
 @pytest.mark.parametrize(

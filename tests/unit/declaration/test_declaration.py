@@ -7,11 +7,8 @@ import yaml
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._declare import values
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import as_declared, read_repos
-from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import (
-    Settings,
-    read_declaration,
-    read_section,
-)
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_declaration, read_section
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import RunSettings
 
 NINE = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
 
@@ -110,7 +107,7 @@ def test_values_are_understood_and_read_back_the_same():
     assert (repo.memory_bytes, repo.cpus, repo.pids, repo.disk_bytes) == (3 * 2**29, 2, 500, 2**41)
     assert [(grant.exclusive, grant.until) for grant in repo.grants] == [(False, NINE), (False, None)]
     assert read_repos([as_declared(repo)]) == (repo,)
-    assert read_section(Settings, {"cuda_check": False}).cuda_check == "off"
+    assert read_section(RunSettings, {"cuda_check": False}).cuda_check == "off"
 
 
 def test_a_modules_arguments_are_refused_together():
@@ -125,15 +122,15 @@ def test_a_modules_arguments_are_refused_together():
 
 def test_a_proxy_is_read_and_its_password_is_never_repeated():
     proxy = {"https": " http://u:secret@p.test ", "http": None, "no_proxy": ["a", "b"]}
-    assert read_section(Settings, {"proxy": proxy}).proxy == {"https": "http://u:secret@p.test", "no_proxy": "a,b"}
+    assert read_section(RunSettings, {"proxy": proxy}).proxy == {"https": "http://u:secret@p.test", "no_proxy": "a,b"}
     for bad in ("http://u:secret@p.test", {"http": "u:secret@p.test"}):
         with pytest.raises(GpugateError, match=r"^gpugate_proxy") as refusal:
-            read_section(Settings, {"proxy": bad})
+            read_section(RunSettings, {"proxy": bad})
         assert "secret" not in str(refusal.value)
 
 
 def test_a_setting_with_no_value_keeps_its_default():
-    assert read_section(Settings, {"data_root": None, "dns": "", "cuda_check": "Refuse"}) == Settings(
+    assert read_section(RunSettings, {"data_root": None, "dns": "", "cuda_check": "Refuse"}) == RunSettings(
         cuda_check="refuse"
     )
 

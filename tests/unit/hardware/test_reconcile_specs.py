@@ -11,12 +11,10 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.gpu import Gpu
 from ansible_collections.gpugate.host.plugins.module_utils._cards.inventory import record_inventory
 from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
 from ansible_collections.gpugate.host.plugins.module_utils._cards.refresh import read_ledgerd_settings, set_up_refresh
-from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import (
-    SpecSettings,
-    update_specs,
-)
+from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import update_specs
 from ansible_collections.gpugate.host.plugins.module_utils._cards.staleness import stale_specs
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_section
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import SpecSettings
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
 from support.corpus import corpus
 from support.spec_samples import spec

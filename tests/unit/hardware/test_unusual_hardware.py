@@ -16,8 +16,9 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.inventory impo
 from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
 from ansible_collections.gpugate.host.plugins.module_utils._cards.refresh import set_up_refresh
 from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import read_report
-from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import CONTROL_NODES, SpecSettings, update_specs
+from ansible_collections.gpugate.host.plugins.module_utils._cards.specs import CONTROL_NODES, update_specs
 from ansible_collections.gpugate.host.plugins.module_utils._cards.staleness import mig_misfits
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import SpecSettings
 from lab.rootfs.usr.local.lib.lab.simulator import nvidia_ctk, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.machine import from_profile
 

@@ -5,12 +5,12 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import (
     HostConfig,
     read_host_config,
     repos_revision,
 )
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders import reserved_volume
 from ansible_collections.gpugate.host.plugins.module_utils._repos import preflight
 from ansible_collections.gpugate.host.plugins.module_utils._repos.damage import find_damage

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos import default_socket
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos import repair
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network import align, firewall
 from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.mounts import MountKeeper

@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos.damage import _is_for_root_alone
 from ansible_collections.gpugate.host.plugins.module_utils._system import systemd
 

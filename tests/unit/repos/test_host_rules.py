@@ -1,12 +1,12 @@
 import pytest
 
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
-from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import Settings, read_declaration
+from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_declaration
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import (
     HostConfig,
     RepoConfig,
     read_host_config,
 )
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo, RunSettings
 from ansible_collections.gpugate.host.plugins.module_utils._repos.converge import next_config
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.resolver import choose_resolver
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
@@ -34,8 +34,8 @@ def test_what_is_stored_reads_back_and_holds_no_secret_consent_or_grant(tmp_path
 
 
 def test_a_repo_keeps_its_number_and_a_free_one_is_used_again():
-    first = next_config(HostConfig(), [Repo("a"), Repo("b"), Repo("c")], Settings())
-    second = next_config(first, [Repo("e"), Repo("c"), Repo("d"), Repo("b")], Settings())
+    first = next_config(HostConfig(), [Repo("a"), Repo("b"), Repo("c")], RunSettings())
+    second = next_config(first, [Repo("e"), Repo("c"), Repo("d"), Repo("b")], RunSettings())
     assert {name: repo.number for name, repo in second.repos.items()} == {"e": 0, "b": 1, "c": 2, "d": 3}
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos import limits
 from ansible_collections.gpugate.host.plugins.module_utils._repos.limits import with_limits
 from ansible_collections.gpugate.host.plugins.module_utils._repos.shutdown import grace_seconds

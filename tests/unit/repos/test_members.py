@@ -10,8 +10,8 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.members impor
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import read_host_config, repos_revision
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts
 from ansible_collections.gpugate.host.plugins.module_utils._repos.damage import find_damage
 from ansible_collections.gpugate.host.plugins.module_utils._repos.members import (

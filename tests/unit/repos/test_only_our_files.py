@@ -11,7 +11,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base import changes,
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._cards.inventory import record_inventory
 from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
-from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import Repo
+from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import repo_folder
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ..._base.codec import Codec
 from ..._base.ports import Ranges
-from ..._declare.repos import RepoSettings
-from ..._declare.settings import HostSettings
+from ..._declare.variables import HostSettings, RepoSettings
 from .refusal import Refusal
 
 

@@ -15,8 +15,8 @@ from ..._base.changes import Changes
 from ..._base.commands import run
 from ..._base.errors import GpugateError
 from ..._base.files import make_directory, read_text, to_json, write_atomically
-from ..._declare.repos import Repo
 from ..._declare.stored import HostConfig
+from ..._declare.variables import Repo
 from ..._gate.policy.folders import RESERVED_PREFIX, is_for_writing, root_of
 from ..._system import unit_names
 from ..._system.engine.files import bind_volumes, repoint_volume
