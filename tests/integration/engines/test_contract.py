@@ -6,7 +6,7 @@ import pytest
 
 from lab import next_engine
 from lab.process import eventually
-from support.repos import SLEEPER, pid_of, set_up
+from support.repos import GPU0, SLEEPER, pid_of, set_up
 
 # The repo that each case uses, with its engine and store.
 CASES = {"e26": (26, "classic"), "e28": (28, "classic"), "e28c": (28, "containerd")}
@@ -16,7 +16,7 @@ import json, sys, time
 from pathlib import Path
 sys.path.insert(0, "/usr/local/lib/gpugate/agent.pyz")
 from gpugate._system import cgroups
-from gpugate._system.engine import api, files, process, programs, specs
+from gpugate._system.engine import api, failures, files, process, programs, specs
 repo = sys.argv[1]
 data, socket = Path(f"/srv/gpugate/{repo}/docker"), Path(f"/run/gpugate/engine/{repo}.sock")
 """
@@ -33,21 +33,19 @@ class Engine:
         program = f"{ADAPTER}{first}\nprint(json.dumps({expression}, default=vars))"
         return json.loads(self.host.run(f"python3 - {self.repo}", stdin=program).stdout)
 
+    def publish(self, name, version):
+        """The name resolves in this daemon alone, so it needs no grant."""
+        device = {"name": "0", "containerEdits": {"env": ["SEEN=yes"]}}
+        spec = {"cdiVersion": version, "kind": f"lab.test/{name}", "devices": [device]}
+        self.adapter(f"specs.OwnSpecs.of(repo).publish({name!r}, {spec!r})")
+
     def pid(self):
         return int(self.host.run(f"systemctl show -P MainPID {self.unit}").stdout)
 
 
-def write_spec(host, name, version):
-    device = {"name": "0", "containerEdits": {"env": ["SEEN=yes"]}}
-    spec = {"cdiVersion": version, "kind": f"lab.test/{name}", "devices": [device]}
-    host.write(f"/etc/cdi/{name}.json", json.dumps(spec))
-
-
 @pytest.fixture(scope="module")
 def host(restore):
-    host = restore("contract")
-    write_spec(host, "plain", "0.6.0")
-    return host
+    return restore("contract")
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -63,6 +61,7 @@ def engine(host, request):
 
 
 def test_its_files_and_its_cgroups_tell_what_its_api_does(engine):
+    engine.publish("plain", "0.6.0")
     options = "--restart on-failure:3 --stop-signal QUIT --stop-timeout 7 --ipc host -p 8100:80/udp"
     job = engine.docker(f"run -d --name job {options} -l gpugate.owner=alice --device {PLAIN} {SLEEPER}", direct=True)
     described = json.loads(engine.docker("inspect job"))[0]
@@ -121,15 +120,23 @@ def test_it_watches_its_specs_and_reads_the_formats_that_its_version_says(engine
     newest = engine.adapter(f"programs.newest_spec_version({tuple(version)})")
     following = {26: "0.8.0", 28: "1.1.0"}[version[0]]
     for name, spelt in (("later", following), ("newest", ".".join(map(str, newest)))):
-        write_spec(engine.host, name, spelt)
+        engine.publish(name, spelt)
 
     def sees(name):
         return engine.docker(f"run --rm --net none --device lab.test/{name}=0 busybox env", direct=True, check=False)
 
-    eventually(lambda: "SEEN=yes" in sees("newest"), "the new spec")
-    assert sees("later") == ""
-    engine.host.run("rm /etc/cdi/{later,newest}.json")
+    assert ("SEEN=yes" in sees("newest"), sees("later")) == (True, "")
     assert "inotify" not in engine.host.run("gpugate list").stdout
+
+
+def test_its_words_tell_a_name_that_is_closed_from_a_fault_of_the_container(engine):
+    verdicts = []
+    for faulty in (f"--device {GPU0} busybox true", "busybox /missing", "--user nosuch busybox true"):
+        words = engine.host.docker(engine.repo, f"run --rm --net none {faulty}", direct=True, check=False).stderr
+        verdicts.append(
+            engine.adapter(f"[failures.blames_the_card({words!r}), failures.blames_the_container({words!r})]")
+        )
+    assert verdicts == [[True, False], [False, True], [False, True]]
 
 
 def test_it_finds_containerd_and_buildkits_runc_on_its_path(engine):
