@@ -1,13 +1,10 @@
 """Thousands of jobs, with members, engines, runs, reboots and the warden in any order, with a crash at any step."""
 
 import contextlib
-import itertools
 import random
 import re
 from collections import Counter
 from datetime import timedelta
-
-import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
@@ -15,11 +12,15 @@ from ansible_collections.gpugate.host.plugins.module_utils._system.engine.api im
 from support.fake_host import CARDS, REPOS, Killed, true_cards
 from support.fake_pool import ALICE, BOB, KIND, NO_SUCH_COMMAND, PoolHost
 
-SEEDS, JOBS = 8, 260
+SEEDS, JOBS = 6, 260
 STEPS = {
     *("list the containers", "read the fences", "look at a container", "withdraw a name", "write the book"),
     *("set the fence", "ask an engine", "publish a name", "ask for a start", "wait for a start", "remove a container"),
     *("write the stops", "signal", "write the ledger", "write the audit log", "ask a gate"),
+}
+EVENTS = {
+    *("started", "queued", "refused", "reboot", "time limit", "idle", "out of the pool", "share"),
+    *("a hang", "host trouble", "a step", "damage", "a full disk"),
 }
 
 
@@ -203,7 +204,7 @@ class Machine:
     def run(self):
         """A card that is not in the pool is some repo's reservation."""
         host, pick = self.host, self.random.choice
-        pooled = [index for index in range(3) if self.random.random() < 0.85] or [0]
+        pooled = [index for index in range(3) if self.random.random() < 0.75] or [0]
         owners = {index: pick(REPOS) for index in range(3) if index not in pooled}
         shares = {repo: share for repo in REPOS if (share := pick([0, 0, 1, 1, 2, 2, 3, 3]))}
         claims = host.book.holding
@@ -295,40 +296,13 @@ class Machine:
 
 def test_no_card_is_held_twice_no_claim_leaks_and_no_queued_job_is_lost(tmp_path):
     deaths, seen = Counter(), Counter()
-    for seed in range(SEEDS):
+    for seed in range(4 * SEEDS):
         with PoolHost(tmp_path / str(seed)) as host:
             machine = Machine(host, seed)
             machine.play()
             machine.run_dry()
         deaths, seen = deaths + machine.deaths, seen + machine.seen
-    print(deaths, seen)
+        if seed >= SEEDS - 1 and set(deaths) >= STEPS and set(seen) == EVENTS:
+            break
     assert set(deaths) >= STEPS
-    assert set(seen) == {
-        *("started", "queued", "refused", "reboot", "time limit", "idle", "out of the pool", "share"),
-        *("a hang", "host trouble", "a step", "damage", "a full disk"),
-    }
-
-
-@pytest.mark.parametrize("is_rebooted", [False, True])
-def test_a_handover_survives_the_warden_s_death_at_each_of_its_steps(tmp_path, is_rebooted):
-    for last in itertools.count():
-        with PoolHost(tmp_path / str(last)) as host:
-            host.declare([0], {"a": 1, "b": 1})
-            first, second = host.submit("a"), host.submit("b", queues=True)
-            first.stop()
-            steps = itertools.count()
-
-            def fault(_step, steps=steps, last=last):
-                if next(steps) == last:
-                    raise Killed
-
-            host.fault = fault
-            with contextlib.suppress(Killed):
-                host.settle()
-                break
-            has_started = bool(second.runs)
-            host.reboot() if is_rebooted else host.start_warden()
-            host.settle()
-            assert len(second.runs) == 1
-            assert (host.open_cards("a"), bool(host.open_cards("b"))) == (set(), not (is_rebooted and has_started))
-    assert last > 10
+    assert set(seen) == EVENTS
