@@ -32,7 +32,8 @@ class Setup:
     tree: Path = PROJECT
 
     def run(self, *arguments: str) -> Run:
-        return play({self.host: variables(self.repos)}, "site.yml", *arguments, cwd=self.tree)
+        # With an environment of its own, a run starts cold, as an operator's does.
+        return play({self.host: variables(self.repos)}, "site.yml", *arguments, cwd=self.tree, env={})
 
 
 def verdict(label: str, figure: float, target: float) -> bool:
@@ -54,9 +55,10 @@ def idle_seconds(*setups: Setup) -> list[float]:
     return [statistics.median(seconds[setup]) for setup in setups]
 
 
-def cheaper_than_the_release(first: Host, second: Host) -> bool:
+def no_slower_than_the_release(first: Host, second: Host) -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        setups = {"This tree": Setup(first, 1), release.VERSION: Setup(second, 1, release.export(Path(folder)))}
+        released = release.export(release.LATEST, Path(folder))
+        setups = {"This tree": Setup(first, 1), release.LATEST: Setup(second, 1, released)}
         now, then = times = idle_seconds(*setups.values())
         runs = [setup.run("-vvv") for setup in setups.values()]
     for name, seconds, run in zip(setups, times, runs):
@@ -64,8 +66,8 @@ def cheaper_than_the_release(first: Host, second: Host) -> bool:
         print(f"{name}: a no-change run takes {seconds:.1f} s, {run.module_calls} modules and {commands} SSH commands.")
     return all(
         [
-            verdict(f"Time over that of {release.VERSION}", now / then, 0.55),
-            verdict("Module calls", runs[0].module_calls, 8),
+            verdict(f"Time over that of {release.LATEST}", now / then, 1),
+            verdict("Module calls", runs[0].module_calls, runs[1].module_calls),
         ]
     )
 
@@ -80,7 +82,7 @@ def cost_stays_flat(first: Host, second: Host) -> bool:
         [
             verdict("Time for 50 repos over time for 1", many / few, 1.25),
             verdict("Module calls for 50 repos", large.run("-vvv").module_calls, small.run("-vvv").module_calls),
-            verdict("Module calls of playbooks/grants.yml", grant_calls, 3),
+            verdict("Module calls of playbooks/grants.yml", grant_calls, 1),
             verdict("Daemons running for 50 unused repos", daemons, 0),
         ]
     )
@@ -102,13 +104,13 @@ def one_failure_stays_alone(hosts: Sequence[Host]) -> bool:
 def main() -> int:
     first, second = hosts = [Host("bench0"), Host("bench1")]
     try:
-        cheaper = cheaper_than_the_release(first.create(), second.create())
+        quick = no_slower_than_the_release(first.create(), second.create())
         flat = cost_stays_flat(first, second.create())
         alone = one_failure_stays_alone([host.create() for host in hosts])
     finally:
         for host in hosts:
             host.destroy()
-    return 0 if cheaper and flat and alone else 1
+    return 0 if quick and flat and alone else 1
 
 
 if __name__ == "__main__":

@@ -8,6 +8,13 @@
       gpugate.host.reload_guard:
         allow: "{{ lookup('gpugate.host.variables', 'uninstall').allow_reload }}"
 
+    - name: Convert what release 1.x stored, and stop its containers as any uninstall does
+      ansible.builtin.import_role:
+        name: gpugate.host.host
+        tasks_from: migrate
+      vars:
+        host_may_stop: true
+
     - name: Remove our refresh at boot
       ansible.builtin.import_role:
         name: gpugate.host.cdi_refresh

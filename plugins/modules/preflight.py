@@ -13,6 +13,7 @@ description:
     user, or a file, folder, group, port or network that belongs to something else.
   - On a host that is new to gpugate, also fails on a kernel that lacks a needed feature, and on what
     C(gpugate_allow_untested) names.
+  - On a host of release 1.x, also fails on a running container, unless stopping it is allowed.
   - Returns the packages that the host lacks.
 author:
   - gpugate contributors (!UNKNOWN)
@@ -66,11 +67,11 @@ from ..module_utils._cards.machine import read_machine
 from ..module_utils._cards.toolkit import is_settled
 from ..module_utils._declare.settings import read_declaration, read_section
 from ..module_utils._declare.variables import ToolkitRequest
+from ..module_utils._migrate.readiness import config_to_check
 from ..module_utils._migrate.stamp import survey
 from ..module_utils._module import SECRETS_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly
 from ..module_utils._repos import requirements
 from ..module_utils._repos.preflight import check_host_fits, kernel_gaps
-from ..module_utils._repos.removal import installed_config
 
 ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **SECRETS_ARGUMENT, "check_offer": {"type": "bool", "default": False}}
 
@@ -81,7 +82,7 @@ def main() -> None:
         requirements.check_platform()
         release = survey()
         repos, settings = read_declaration(module.params["variables"])
-        installed = installed_config(settings)
+        installed = config_to_check(settings)
         check_host_fits(repos, settings, installed)
         if not installed.network and (gaps := list(kernel_gaps())):
             raise GpugateError("\n".join(gaps))

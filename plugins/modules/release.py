@@ -52,6 +52,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.changes import Changes
 from ..module_utils._migrate.stamp import survey
+from ..module_utils._migrate.step import migrate
 from ..module_utils._module import failing_clearly, finish
 
 ARGUMENT_SPEC = {
@@ -66,6 +67,8 @@ def main() -> None:
     changes = Changes(module.check_mode)
     with failing_clearly(module):
         release = survey()
+        if module.params["migrate"]:
+            migrate(module.params["allow_stop"], module.params["allow_reload"], changes)
     finish(module, changes, release=release)
 
 

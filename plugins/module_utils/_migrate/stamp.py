@@ -28,11 +28,11 @@ TOMBSTONE = to_json({"format": 2, "moved_to": "ledger.json"})
 
 
 @dataclass(frozen=True)
-class Stamp:
+class ReleaseStamp:
     release: str
 
 
-STAMP = Codec(Stamp, 1, "Run site.yml.")
+STAMP = Codec(ReleaseStamp, 1, "Run site.yml.")
 
 
 class OtherReleaseError(GpugateError):
@@ -78,7 +78,8 @@ def check_release(only_reads: bool) -> str | None:
 
 def stamp_host(changes: Changes) -> None:
     with locked_unless(changes.check_mode, paths.REPOS_LOCK):
-        changes.write(paths.RELEASE_STAMP, STAMP.text(Stamp(RELEASE)))
+        changes.write(paths.FORMER_GRANTS, TOMBSTONE)
+        changes.write(paths.RELEASE_STAMP, STAMP.text(ReleaseStamp(RELEASE)))
 
 
 def survey() -> dict[str, Any]:
@@ -96,7 +97,11 @@ def survey() -> dict[str, Any]:
 
 def _bears_signs_of_1x() -> bool:
     """Any one will do: an uninstalled host has only its grants, and an interrupted first run only its programs."""
-    return paths.AGENT_PROGRAM.is_file() and b"gpugate/_common/__init__.py" in paths.AGENT_PROGRAM.read_bytes()
+    return (
+        read_text(paths.FORMER_GRANTS) not in (None, TOMBSTONE)
+        or _field(paths.HOST_CONFIG, "format") == 1
+        or (paths.AGENT_PROGRAM.is_file() and b"gpugate/_common/__init__.py" in paths.AGENT_PROGRAM.read_bytes())
+    )
 
 
 def _field(file: Path, name: str) -> object:

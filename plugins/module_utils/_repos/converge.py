@@ -29,7 +29,7 @@ from .relays import close_relays
 from .removal import installed_config
 from .repair import align_folder_modes, align_sockets
 from .requirements import host_python
-from .rollout import FILE, TEXT, Rollout, exclusively
+from .rollout import NEEDRESTART_FILE, NEEDRESTART_TEXT, Rollout, exclusively
 from .storage.mounts import FOLDER_SECONDS, align_mounts
 from .storage.quota import align_quota
 from .storage.repo_folder import claim_folder, ensure_workspaces, follow_workspace, purge
@@ -70,7 +70,7 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
             align_quota(repo.name, config.folder(repo.name), repo.disk_bytes, changes)
         for name, text in unit_files.items():
             changes.write(paths.UNIT_DIR / name, text)
-        changes.write(FILE, TEXT)
+        changes.write(NEEDRESTART_FILE, NEEDRESTART_TEXT)
         changes.write(paths.COMMAND, _command(), 0o755)
         changes.write(paths.HOST_CONFIG, config.to_text())
         _align_network_and_storage(config, changes)

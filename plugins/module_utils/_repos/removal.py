@@ -34,15 +34,23 @@ from .members import dismiss_members
 from .network.align import align_network
 from .network.link import disconnect
 from .relays import close_relays
-from .rollout import FILE
 from .shutdown import end_containers, plan_stops, record_end_of_containers
 from .storage import repo_folder
 from .storage.quota import lift_quota
 from .storage.seal import sealed_by_us, unseal
 from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
 
+_LONGEST_GRACE_SECONDS = 10
+_RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
+_CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
+_PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz", paths.RELEASE_STAMP.name)
+_RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
+_USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
+_HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
+
 
 def installed_config(settings: RunSettings) -> HostConfig:
+    """Where host.json is lost, the gates' settings tell each repo's number, and so keep its addresses."""
     if paths.HOST_CONFIG.exists():
         return read_host_config()
     config, network = HostConfig(settings.data_root, settings.inventory_path), ipaddress.IPv4Network(settings.network)
@@ -58,10 +66,6 @@ def installed_config(settings: RunSettings) -> HostConfig:
                     config, data_root=data_root, network=str(network), repos={**config.repos, gate.repo: repo}
                 )
     return config
-
-
-_LONGEST_GRACE_SECONDS = 10
-_RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
 
 
 def installed_repos(config: HostConfig) -> set[str]:
@@ -136,13 +140,6 @@ def _stop(repo: str, config: HostConfig, reason: str) -> None:
         disconnect(config.link(repo))
 
 
-_CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
-_PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz", paths.RELEASE_STAMP.name)
-_RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
-_USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
-_HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
-
-
 def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
     changes = Changes(check_mode)
     with rollout.exclusively(check_mode):
@@ -153,7 +150,7 @@ def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
         align_host_shells(changes, deny=False)
-        for file in (paths.DRIVER_UPGRADE, paths.HEALTH, claims_path(paths.LEDGER)):
+        for file in (paths.DRIVER_UPGRADE, paths.HEALTH, paths.FORMER_GRANTS, claims_path(paths.LEDGER)):
             changes.remove(file)
         if purge:
             for repo in repo_folder.kept_repos(config):
@@ -198,8 +195,8 @@ def _remove_services(repos: list[str], config: HostConfig, settings: RunSettings
         changes.do(f"remove our mount on {sealed}", unseal, sealed)
     align_network(changes, replace(config, repos={}))
     restore_inotify_limits(changes)
-    changes.remove(FILE)
-    for folder in list(FILE.parents)[:2]:
+    changes.remove(rollout.NEEDRESTART_FILE)
+    for folder in list(rollout.NEEDRESTART_FILE.parents)[:2]:
         changes.remove_if_empty(folder)
     slices = ("gpugate.slice", "system-gpugate*.slice")
     changes.do("stop the slices that systemd made for us", stop_running, *slices)

@@ -10,11 +10,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 
 from .._base import paths
 from .._base.changes import Changes
-from .._base.codec import read_document
+from .._base.codec import Codec
 from .._base.files import HEADER, locked_unless, make_directory, to_json
 from .._declare.stored import HostConfig
 from .._system import systemd, unit_names
@@ -25,15 +26,23 @@ from .units import wanted_units
 from .upgrades import describe_wait, pending_upgrade
 
 # Written even where needrestart is not installed, since it may be later.
-FILE = Path("/etc/needrestart/conf.d/gpugate.conf")
-TEXT = rf"""{HEADER}
+NEEDRESTART_FILE = Path("/etc/needrestart/conf.d/gpugate.conf")
+NEEDRESTART_TEXT = rf"""{HEADER}
 # Restarting a view ends its repo's containers. Restarting a gate or a daemon ends the interactive ones.
 $nrconf{{override_rc}}{{qr(^gpugate-(view|gate|engine)\@)}} = 0;
 """
 
-
 BOOT_LINK = paths.UNIT_DIR / "multi-user.target.wants" / unit_names.TARGET
 _UNIT_FILES = "unit files"
+
+
+@dataclass(frozen=True)
+class _InService:
+    # By unit, of all that it must restart for.
+    digests: Mapping[str, str]
+
+
+_IN_SERVICE = Codec(_InService, 1, "Remove it and run again.")
 
 
 def exclusively(check_mode: bool) -> AbstractContextManager[None]:
@@ -48,7 +57,7 @@ class Rollout:
         daemon_files: Mapping[str, str],
     ) -> None:
         self._config = config
-        self._applied = (read_document(paths.IN_SERVICE, 1, "Remove it and run again.") or {}).get("digests", {})
+        self._applied = (_IN_SERVICE.read(paths.IN_SERVICE) or _InService({})).digests
         gate = _file_digest(paths.GATE_PROGRAM)
         self._wanted = {
             _UNIT_FILES: _digest(to_json(unit_files)),
@@ -82,7 +91,7 @@ class Rollout:
         # Not waited for: a repo whose old data cannot be opened must not fail the run.
         if waking := [unit for unit in self._returning_daemons() if unit not in running]:
             changes.do(f"start {' '.join(waking)}", systemd.systemctl, "start", "--no-block", "--", *waking)
-        changes.write(paths.IN_SERVICE, to_json({"format": 1, "digests": self._wanted}), 0o600)
+        changes.write(paths.IN_SERVICE, _IN_SERVICE.text(_InService(self._wanted)), 0o600)
 
     def _upgraded_daemons(self, running: Collection[str], changes: Changes) -> list[str]:
         due = []

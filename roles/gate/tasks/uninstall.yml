@@ -1,4 +1,11 @@
 ---
+- name: Convert what release 1.x stored, and stop its containers as any uninstall does
+  ansible.builtin.import_role:
+    name: gpugate.host.host
+    tasks_from: migrate
+  vars:
+    host_may_stop: true
+
 - name: Stop the repos and remove gpugate
   gpugate.host.repos:
     state: absent

@@ -14,6 +14,13 @@
     name: gpugate.host.nvidia_toolkit
   when: not preflight_result.nvidia_toolkit_settled
 
+# After the packages, whose download may fail, since the repos are closed from here until they are set up.
+- name: Leave release 1.x
+  ansible.builtin.include_tasks: migrate.yml
+  vars:
+    host_may_stop: "{{ lookup('gpugate.host.variables', 'gate').allow_stop }}"
+  when: preflight_result.release.needs_migration
+
 - name: Ship the programs that the host lacks
   ansible.builtin.include_tasks: ship.yml
   loop: "{{ query('gpugate.host.shipment', 'gate', 'agent', 'refresher', on_host=preflight_result.release.files) }}"
@@ -25,11 +32,7 @@
 - name: Publish the GPUs as CDI specs, keep those fresh, and record the inventory
   gpugate.host.hardware:
     variables: "{{ lookup('gpugate.host.variables', 'hardware') }}"
-  register: hardware_result
-
-- name: Tell the grants whether specs are pending, as the role cdi_specs does
-  ansible.builtin.set_fact:
-    cdi_specs_result: "{{ hardware_result.specs }}"
+  register: host_hardware
 
 - name: Share NVIDIA's sockets
   ansible.builtin.import_role:
@@ -50,3 +53,4 @@
     tasks_from: reconcile
   vars:
     grants_repos_revision: "{{ gate_result.revision | default(none) }}"
+    grants_specs_pending: "{{ host_hardware.specs.changed }}"

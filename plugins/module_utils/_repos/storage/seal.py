@@ -14,7 +14,7 @@ from ..._base.files import locked_unless, read_text, write_atomically
 from ..._declare.stored import HostConfig
 
 # Tells our mount from one of the operator's. Like the mount, it ends with the boot and outlasts a deleted RUN_DIR.
-_MARKER = paths.RUN_DIR.with_name("gpugate.sealed")
+SEAL_MARKER = paths.RUN_DIR.with_name("gpugate.sealed")
 _SEAL = os.ST_NOSUID | os.ST_NODEV
 
 
@@ -30,11 +30,11 @@ def lacks_seal(folder: str) -> bool:
 
 def seal(data_root: str) -> None:
     run("mount", "--rbind", "--options", "nosuid,nodev", "--", data_root, data_root)
-    write_atomically(_MARKER, data_root)
+    write_atomically(SEAL_MARKER, data_root)
 
 
 def sealed_by_us() -> str | None:
-    return read_text(_MARKER)
+    return read_text(SEAL_MARKER)
 
 
 def unseal(data_root: str) -> None:
@@ -42,4 +42,4 @@ def unseal(data_root: str) -> None:
         # Private first, or the unmount would spread to the operator's own mounts below it.
         run("mount", "--make-rprivate", "--", data_root)
         run("umount", "--lazy", "--", data_root)
-    _MARKER.unlink(missing_ok=True)
+    SEAL_MARKER.unlink(missing_ok=True)
