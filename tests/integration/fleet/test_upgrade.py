@@ -42,7 +42,7 @@ def former(reserve, tmp_path_factory):
 def data(host):
     """Return what alpha's members have stored, read as they would read it."""
     script = """
-    sha256sum weights; stat -c '%U %G' weights; docker images --no-trunc -q trained:v1; docker volume ls -q | grep res
+    sha256sum weights; stat -c '%U %G' weights; docker images --no-trunc -q trained:v1; docker volume ls -q | grep ^res
     docker run --rm --net none -v results:/v trained:v1 sha256sum /v/weights; docker inspect -f '{{.Id}}' keeper
     """
     return shell(host, script).stdout
@@ -56,8 +56,8 @@ def grant_rows(host):
     return {line for line in listing(host) if re.match(r"\S+ nvidia.com/gpu=\d ", line)}
 
 
-def jobs(host):
-    return host.run("cat /sys/fs/cgroup/gpugate.slice/*/{.,*.slice}/docker-*.scope/cgroup.procs | wc -l").stdout
+def migrating_process(host):
+    return host.run("find /proc/[0-9]*/fd -lname /run/gpugate/repos.lock | cut -d/ -f3").stdout.strip()
 
 
 def assert_stopped_and_logged(host, logged):
@@ -77,7 +77,7 @@ def test_from_1_1_0_refused_then_killed_midway_then_finished(former):
     saved, granted, saver = data(host), grant_rows(host), pid_of(host, "alpha", "saver")
 
     def state():
-        return [line for line in everything(host) if not re.search("gpugate.prom|metrics|/docker/", line)]
+        return [line.split() for line in everything(host) if not re.search("metrics|units listed|/docker/", line)]
 
     before, logged = state(), audit(host)
     refused = converge(host, declared, check=False)
@@ -93,7 +93,7 @@ def test_from_1_1_0_refused_then_killed_midway_then_finished(former):
     with ThreadPoolExecutor() as pool:
         run = pool.submit(converge, host, declared, *CONSENT, check=False)
         eventually(lambda: not host.run(f"test -e {WORKSPACE}/signals", check=False).code, "the signal", timeout=90)
-        host.run("kill -9 $(lslocks -rno PID,PATH | awk '/repos.lock/ {print $1}')")
+        host.run(f"kill -9 {migrating_process(host)}")
         assert run.result().code
     assert host.docker("alpha", "ps", check=False).code
     assert converge(host, declared, check=False).says(
@@ -102,7 +102,7 @@ def test_from_1_1_0_refused_then_killed_midway_then_finished(former):
 
     with ThreadPoolExecutor() as pool:
         run = pool.submit(converge, host, declared, *CONSENT)
-        eventually(lambda: "repos.lock" in host.run("lslocks -r").stdout, "the next run", timeout=90)
+        eventually(lambda: migrating_process(host), "the next run", timeout=90)
         host.run(f"sleep 1; touch {WORKSPACE}/go")
         run.result()
 
@@ -112,10 +112,11 @@ def test_from_1_1_0_refused_then_killed_midway_then_finished(former):
     assert (data(host), grant_rows(host)) == (saved, granted)
     assert use(host, "guest", GPU0, "/dev/nvidia0") == "open"
     assert kernel_verdict(host, "alpha", "/dev/nvidia0") == "fenced"
-    assert "release 1.x" in shell(host, "gpugate why saver").stdout
+    eventually(lambda: "release 1.x" in shell(host, "gpugate why saver").stdout, "the history to tell of the stop")
     assert "Problems:" not in listing(host)
 
-    assert play({host: declared}, GRANTS, cwd=tree, check=False).says("Upgrade the gpugate.host collection")
+    belated = play({host: {"gpugate_repos": [{"name": "alpha"}]}}, GRANTS, cwd=tree, check=False)
+    assert belated.says("Upgrade the gpugate.host collection")
     shell(host, "docker stop service")
     await_holders(host, "queued")
     assert holders(host) == {"queued": [GPU1]}
@@ -136,7 +137,9 @@ def test_from_1_0_1_by_grants_yml_and_on_to_a_later_release_under_running_work(f
     play({host: declared}, GRANTS, *CONSENT)
 
     # Nobody has asked alpha's daemon anything yet.
-    eventually(lambda: jobs(host) != "0\n", "the service to come back")
+    eventually(
+        lambda: host.run("find /sys/fs/cgroup/gpugate.slice -name 'docker-*'", check=False).stdout, "the service"
+    )
     assert_stopped_and_logged(host, logged)
     assert (data(host), grant_rows(host), host.run(addresses).stdout) == (saved, granted, numbered)
     assert f"guest {GPU1} 0000:c1:00.0 no {END}T00:00:00Z active" in granted

@@ -19,7 +19,9 @@ def failing_ssh(tmp_path):
 
 
 def row(output, image):
-    return next(line.split()[1:] for line in output.splitlines() if line.split()[:1] == [image])
+    """Where results are printed as JSON, each line is in quotes."""
+    lines = (line.strip(' ",').split() for line in output.splitlines())
+    return next(words[1:] for words in lines if words[:1] == [image])
 
 
 def test_a_bad_host_or_image_hides_nothing_and_each_image_is_read_once(play, registry):
