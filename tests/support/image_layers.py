@@ -94,7 +94,8 @@ def wheels(cuda="12.9", cudnn="9.10", without=()):
     major = int(cuda[:2])
     records = (f"nvidia_cuda_runtime_cu{major}-{cuda}.79", f"nvidia_cudnn_cu{major}-{cudnn}.0.40")
     libraries = cuda_libraries(SITE + "/nvidia/{}/lib", major, int(cudnn[0]), without)
-    return {**libraries, **{f"{SITE}/{record}.dist-info/METADATA": "1" for record in records}}
+    compiler = {} if "ptxas" in without else {f"{SITE}/nvidia/cuda_nvcc/bin/ptxas": elf()}
+    return {**libraries, **compiler, **{f"{SITE}/{record}.dist-info/METADATA": "1" for record in records}}
 
 
 def blobs(layers, pack=gzipped, env=(), steps=None, architecture="amd64", **settings):

@@ -32,7 +32,8 @@ def base(cuda):
 
 
 def whole_base(cuda):
-    return {**base(cuda), **cuda_libraries(f"usr/local/cuda-{cuda}/targets/x86_64-linux/lib")}
+    toolkit = f"usr/local/cuda-{cuda}"
+    return {**base(cuda), **cuda_libraries(f"{toolkit}/targets/x86_64-linux/lib"), f"{toolkit}/bin/ptxas": elf()}
 
 
 def tensorflow(

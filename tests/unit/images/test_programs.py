@@ -99,6 +99,7 @@ CASES = {
         f"JAX without {name}": ({**JAX, **wheels(without=[name])}, A100, "gpu_unused", f"without lib{name}.so")
         for name in ("cudnn", "cublas", "cufft", "cupti")
     },
+    "JAX without a compiler": ({**JAX, **wheels(without=["ptxas"])}, A100, "unknown", "compile with ptxas"),
     "JAX on an older cuDNN": ({**JAX, **wheels(cudnn="9.1")}, A100, "gpu_unused", "cuDNN 9.8 or newer"),
     "a cuDNN that has dropped the card": ({**JAX, **wheels(cudnn="9.29")}, V100, "incompatible", "below sm_75"),
     "the same on a later card": ({**JAX, **wheels(cudnn="9.29")}, A100, "native", "JAX"),

@@ -86,7 +86,7 @@ def read_files(image: Image, tree: Tree, by_history: Contents) -> Contents:
     ]
     bare = not copies and bool(unweighed or all(each.has_cuda for each in deciding))
     idle = [_idle(each) for each in (*deciding, *add_ons) if each.lacks or each.program.made_for == "cpu"]
-    doubts = [doubt for each in deciding if not each.lacks for doubt in _doubts(each, loader)]
+    doubts = [doubt for each in deciding if not each.lacks for doubt in _doubts(each, loader, tree)]
     if binaries.too_many:
         doubts.append("The image has too many GPU programs to weigh them all.")
     if not (copies or (bare and runtimes)) and (unweighed or not idle):
@@ -198,7 +198,7 @@ def _idle(linked: _Linked) -> IdleProgram:
     return IdleProgram(reason, cure + otherwise, file, meant_for_gpu=True)
 
 
-def _doubts(linked: _Linked, loader: Loader) -> Iterator[str]:
+def _doubts(linked: _Linked, loader: Loader, tree: Tree) -> Iterator[str]:
     program = linked.program
     unsure = loader.link(program.binary, program.may_need, program.site)
     for path in [*linked.linking.astray, *unsure.astray][:1]:
@@ -208,6 +208,9 @@ def _doubts(linked: _Linked, loader: Loader) -> Iterator[str]:
         )
     if unsure.missing:
         yield f"{program.title} may load {' and '.join(unsure.missing[:7])}, which the image lacks."
+    # JAX does not look into Triton's package, which has a ptxas too.
+    if program.name == "JAX" and linked.has_cuda and all("/triton/" in path for path in installed(tree, "ptxas")):
+        yield "JAX's wheels compile with ptxas, which the image lacks. Install NVIDIA's nvcc wheel or a devel base."
 
 
 def _loaded_besides(tree: Tree, loader: Loader, binaries: Binaries) -> Iterator[str]:
