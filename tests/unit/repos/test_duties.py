@@ -1,5 +1,6 @@
 """What the warden's duties for repos wait for, and what an idle turn spares."""
 
+import os
 import socket
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.changes import 
 from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos import repair
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network import align, firewall
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import mounts
 from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.mounts import MountKeeper
 from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups, systemd
 
@@ -66,3 +68,15 @@ def test_a_socket_with_no_file_is_restarted_and_no_other_repo_waits(machine, mon
     assert paths.gate_socket("a") in turn(repair.keep_sockets_and_modes, "a").files
     assert [command[-1] for command in machine.commands] == ([] if is_just_starting else ["gpugate-gate@a.socket"])
     assert not paths.REPOS_LOCK.exists()
+
+
+def test_a_gate_is_told_that_it_has_its_folders_only_once_systemd_could_add_them(machine, monkeypatch):
+    machine.converge(Repo("a"))
+    machine.put("/run/gpugate/a.sock")
+    cgroups.gate_cgroup("a").mkdir(parents=True)
+    monkeypatch.setattr(mounts, "gate_processes", lambda _repo: [os.getpid()])
+    monkeypatch.setattr(paths, "GATE_HAS_FOLDERS", str(machine.path("/has-folders")))
+    for state, is_told in (("activating", False), ("active", True)):
+        monkeypatch.setattr(systemd, "show", lambda units, _name, state=state: {units[0]: {"ActiveState": [state]}})
+        looks_soon = turn(MountKeeper("a").take_turn).seconds < 1
+        assert (machine.path("/has-folders").exists(), looks_soon) == (is_told, not is_told)

@@ -17,7 +17,7 @@ from ..._base.errors import GpugateError
 from ..._base.files import locked_unless, read_text, write_atomically
 from ..._declare.stored import HostConfig, read_host_config
 from ..._gate.policy.folders import ROOTS_FILE, BindRoots, RootFacts
-from ..._system import unit_names
+from ..._system import systemd, unit_names
 from ..._system.cgroups import gate_cgroup, gate_processes
 from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mounts
 from ..._system.news import MountNews
@@ -41,7 +41,7 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
     """Follow the folders that were mounted, remounted or replaced. One that cannot be shown is a warning."""
     workspace, folders = str(config.workspace(repo)), config.repos[repo].read_only_paths
     with holding_mounts(repo, changes):
-        gates = [Namespace(unit_names.gate(repo), pid) for pid in gate_processes(repo)[:1]]
+        gates = _started_gates(repo)
         for gate in gates:
             _align_gate(gate, repo, config, changes)
         on_host, view = read_mounts(), view_of(repo)
@@ -117,6 +117,15 @@ def keep_folders_shared(repo: str, changes: Changes) -> Again:
         show_folders(view, folders, changes)
     files = [paths.SHARED_DIRECTORIES, *map(Path, folders)]
     return Again(_RETRY_SECONDS if changes.actions or changes.warnings else _REST_SECONDS, files=files)
+
+
+def _started_gates(repo: str) -> list[Namespace]:
+    """systemd adds no mount to a unit that is still starting."""
+    unit, pids = unit_names.gate(repo), gate_processes(repo)[:1]
+    is_new = pids and not _folders_note(pids[0]).exists()
+    if is_new and systemd.show([unit], "ActiveState")[unit]["ActiveState"] != ["active"]:
+        return []
+    return [Namespace(unit, pid) for pid in pids]
 
 
 def _align_gate(gate: Namespace, repo: str, config: HostConfig, changes: Changes) -> None:
