@@ -60,7 +60,8 @@ def _show_a_queue(host: Host, variables: dict[str, Any]) -> None:
     _step("One edit puts card 1 in a pool, from which each repo may take one card")
     repos = [{**repo, "pool": {"cards": 1}} for repo in variables["gpugate_repos"]]
     repos[1]["grants"] = []
-    pooled = {**variables, "gpugate_repos": repos, "gpugate_pool": {"devices": ["nvidia.com/gpu=1"], "max_time": "8h"}}
+    pool = {"devices": ["nvidia.com/gpu=1"], "max_time": "8h", "parts": True}
+    pooled = {**variables, "gpugate_repos": repos, "gpugate_pool": pool}
     recap = play({host: pooled}, "playbooks/grants.yml").stdout.strip().splitlines()[-1]
     _show("ansible-playbook playbooks/grants.yml", recap, "failed=0")
 
@@ -81,6 +82,13 @@ def _show_a_queue(host: Host, variables: dict[str, Any]) -> None:
     _show("gpugate queue", host.run("gpugate queue", user="alice").output, "second")
     docker("alice", "stop third")
     docker("bob", "logs -f second", _OPENED)
+
+    _step("Each starts a notebook that needs only part of a card, and the two share it")
+    for user, size in (("alice", "30G"), ("bob", "20G")):
+        notebook = f"--name notebook --label gpugate.part={size} {_QUEUED} --init busybox sleep 1h"
+        docker(user, f"run -d {notebook}", "shares its card")
+    eventually(lambda: host.run("gpugate queue").stdout.count("running (") == 2, "both notebooks")
+    _show("gpugate queue", host.run("gpugate queue", user="alice").output, "running (20G)")
 
 
 def main() -> None:

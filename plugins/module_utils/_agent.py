@@ -44,6 +44,10 @@ def _run(verb: str, *arguments: str) -> None:
         from ._repos.launch import add_proxy
 
         add_proxy(*arguments)
+    elif verb == "cap":
+        from ._cards.memory_cap import run_hook
+
+        run_hook(*arguments)
     elif verb == "release":
         from ._repos.launch import end_view
 

@@ -10,12 +10,13 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.grants import
 from ansible_collections.gpugate.host.plugins.module_utils._access.holders import Holder
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import read_book
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.engines import Engines
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.keeper import Gauges, PoolKeeper
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.gauges import Gauges
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.keeper import PoolKeeper
 from ansible_collections.gpugate.host.plugins.module_utils._access.pool.overview import overview
-from ansible_collections.gpugate.host.plugins.module_utils._base.cdi_names import Wish, wish_of
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._base.times import read_duration
+from ansible_collections.gpugate.host.plugins.module_utils._base.wishes import Wish, wish_of, with_labels
 from ansible_collections.gpugate.host.plugins.module_utils._cards import sample
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import CardSample, Load, Process, Sample
 from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import POOL, Terms
@@ -24,6 +25,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files 
 from support.fake_host import CARDS, CLOSED, REPOS, FakeHost, FakeSpecs, Job, numbers_of
 
 ALICE, BOB = 1001, 1002
+MODELS = (("NVIDIA A100-SXM4-80GB", 81920), ("NVIDIA A100-SXM4-80GB", 81920), ("NVIDIA L40S", 46068))
 KIND = "nvidia.com/gpu"
 NO_SUCH_COMMAND = 'unable to start container process: exec: "pyton": executable file not found in $PATH'
 UNRESOLVABLE = "CDI device injection failed: unresolvable CDI devices"
@@ -136,6 +138,13 @@ class FakeEngines(Engines):
             is_to_restart=found.has_policy and not found.was_stopped,
         )
 
+    def all_stored(self, repo):
+        jobs = (job for job in self.host.running() if job.repo == repo and not isinstance(job, Run))
+        return [
+            StoredContainer(job.name, job.name, job.names, job in self.host.services, 0, 15, is_running=True)
+            for job in jobs
+        ]
+
     def has_processes(self, claim):
         self.host.step("look at a container")
         return claim.id in self.host.containers and self.host.containers[claim.id].is_running
@@ -175,9 +184,10 @@ class FakeEngines(Engines):
         if claim.id in self.host.containers:
             self.host.containers[claim.id].remove()
 
-    def publish(self, claim, devices):
+    def publish(self, claim, devices, cap_uuid):
         self.host.call(claim.repo, "publish a name")
         nodes = [node.path for device in devices for node in (*device.nodes, *device.shared_nodes)]
+        self.host.caps[claim.id] = cap_uuid
         self.host.own_specs[claim.repo].own[claim.wish.token] = numbers_of(nodes)
 
     def is_published(self, claim):
@@ -189,19 +199,19 @@ class FakeGauges(Gauges):
 
     def __init__(self, host):
         self.host, self.loads, self.outsiders, self.misfits = host, dict.fromkeys(CARDS, 50), set(), {}
-        self.sample = None
-
-    def latest_sample(self):
-        return self.sample
+        # The memory of each container's process, by its id, and the cards whose driver can cap it.
+        self.sample, self.memory, self.capping = None, {}, set()
+        super().__init__(lambda: self.sample)
 
     def take_sample(self):
         def card(name):
             runs = [run for run in self.host.running() if name in run.cards]
-            jobs = tuple(sample.Job(run.repo, run.name, run.name, parts=(name,)) for run in runs)
-            processes = tuple(Process(2, repo=job.repo, container_id=job.id) for job in jobs)
+            jobs = tuple(sample.Job(run.repo, run.name, self.host.id_of(run), parts=(name,)) for run in runs)
+            processes = tuple(Process(2, self.memory.get(job.id), repo=job.repo, container_id=job.id) for job in jobs)
             processes += (Process(1, account="mallory"),) if name in self.outsiders else ()
             load = Load(self.loads[name] if processes else 0, 0, processes=processes)
-            return CardSample(name, name, "ok", (name,), load=load, jobs=jobs)
+            (model, size), uuid = MODELS[CARDS.index(name)], name if name in self.capping else None
+            return CardSample(name, model, "ok", (name,), memory_mib=size, load=load, jobs=jobs, cap_uuid=uuid)
 
         self.sample = Sample("", self.host.seconds, tuple(map(card, CARDS)))
 
@@ -216,6 +226,9 @@ class PoolHost(FakeHost):
         super().__init__(folder)
         self._patch(sample, "time", SimpleNamespace(monotonic=lambda: self.seconds))
         self.containers, self.up, self.tasks, self.made = {}, [], [], 0
+        # The jobs on granted cards that have a restart policy.
+        self.services = set()
+        self.caps = {}
         self.cards, self._live = FakeGauges(self), (None, None)
         self.members = {repo: {ALICE, BOB} for repo in REPOS}
         # It runs in place of an engine's thinking, and may raise.
@@ -242,28 +255,32 @@ class PoolHost(FakeHost):
         self.up = [run for run in self.up if run.is_running]
         return self.up
 
+    def id_of(self, run):
+        return run.container.id if isinstance(run, Run) else run.name
+
     def holders(self, live):
         self.step("list the containers")
-        ids = {run: run.container.id if isinstance(run, Run) else run.name for run in self.running()}
+        ids = {run: self.id_of(run) for run in self.running()}
         return [Holder(r.repo, r.name, ids[r], r.names, live.cards_behind(r.numbers), r.numbers, r.start) for r in ids]
 
     # What people do on it
 
-    def declare(self, indexes, shares, *grants, max_seconds=None, idle_seconds=None, **options):
+    def declare(self, indexes, shares, *grants, max_seconds=None, idle_seconds=None, per_person=(), **options):
         pooled = [Grant(POOL, f"{KIND}={index}", exclusive=True) for index in indexes]
-        return self.run(*pooled, *grants, terms=Terms(shares, max_seconds, idle_seconds), **options)
+        return self.run(
+            *pooled, *grants, terms=Terms(shares, max_seconds, idle_seconds, dict(per_person), parts=True), **options
+        )
 
     def start_past_the_gate(self, repo, name, **traits):
         job = super().start_past_the_gate(repo, name, **traits)
         self.up += [job] if job else []
         return job
 
-    def create(self, repo, count=1, queues=False, time=None, removes=False, **traits):
+    def create(self, repo, count=1, queues=False, time=None, removes=False, labels=(), **traits):
         self.made += 1
-        own_name = Wish(
-            KIND, count, f"{self.made:016x}", queues, removes, read_duration(time) if time else None
-        ).own_name
-        made = Container(self, repo, f"{self.made:064x}", f"{repo}{self.made}", own_name, queues, **traits)
+        wish = Wish(KIND, count, f"{self.made:016x}", queues, removes, read_duration(time) if time else None)
+        wish = with_labels(wish, {f"gpugate.{name}": value for name, value in dict(labels).items()})
+        made = Container(self, repo, f"{self.made:064x}", f"{repo}{self.made}", wish.own_name, wish.queues, **traits)
         self.containers[made.id] = made
         return made
 

@@ -5,16 +5,16 @@ The gate, the fences, the pool and every report read their answers from `access`
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 from .._base import paths
-from .._base.cdi_names import own_wish
 from .._base.errors import GpugateError
 from .._base.times import format_time
+from .._base.wishes import own_wish
 from .._cards.catalog import Cards, beyond, overlap
 from .._cards.health import Health, read_health
 from .._declare.grants import EVERY_CARD, POOL, Owner
@@ -34,7 +34,8 @@ from .grants import (
 )
 from .holders import Holder, Standing, Stay, stay_of
 from .ledger import Ledger, read_ledger
-from .pool.claims import RUNNING, STARTING, Claim, Pool
+from .pool.claims import RUNNING, STARTING, Claim
+from .pool.offer import Pool
 
 DRAINED = "drained"
 CORDONED = "cordoned"
@@ -94,6 +95,17 @@ class Access:
     def may_start(self, repo: str) -> frozenset[str]:
         return frozenset(name for name, why_not in self.starts.get(repo, {}).items() if why_not is None)
 
+    def resolves(self, repo: str) -> frozenset[str]:
+        """Leave out the cards that are borrowed. The gate has their owner wait, and no restart policy can."""
+        borrowed = {
+            card
+            for claim in (*self.observed.claims, *self.unrecorded)
+            for card in claim.cards
+            if claim.wish.preemptible
+        }
+        away = {g.device for g in self.ledger.grants if g.owner == repo and overlap(g.cards, borrowed)}
+        return self.may_start(repo) - away
+
     def outage_of(self, cards: Collection[str]) -> Outage | None:
         return _outage_of(self.outages, "", cards)
 
@@ -121,12 +133,18 @@ def access(ledger: Ledger, observed: Observed, now: datetime) -> Access:
     grants = in_force(ledger.grants, now)
     outages = list(_outages(ledger, observed, frozenset(cards_of(POOL, grants))))
     devices = {grant.device: grant.cards for grant in grants if grant.owner == POOL}
-    unrecorded = _unrecorded_claims(observed, devices)
+    lending = list(
+        {grant.cards: grant for grant in admitting(grants, now) if grant.lend_idle and not grant.awaits}.values()
+    )
+    lent = {grant.device: grant.cards for grant in lending}
+    unrecorded = _unrecorded_claims(observed, {**devices, **lent})
     claims = [*observed.claims, *unrecorded]
-    claimed = _standing_claims(claims, ledger, grants, now)
+    claimed = _standing_claims(claims, ledger, grants, lending, now)
     stays = {each: stay_of(each, claimed.get(each.id, frozenset()), ledger.grants, now) for each in observed.holders}
     opens = _opens(admitting(grants, now), [claim for claim in claims if claim.id in claimed])
-    pool = Pool(ledger.pool, devices, _out_of_service(grants, outages, claims, observed.holders, now))
+    offered = [*(grant for grant in grants if grant.owner == POOL), *lending]
+    out_of_service = _out_of_service(offered, outages, claims, observed.holders, now)
+    pool = Pool(ledger.pool, devices, lent, out_of_service, ledger.grace_seconds)
     starts, strays = _starts(ledger, outages, now), _strays(grants, claims, claimed, stays, observed.reach)
     return Access(ledger, observed, now, outages, starts, pool, claimed, unrecorded, stays, opens, strays)
 
@@ -202,20 +220,25 @@ def _unrecorded_claims(observed: Observed, devices: Mapping[str, Cards]) -> list
         held = {device: cards for device, cards in devices.items() if overlap(cards, holder.cards)}
         if holder.id not in known and held and (wish := own_wish(holder.devices)):
             claim = Claim(holder.repo, holder.id, holder.container, wish.own_name, RUNNING)
+            # How much of its card a part is, only the book could tell.
+            claim = replace(claim, fraction=0.0 if wish.part_mib else 1.0)
             found.append(replace(claim, devices=tuple(held), cards=frozenset().union(*held.values())))
     return found
 
 
 def _standing_claims(
-    claims: Sequence[Claim], ledger: Ledger, grants: Sequence[Grant], now: datetime
+    claims: Sequence[Claim], ledger: Ledger, grants: Sequence[Grant], lending: Sequence[Grant], now: datetime
 ) -> dict[str, Cards]:
     """Under a smaller share, the oldest claims stand. A card that the repo is granted since does not count."""
-    held, standing = Counter[str](), {}
+    held: dict[str, float] = defaultdict(float)
+    standing, lent = {}, {card for grant in lending for card in grant.cards}
     for claim in sorted(claims, key=lambda claim: claim.since or now):
-        pooled = beyond(claim.cards, cards_of(claim.repo, grants))
-        fits = not pooled or held[claim.repo] + len(pooled) <= ledger.pool.shares.get(claim.repo, 0)
+        share, borrows = ledger.pool.shares.get(claim.repo, 0), claim.wish.preemptible
+        pooled = beyond(claim.cards, lent if borrows else cards_of(claim.repo, grants))
+        size = 0 if borrows else len(pooled) * claim.fraction
+        fits = not pooled or (share and round(held[claim.repo] + size, 4) <= share)
         if fits and not beyond(pooled, cards_of(POOL, grants)):
-            held[claim.repo] += len(pooled)
+            held[claim.repo] += size
             standing[claim.id] = claim.cards
     return standing
 
@@ -223,8 +246,9 @@ def _standing_claims(
 def _opens(grants: Sequence[Grant], claims: Sequence[Claim]) -> dict[str, set[str]]:
     opens = defaultdict(set)
     for grant in grants:
-        takers = [claim.repo for claim in claims if overlap(claim.cards, grant.cards)] if grant.owner == POOL else None
-        for repo in [str(grant.owner)] if takers is None else takers:
+        is_offered = grant.owner == POOL or grant.lend_idle
+        takers = [claim.repo for claim in claims if is_offered and overlap(claim.cards, grant.cards)]
+        for repo in takers if grant.owner == POOL else [str(grant.owner), *takers]:
             opens[repo].add(grant.device)
     return dict(opens)
 
@@ -236,16 +260,16 @@ def _out_of_service(
     holders: Sequence[Holder],
     now: datetime,
 ) -> dict[str, str]:
-    """Say of each of the pool's names why it takes no new claim, whether or not one holds it."""
+    """Say of each name that is on offer why it takes no new claim, whether or not one holds it."""
     claimed, reasons = {claim.id: claim.cards for claim in claims}, {}
-    for grant in (grant for grant in grants if grant.owner == POOL):
+    for grant in grants:
         outage = _outage_of(outages, grant.device, grant.cards)
         squatters = [each for each in holders if overlap(grant.cards, beyond(each.cards, claimed.get(each.id, ())))]
         if why := trouble(grant, now) or (outage and f"is {outage.state}: {outage.reason}"):
             reasons[grant.device] = why
         elif squatters:
             who = f"container {squatters[0].container} of repo {squatters[0].repo}"
-            reasons[grant.device] = f"is held by {who}, which has no claim on it"
+            reasons[grant.device] = f"is held by {who}" + (", which has no claim on it" if grant.owner == POOL else "")
         elif grant.state == ARRIVING:
             reasons[grant.device] = "joins the pool once its last holder has left it"
     return reasons

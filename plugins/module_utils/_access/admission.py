@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from .._base.cdi_names import kind_of, why_not_on_platform, wish_of
+from .._base.cdi_names import kind_of, why_not_on_platform
 from .._base.errors import GpugateError
+from .._base.wishes import wish_of
 from .._cards.catalog import overlap
 from .access import Access, read_access
 from .grants import BOOKED, Grant, admitting, describe_loan
-from .pool.claims import Pool
+from .pool.offer import Pool
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Admission:
     # What to tell whoever creates a container on one of the granted names.
     notices: Mapping[str, str] = field(default_factory=dict)
     pool: Pool = field(default_factory=Pool)
+    # The granted names whose cards a borrower may be on.
+    lends: frozenset[str] = frozenset()
 
     def refusal(self, name: str) -> str | None:
         if name in self.granted:
@@ -32,7 +35,9 @@ class Admission:
         if name in self.withheld:
             return self.withheld[name]
         if (wish := wish_of(name)) and not wish.token:
-            never = self.store_error or self.pool.never_meets(self.repo, wish)
+            # Its labels are judged apart. One of them may make it a borrower, who needs less.
+            may_borrow = not self.pool.never_meets(self.repo, replace(wish, preemptible=True))
+            never = self.store_error or (None if may_borrow else self.pool.never_meets(self.repo, wish))
             return f"{name} is refused: {never}" if never else None
         cure = (
             self.store_error
@@ -58,6 +63,7 @@ def admission_of(decided: Access, repo: str) -> Admission:
         platform=decided.ledger.platform,
         notices={grant.device: notice for grant in grants if (notice := _notice(grant, decided))},
         pool=decided.pool,
+        lends=frozenset(g.device for g in grants if any(overlap(g.cards, each) for each in decided.pool.lent.values())),
     )
 
 

@@ -213,7 +213,7 @@ def _fence_of(repo: str, look: Look) -> frozenset[str]:
     stays, rules = look.access.stays, look.fences[repo]
     in_use = {n for each in stays if each.repo == repo and not stays[each].is_trespassing for n in each.numbers}
     starting = [claim for claim in look.observed.claims if claim.repo == repo and claim.state == STARTING]
-    names = [name for claim in starting for name in claim.devices] if look.has_book else look.access.pool.devices
+    names = [name for claim in starting for name in claim.devices] if look.has_book else look.access.pool.offered
     under_way = {number for name in names for number in look.live.numbers_of(name)} & open_numbers(rules)
     return _rules(_granted_numbers(repo, look) | under_way | (in_use & open_numbers(rules) if rules else in_use))
 
@@ -225,7 +225,7 @@ def _rules(numbers: set[str]) -> frozenset[str]:
 def _set_names(repo: str, specs: OwnSpecs, look: Look, changes: Changes, may_open: bool) -> None:
     """One repo's trouble with this holds up no other. Its fence still stands."""
     with changes.warning_of(f"The daemon of repo {repo} may be wrong about which names it may start on."):
-        closed, wanted = specs.closed(), set(look.live.catalog.devices) - look.access.may_start(repo)
+        closed, wanted = specs.closed(), set(look.live.catalog.devices) - look.access.resolves(repo)
         if closed != (wanted := wanted if may_open else wanted | closed):
             specs.close(wanted)
         # Only the answer to a start that may be under way can end it.

@@ -9,7 +9,7 @@ reservation remembers.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from enum import Enum
 from typing import Any, NamedTuple
@@ -114,9 +114,7 @@ class Grant(DeclaredGrant):
 
     @classmethod
     def of(cls, declared: DeclaredGrant) -> Grant:
-        return cls(
-            declared.owner, declared.device, declared.exclusive, declared.until, declared.lent_by, declared.start
-        )
+        return cls(**{each.name: getattr(declared, each.name) for each in fields(DeclaredGrant)})
 
     @property
     def on_its_way(self) -> Cards:
@@ -141,6 +139,7 @@ class Grant(DeclaredGrant):
 
     def describe(self) -> str:
         terms = ["exclusive"] if self.exclusive else []
+        terms += ["lends when idle"] if self.lend_idle else []
         terms += [f"lent by {self.lent_by}"] if self.lent_by else []
         terms += [f"from {format_time(self.start)}"] if self.start else []
         terms += [f"until {format_time(self.until)}"] if self.until else []
@@ -159,6 +158,7 @@ class Grant(DeclaredGrant):
             "state": self.state,
             "reason": self.reason,
             **(loan if self.lent_by else {}),
+            **({"lend_idle": True} if self.lend_idle else {}),
         }
 
 

@@ -9,8 +9,8 @@ from datetime import datetime
 from enum import Enum
 from typing import Any, NamedTuple
 
-from .._base.cdi_names import as_typed, own_wish
 from .._base.times import format_time
+from .._base.wishes import as_typed, own_wish
 from .._cards.catalog import Cards, beyond, overlap
 from .._declare.grants import POOL
 from .grants import MISSING, Grant, cards_of, describe_loan, in_force

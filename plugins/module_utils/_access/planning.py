@@ -21,6 +21,12 @@ def plan_grants(
     before, wishes = ([whole(grant) for grant in each if not grant.lent_by] for each in (recorded, wanted))
     own, new = _own_grants(before, wishes, card_map, now, accept_moved)
     standing = in_force(own, now)
+    for grant in standing:
+        if grant.lend_idle and len(grant.cards) > 1 and grant.key not in {g.key for g in before if g.lend_idle}:
+            raise GpugateError(
+                f"Repo {grant.owner}'s grant of {grant.device} has `lend_idle`, and reaches {len(grant.cards)} cards. "
+                "Cards are lent one by one, so put `lend_idle` on a grant of each."
+            )
     if conflicts := list(_pool_conflicts(standing, new, card_map)):
         raise GpugateError(" ".join(conflicts))
     if conflicts := list(_conflicts(standing, new, card_map)):
@@ -99,7 +105,7 @@ def _own_grants(
     grants, new = [], []
     for wish in wanted:
         old = standing.get(wish.key)
-        grant = replace(old, exclusive=wish.exclusive, until=wish.until) if old else wish
+        grant = replace(old, exclusive=wish.exclusive, until=wish.until, lend_idle=wish.lend_idle) if old else wish
         moved = accept_moved and beyond(card_map.reached_now(grant.device), grant.cards)
         if (old is None or moved) and grant.device in card_map.names:
             grant = replace(grant, cards=card_map.of_name(grant.device))

@@ -11,11 +11,11 @@ import time
 from collections.abc import Sequence
 
 from .._base import paths
-from .._base.cdi_names import own_wish
 from .._base.changes import Changes
 from .._base.duty import Again
 from .._base.errors import GpugateError
 from .._base.times import utc_now
+from .._base.wishes import own_wish
 from .._cards.catalog import read_catalog
 from .._cards.refresh import NVIDIA_SERVICE
 from .._cards.staleness import misfits

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import pwd
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from .._base.commands import CommandTimeoutError, run
+from .._base.errors import GpugateError
 from .._system import unit_names
 from .detect import Ask, find_drm_cards, find_nvidia_cards, question_driver
 from .gpu import OK, WORKING, Findings, Gpu
 from .machine import DRIVER_TIMEOUT, KFD_NODES, Machine, PciCard, attribute, table
+from .memory_cap import can_cap
 from .sample import DESKTOP_PERCENT, Load, Process
-from .smi import card_sections
+from .smi import card_sections, read_nvlinks, read_query, version
 
 _KFD_PROCESSES = "/sys/class/kfd/kfd/proc"
 _LOADED_DRIVER = "/proc/driver/nvidia/version"
@@ -192,6 +196,48 @@ def _account(folder: Path) -> str | None:
 
 
 @dataclass(frozen=True)
+class Build:
+    """What stays true of a card for as long as the cards and their driver stay."""
+
+    compute_capability: str | None = None
+    cap_uuid: str | None = None
+    # By `card_id`.
+    nvlinks: Mapping[str, int] = field(default_factory=dict)
+
+
+class Builds:
+    """Asks for them only when the cards or their driver have changed."""
+
+    def __init__(self) -> None:
+        self._asked_of: object = None
+        self._builds: dict[str, Build] = {}
+
+    def of(self, gpus: Iterable[Gpu], machine: Machine, ask: Ask | None = None) -> Mapping[str, Build]:
+        cards = {gpu.uuid: gpu for gpu in gpus if gpu.vendor == "nvidia" and gpu.state in WORKING}
+        seen = [(gpu.uuid, gpu.driver_version, len(gpu.mig_instances)) for gpu in cards.values()]
+        if cards and seen != self._asked_of:
+            with contextlib.suppress(GpugateError):
+                self._builds = _ask_for_builds(cards, machine, ask or partial(_ask_patiently, machine))
+                self._asked_of = seen
+        return self._builds
+
+
+def _ask_for_builds(cards: Mapping[str | None, Gpu], machine: Machine, ask: Ask) -> dict[str, Build]:
+    rows = {row.get("uuid"): row for row in read_query(ask("--query-gpu=uuid,index,compute_cap", "--format=csv"))}
+    indexes = {uuid: int(index) for uuid in cards if (index := rows.get(uuid, {}).get("index") or "").isdecimal()}
+    ids = {index: card_id(cards[uuid]) for uuid, index in indexes.items()}
+    links = read_nvlinks(ask("topo", "-m")) if len(cards) > 1 else {}
+    return {
+        card_id(gpu): Build(
+            compute_capability=version(rows.get(uuid, {}).get("compute_cap")),
+            cap_uuid=uuid if can_cap(gpu, machine.is_wsl) else None,
+            nvlinks={ids[other]: n for other, n in links.get(indexes.get(uuid, -1), {}).items() if other in ids},
+        )
+        for uuid, gpu in cards.items()
+    }
+
+
+@dataclass(frozen=True)
 class Reading:
     # As detection finds them, without what takes a second question, such as the compute capability.
     gpus: tuple[Gpu, ...] = ()
@@ -202,6 +248,8 @@ class Reading:
     instance_loads: Mapping[str, Mapping[int, Load]] = field(default_factory=dict)
     # The cards that have users whom their driver never lists.
     with_hidden_users: Collection[str] = ()
+    # By `card_id`.
+    builds: Mapping[str, Build] = field(default_factory=dict)
 
 
 def card_id(gpu: Gpu) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from .gpu import OK, Fault
 # Longer than any pause of a sampler that runs.
 STALE_SECONDS = 180
 # The driver keeps some hundred MiB for itself, and shows a little load for its own work.
-_SPARE_MIB, _SPARE_PERCENT = 1024, 10
+SPARE_MIB, _SPARE_PERCENT = 1024, 10
 # A desktop stays below this, though at its low clocks it shows a fair load.
 DESKTOP_PERCENT = 80
 
@@ -49,6 +50,8 @@ class Job:
     account: str | None = None
     # What it holds of this card, as grants name it: all of it, or MIG instances.
     parts: tuple[str, ...] = ()
+    # Where it has claimed only so much of the memory.
+    part_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,11 @@ class CardSample:
     has_hidden_users: bool = False
     # Somebody left it moments ago, or since the driver was asked.
     is_settling: bool = False
+    compute_capability: str | None = None
+    # Its UUID, where its driver can cap the memory of a container.
+    cap_uuid: str | None = None
+    # How many NVLinks join it to each of these cards, by id.
+    nvlinks: Mapping[str, int] = field(default_factory=dict)
 
     def why_not_free(self) -> str | None:
         """Complete "The card ..." where something other than the repos' own jobs keeps it from being handed out."""
@@ -137,7 +145,7 @@ class CardSample:
     def _stray_mib(self) -> int:
         listed = sum(process.memory_mib or 0 for process in self.load.processes or ())
         stray = (self.load.memory_used_mib or 0) - listed
-        return stray if self._is_vacant and stray > _SPARE_MIB else 0
+        return stray if self._is_vacant and stray > SPARE_MIB else 0
 
     @property
     def _stray_percent(self) -> int:

@@ -150,6 +150,18 @@ def read_query(text: str) -> list[dict[str, str | None]]:
     return [dict(zip(header, map(_known, row))) for row in rows if len(row) == len(header)]
 
 
+def read_nvlinks(text: str) -> dict[int, dict[int, int]]:
+    """Return how many NVLinks join each two cards, by their indexes, from the matrix of `topo -m`."""
+    rows = re.findall(r"^GPU([0-9]+)[ \t]+(.*)", re.sub(r"\x1b\[[0-9;]*m", "", text), re.MULTILINE)
+    indexes = [int(index) for index, _cells in rows]
+    return {
+        int(index): {
+            other: int(cell[2:]) for other, cell in zip(indexes, cells.split()) if re.fullmatch("NV[0-9]+", cell)
+        }
+        for index, cells in rows
+    }
+
+
 def read_mig_listing(text: str) -> dict[tuple[str | None, int | None], tuple[str, str]]:
     """Read the output of `-L`: the profile and UUID of each instance, by its card's UUID and its own index."""
     instances: dict[tuple[str | None, int | None], tuple[str, str]] = {}

@@ -135,7 +135,7 @@ POOL_WISHES = _wishes(
 SHARE_WISHES = _wishes(
     {
         "gpus count max max_cards limit": "Say how many it may hold with `cards`, like pool: {cards: 2}.",
-        "devices max_time idle_time": "That is a key of gpugate_pool, and holds for all repos.",
+        "devices max_time idle_time parts": "That is a key of gpugate_pool, and holds for all repos.",
         "priority weight": "There is none. Turns go by what each repo holds and has lately used.",
     }
 )

@@ -34,6 +34,8 @@ class DeclaredGrant:
     # The repo whose reservation this grant borrows, from `start`.
     lent_by: str = ""
     start: datetime | None = None
+    # Whether preemptible jobs of any repo may use the card while its owner does not.
+    lend_idle: bool = False
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -43,7 +45,7 @@ class DeclaredGrant:
     @property
     def terms(self) -> tuple[object, ...]:
         """What only a run can change, and the warden cannot."""
-        return self.exclusive, self.until, self.lent_by, self.start
+        return self.exclusive, self.until, self.lent_by, self.start, self.lend_idle
 
     def has_ended(self, now: datetime) -> bool:
         return self.until is not None and self.until <= now
@@ -69,8 +71,17 @@ class Terms:
     shares: Mapping[str, int] = field(default_factory=dict)
     max_seconds: int | None = None
     idle_seconds: int | None = None
+    # How many each member of these repos may hold.
+    per_person: Mapping[str, int] = field(default_factory=dict)
+    parts: bool = False
+
+    def share_of_one(self, repo: str) -> int:
+        share = self.shares.get(repo, 0)
+        return min(share, self.per_person.get(repo, share))
 
     def describe(self) -> str:
-        shares = [f"{repo} may hold {count}" for repo, count in sorted(self.shares.items())]
+        caps = {repo: f" ({count} for each person)" for repo, count in self.per_person.items()}
+        shares = [f"{repo} may hold {count}{caps.get(repo, '')}" for repo, count in sorted(self.shares.items())]
+        shares += ["in parts too"] * self.parts
         limits = (("max_time", self.max_seconds), ("idle_time", self.idle_seconds))
         return ", ".join([*shares, *(f"{name} {duration_text(seconds)}" for name, seconds in limits if seconds)])

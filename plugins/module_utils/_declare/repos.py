@@ -39,6 +39,7 @@ _GRANT_READERS = {
     "until": values.end_time,
     "lent_by": repo_name,
     "from": values.end_time,
+    "lend_idle": values.boolean,
 }
 _POOL = "gpugate_pool"
 
@@ -117,6 +118,7 @@ def as_declared(repo: Repo) -> dict[str, Any]:
         | ({"until": format_time(grant.until)} if grant.until else {})
         | ({"lent_by": grant.lent_by} if grant.lent_by else {})
         | ({"from": format_time(grant.start)} if grant.start else {})
+        | ({"lend_idle": True} if grant.lend_idle else {})
         for grant in repo.grants
     ]
     return record
@@ -153,6 +155,9 @@ def _grant(repo: str, value: object, where: str, findings: Findings) -> Declared
 
 def _checked_loan(grant: DeclaredGrant, keys: Collection[str], where: str, findings: Findings) -> DeclaredGrant:
     """Return the grant, which is exclusive if it is such a loan. `keys` are those that were typed."""
+    if grant.lend_idle and (grant.lent_by or not grant.exclusive):
+        cure = "Remove it from this loan." if grant.lent_by else "Add `exclusive: true`, or remove it."
+        findings.refuse(f"{where}.lend_idle", f"is for a card that the repo has reserved. {cure}")
     if "lent_by" not in keys:
         if "from" in keys:
             findings.refuse(
@@ -236,7 +241,8 @@ class DeclaredPool(PoolSettings):
 
     def terms(self, repos: Collection[Repo]) -> Terms:
         shares = {repo.name: repo.pool_cards for repo in repos if repo.pool_cards}
-        return Terms(shares, self.max_seconds, self.idle_seconds) if self.devices else Terms()
+        caps = {repo.name: repo.cards_per_person for repo in repos if repo.pool_cards and repo.cards_per_person}
+        return Terms(shares, self.max_seconds, self.idle_seconds, caps, self.parts) if self.devices else Terms()
 
 
 def read_pool(value: object) -> DeclaredPool:

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from .._base.cdi_names import is_valid_name, wish_of
+from .._base.cdi_names import is_valid_name
 from .._base.errors import GpugateError, GrammarError
 from .._base.ports import Range, read_range
 from .._base.text import BOOLEANS, read_boolean, read_size
 from .._base.times import read_duration, read_moment
+from .._base.wishes import wish_of
 from .findings import quoted, strictly
 
 T = TypeVar("T")

@@ -102,13 +102,20 @@ class Repo(RepoSettings, _Named):
     grants: tuple[DeclaredGrant, ...] = row(
         read_elsewhere("list"),
         (),
-        "CDI names, or entries with `device`, `exclusive`, `until`, `lent_by` and `from`. See [Grants](grants.md).",
+        "CDI names, or entries with `device`, `exclusive`, `until`, `lent_by`, `from` and `lend_idle`. "
+        "See [Grants](grants.md).",
     )
     pool_cards: int = row(
         one(values.whole_number, lowest=0, highest=1000),
         0,
         "How many of [the pool's](pool.md) cards it may hold at once, as in `pool: {cards: 2}`",
         name="pool.cards",
+    )
+    cards_per_person: int | None = row(
+        one(values.whole_number, lowest=1, highest=1000),
+        None,
+        "How many of those each member may hold at once",
+        name="pool.cards_per_person",
     )
     fork_of: str | None = row(
         one(values.repo_name),
@@ -132,6 +139,7 @@ class PoolSettings:
         "How long a job may leave its cards idle while another could start on them",
         name="idle_time",
     )
+    parts: bool = row(one(values.boolean), False, "Whether jobs may [share a card](pool.md#part-of-a-card)")
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from .._access.host import operators_host
 from .._access.ledger import LedgerFile
 from .._access.stops import Stop
 from .._base import paths
-from .._base.cdi_names import as_typed, own_wish
 from .._base.changes import Changes
 from .._base.codec import Codec
 from .._base.commands import within
 from .._base.errors import GpugateError
 from .._base.times import duration_text, utc_now
+from .._base.wishes import as_typed, own_wish
 from .._cards.gpu import WORKING
 from .._cards.inventory import take_inventory
 from .._cards.live import read_live_devices

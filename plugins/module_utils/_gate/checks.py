@@ -15,11 +15,11 @@ from typing import Any, Callable, ClassVar
 
 from .._access.admission import Admission, read_admission
 from .._access.members import members_file, read_members
-from .._base.cdi_names import as_typed, own_wish
 from .._base.errors import GpugateError
 from .._base.times import utc_now
+from .._base.wishes import as_typed, own_wish
 from .build_proxy import with_proxy
-from .creation import PLAIN_IMAGES, cuda_warning, find_image, lookups, mark_new_container, may_change_images
+from .creation import PLAIN_IMAGES, ImageCheck, find_image, lookups, mark_new_container, may_change_images
 from .journal import Journal, container_actions, failed_start, pruning, volume_removal
 from .ping import early_answer
 from .policy.calls import Call, judge_body
@@ -27,7 +27,7 @@ from .policy.containers import Creation, judge_creation, marked, stored_devices
 from .policy.devices import require_grants
 from .policy.host_binds import confine_neighbours, require_entry, require_own_socket
 from .policy.mounts import require_current_roots, require_own_volume
-from .policy.pool import concerns_the_pool, with_own_name, without_own_name
+from .policy.pool import Queue, concerns_the_pool, with_own_name, without_own_name
 from .policy.refusal import Refusal
 from .policy.routes import Step
 from .policy.schema import encode
@@ -90,17 +90,17 @@ class Checks:
             read_link,
             partial(read_root_facts, settings),
             self._uid,
-            lookups(settings, self._engine),
+            lookups(settings, self._engine, lambda kind: self._queue(settings).free_cards(kind)),
         )
         if settings.guards_homes:
             creation = _HomeGuard(self._engine, settings, self._uid).clear_creation(creation)
-        if concerns_the_pool(creation):
-            token, book = os.urandom(8).hex(), self._watch.current(settings).book
-            creation = with_own_name(creation, _admission(settings), book, token, utc_now())
         reference = creation.document.get("Image", "")
         look_up = partial(find_image, reference, settings, self._engine)
         image = look_up() if creation.devices else PLAIN_IMAGES.find(settings.engine_socket, reference, look_up)
-        warning = cuda_warning(creation, image, settings, self._engine)
+        image_check = ImageCheck(creation.document, image, settings, self._engine)
+        if concerns_the_pool(creation):
+            creation = with_own_name(creation, self._queue(settings), os.urandom(8).hex(), image_check.unfit)
+        warning = image_check.warning(creation.devices)
         for bind in creation.binds:
             if bind.folder.is_writable:
                 provide_source(bind, self._uid, settings.workspace)
@@ -109,6 +109,9 @@ class Checks:
         edit = partial(with_warnings, warnings=warnings) if warnings else None
         document = mark_new_container(creation.document, image, self._account(settings), settings, self._engine)
         return Clearance(creation.call, encode(document), edit)
+
+    def _queue(self, settings: Settings) -> Queue:
+        return Queue(_admission(settings), self._watch.current(settings).book, self._account(settings), utc_now())
 
     def _clear_start(self, call: Call, settings: Settings) -> Outcome:
         reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
@@ -134,8 +137,9 @@ class Checks:
 
     def _admit(self, call: Call, container: dict[str, Any], settings: Settings) -> Callable[[], None] | None:
         """Refuse a start, or return what to call once the engine has answered it."""
-        _prepare_start(container, self._uid, settings)
-        devices = stored_devices(container)
+        admission, devices = _prepare_start(container, self._uid, settings), stored_devices(container)
+        if admission and admission.lends.intersection(devices):
+            self._pool.await_borrowers(container["Id"], settings)
         # A container of the pool gets its ports with its cards.
         end_start = None if own_wish(devices) else claim_ports(container, settings)
         for device in map(as_typed, devices):
@@ -282,12 +286,15 @@ class _HomeGuard:
         return self._look_up(name)[1]
 
 
-def _prepare_start(container: dict[str, Any], uid: int, settings: Settings) -> None:
+def _prepare_start(container: dict[str, Any], uid: int, settings: Settings) -> Admission | None:
+    """Return what its devices were judged by, if it has any."""
     require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
     require_own_socket(container, uid, settings)
-    if devices := stored_devices(container):
-        require_grants(map(as_typed, devices), _admission(settings))
+    admission = _admission(settings) if (devices := stored_devices(container)) else None
+    if admission:
+        require_grants(map(as_typed, devices), admission)
     open_relays(container.get("Mounts"), settings)
+    return admission
 
 
 def _admission(settings: Settings) -> Admission:

@@ -7,15 +7,15 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from .._base.errors import GpugateError
 from .._cards.record import read_inventory
-from .._images.container_check import check_container
-from .policy.containers import Creation, marked, marked_container, named_volumes
+from .._images.container_check import ImageFinding, check_container
+from .policy.containers import marked, marked_container, named_volumes, stored_devices
 from .policy.draft import Lookups
 from .policy.refusal import Refusal, quoted
 from .policy.routes import Route
@@ -29,6 +29,7 @@ _IMAGE_REFERENCE = re.compile(r"[\w.:@/\[\]-]+", re.ASCII)
 # For what changes past this gate. At worst, a volume goes unmarked.
 _FRESH_SECONDS = 10.0
 _MOST_IMAGES = 256
+_MOST_LOOKED_AT = 200
 _PLAIN: dict[str, Any] = {"Config": {}}
 
 
@@ -37,39 +38,59 @@ def find_image(reference: str, settings: Settings, engine: Engine) -> dict[str, 
     return engine.look_up(settings.engine_socket, f"/images/{reference}/json")[1] if is_plain else None
 
 
-def cuda_warning(creation: Creation, image: dict[str, Any] | None, settings: Settings, engine: Engine) -> str | None:
-    """Return a warning, or refuse. Whatever cannot be looked up passes: the engine reports a missing image itself."""
-    names = {name for name in creation.devices if name.startswith(_NVIDIA)}
-    reference = creation.document.get("Image", "")
-    if not names or settings.cuda_check == "off":
-        return None
-    try:
-        inventory = read_inventory(Path(settings.inventory_path))
-    except GpugateError as error:
-        return f"this image was not checked against the driver. {error}"
-    if inventory is None or image is None:
-        return None
-    newest_first = engine.look_up(settings.engine_socket, f"/images/{image['Id']}/history")[1] or []
-    config = image.get("Config") or {}
-    finding = check_container(
-        image_env=config.get("Env") or [],
-        image_labels=config.get("Labels") or {},
-        history=[step.get("CreatedBy", "") for step in reversed(newest_first)],
-        container_env=creation.document.get("Env", []),
-        gpus=[gpu for gpu in inventory["gpus"] if names.intersection(gpu["cdi_names"])],
-        platform=inventory["platform"],
-        machine=os.uname().machine,
-        architecture=image.get("Architecture") or "",
-        sizes=[step.get("Size") or 0 for step in reversed(newest_first)],
-    )
-    if finding is None:
-        return None
-    if finding.incompatible and settings.cuda_check == "refuse":
-        raise Refusal(
-            f"the image {quoted(reference)} is refused: {finding.message} "
-            "To run it anyway, add -e NVIDIA_DISABLE_REQUIRE=1."
+class ImageCheck:
+    """Whatever cannot be looked up passes: the engine reports a missing image itself."""
+
+    def __init__(
+        self, document: dict[str, Any], image: dict[str, Any] | None, settings: Settings, engine: Engine
+    ) -> None:
+        self._document, self._image, self._settings, self._engine = document, image, settings, engine
+
+    def warning(self, names: Sequence[str]) -> str | None:
+        """Return what to say about a start on these names, or refuse."""
+        try:
+            finding = self._finding(self._gpus(names))
+        except GpugateError as error:
+            return f"this image was not checked against the driver. {error}"
+        if finding and finding.incompatible and self._settings.cuda_check == "refuse":
+            raise Refusal(
+                f"the image {quoted(self._document.get('Image', ''))} is refused: {finding.message} "
+                "To run it anyway, add -e NVIDIA_DISABLE_REQUIRE=1."
+            )
+        return finding.message if finding else None
+
+    def unfit(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return the compute capabilities among these names on which it cannot run, if there is a choice."""
+        with contextlib.suppress(GpugateError):
+            sorts = {gpu["compute_capability"]: gpu for gpu in self._gpus(names) if gpu.get("compute_capability")}
+            findings = {capability: self._finding([gpu]) for capability, gpu in sorts.items() if len(sorts) > 1}
+            return tuple(sorted(each for each, finding in findings.items() if finding and finding.incompatible))
+        return ()
+
+    @cached_property
+    def _inventory(self) -> Mapping[str, Any]:
+        return read_inventory(Path(self._settings.inventory_path)) or {"gpus": ()}
+
+    def _gpus(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        checked = {name for name in names if name.startswith(_NVIDIA) and self._settings.cuda_check != "off"}
+        return [gpu for gpu in self._inventory["gpus"] if checked.intersection(gpu["cdi_names"])] if checked else []
+
+    def _finding(self, gpus: Sequence[dict[str, Any]]) -> ImageFinding | None:
+        if not (gpus and (image := self._image)):
+            return None
+        newest_first = self._engine.look_up(self._settings.engine_socket, f"/images/{image['Id']}/history")[1] or []
+        config = image.get("Config") or {}
+        return check_container(
+            image_env=config.get("Env") or [],
+            image_labels=config.get("Labels") or {},
+            history=[step.get("CreatedBy", "") for step in reversed(newest_first)],
+            container_env=self._document.get("Env", []),
+            gpus=gpus,
+            platform=self._inventory["platform"],
+            machine=os.uname().machine,
+            architecture=image.get("Architecture") or "",
+            sizes=[step.get("Size") or 0 for step in reversed(newest_first)],
         )
-    return finding.message
 
 
 def mark_new_container(
@@ -134,13 +155,22 @@ class PlainImages:
 PLAIN_IMAGES = PlainImages()
 
 
-def lookups(settings: Settings, engine: Engine) -> Lookups:
+def lookups(settings: Settings, engine: Engine, free_in_pool: Callable[[str], int]) -> Lookups:
     def exposed_ports(reference: str) -> list[str]:
         # For a missing image the engine's 404 has the client pull it, and ask again.
         image = find_image(reference, settings, engine) or {}
         return list((image.get("Config") or {}).get("ExposedPorts") or ())
 
-    return Lookups(partial(_gpus, settings), exposed_ports, partial(choose_ports, settings), os.path.exists)
+    def names_in_use() -> list[str]:
+        running = engine.look_up(settings.engine_socket, "/containers/json")[1] or []
+        found = (
+            engine.look_up(settings.engine_socket, f"/containers/{each['Id']}/json")[1]
+            for each in running[:_MOST_LOOKED_AT]
+        )
+        return [name for container in found if container for name in stored_devices(container)]
+
+    ports = partial(choose_ports, settings)
+    return Lookups(partial(_gpus, settings), exposed_ports, ports, os.path.exists, names_in_use, free_in_pool)
 
 
 def _gpus(settings: Settings) -> list[dict[str, Any]]:

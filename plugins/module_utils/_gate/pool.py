@@ -12,7 +12,7 @@ from http import HTTPStatus
 from typing import Any
 
 from .._access.pool.claims import WAITING
-from .._base.cdi_names import Wish, own_wish
+from .._base.wishes import Wish, own_wish
 from .policy.calls import Call
 from .policy.containers import stored_devices
 from .policy.refusal import Refusal
@@ -20,7 +20,7 @@ from .policy.schema import encode
 from .policy.settings import Settings
 from .relay.engine import Clearance, Engine, Outcome, Postponed, Reply, error_reply, own_reply
 from .waiting import NextRun, QueueWatch, has_ever_run
-from .warden import ask_warden
+from .warden import WardenDown, ask_warden
 
 _ENDING_SIGNALS = frozenset({"", "KILL", "9", "TERM", "15", "INT", "2", "QUIT", "3"})
 _RETRY_MILLISECONDS = 100
@@ -78,13 +78,27 @@ class PoolCalls:
             return Postponed(partial(_answer_start, self._next_run(container, settings)))
         return own_reply(HTTPStatus.NO_CONTENT)
 
+    def await_borrowers(self, container_id: str, settings: Settings) -> None:
+        """Return once the lent cards that the container is to start on are its repo's again."""
+        want = partial(ask_warden, settings, "want", container=container_id)
+        try:
+            if not want():
+                while not want():
+                    self._pause()
+                # The engine has yet to read that the names resolve again.
+                self._pause()
+        except WardenDown:
+            if any(claim.wish.preemptible for claim in self._watch.current(settings).book.holding):
+                raise
+
     def wait(self, call: Call, settings: Settings) -> Outcome:
         container, wish = self._pooled(call, settings)
-        if wish is None or container["State"]["Running"]:
+        is_running = bool(wish and container["State"]["Running"])
+        if wish is None or (is_running and not wish.preemptible):
             return Clearance(call)
         place, condition = self._watch.current(settings).place(container["Id"]), call.parameter("condition")
         if condition in ("", "not-running"):
-            if place.is_queued or place.reason or (wish.queues and not has_ever_run(container)):
+            if is_running or place.is_queued or place.reason or (wish.queues and not has_ever_run(container)):
                 return Postponed(partial(_answer_wait, self._next_run(container, settings)))
         elif condition in ("next-exit", "removed") and (place.is_queued or wish.queues):
             run = self._next_run(container, settings)
@@ -104,16 +118,19 @@ class PoolCalls:
         """Return whether a stop or a kill has taken the container out of the queue, and so needs no engine."""
         signal = call.parameter("signal").upper().removeprefix("SIG")
         ends = call.route.path.endswith("/stop") or (call.route.path.endswith("/kill") and signal in _ENDING_SIGNALS)
-        if not ends or not own_wish(stored_devices(container)) or container["State"]["Running"]:
+        if not (ends and (wish := own_wish(stored_devices(container)))):
             return False
-        hangup = select.poll()
-        hangup.register(self._client, select.POLLHUP)
+        if container["State"]["Running"]:
+            # One that is giving up its card must not queue again.
+            if wish.preemptible:
+                with contextlib.suppress(WardenDown):
+                    ask_warden(settings, "leave", container=container["Id"], account=account)
+            return False
         # The warden says no while a start is under way.
         while container["Id"] in self._watch.current(settings).entries:
             if ask_warden(settings, "leave", container=container["Id"], account=account):
                 return True
-            if hangup.poll(_RETRY_MILLISECONDS):
-                raise ConnectionAbortedError
+            self._pause()
         return False
 
     def rename(self, call: Call, settings: Settings) -> Outcome:
@@ -126,6 +143,12 @@ class PoolCalls:
             with contextlib.suppress(Refusal):
                 ask_warden(settings, "renamed", container=container["Id"])
         return reply
+
+    def _pause(self) -> None:
+        hangup = select.poll()
+        hangup.register(self._client, select.POLLHUP)
+        if hangup.poll(_RETRY_MILLISECONDS):
+            raise ConnectionAbortedError
 
     def _pooled(self, call: Call, settings: Settings) -> tuple[dict[str, Any], Wish | None]:
         container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")[1]

@@ -15,7 +15,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from .._base.cdi_names import QUEUE_LABEL
+from .._base.wishes import QUEUE_LABEL
 from .policy.calls import Call
 from .policy.refusal import Refusal, quoted
 from .policy.schema import decode, encode

@@ -20,6 +20,8 @@ from urllib.parse import quote
 from .._access.pool.claims import STARTING, WAITING, Book, Claim, claims_path, read_book
 from .._base.codec import DamagedError
 from .._base.errors import GpugateError
+from .._base.wishes import own_wish
+from .policy.containers import stored_devices
 from .policy.refusal import Refusal
 from .policy.settings import Settings
 from .relay.engine import Answer, Engine
@@ -113,7 +115,11 @@ class QueueWatch:
 
 
 def _of_repo(book: Book, repo: str, has_file: bool) -> RepoQueue:
-    entries = {claim.id: claim for claim in book.claims if claim.repo == repo and claim.state in (WAITING, STARTING)}
+    entries = {
+        claim.id: claim
+        for claim in book.claims
+        if claim.repo == repo and (claim.state in (WAITING, STARTING) or claim.returns)
+    }
     return RepoQueue(book, entries, has_file=has_file)
 
 
@@ -143,6 +149,11 @@ class NextRun:
         self._last_start: str = (entry and entry.last_start) or container["State"]["StartedAt"]
         self._since = 1.0 if self._last_start.startswith(_NEVER) else time.time()
         self._old_reason = self._place().reason
+        wish = own_wish(stored_devices(container))
+        self._may_return = bool(wish and wish.preemptible)
+        if self._may_return and container["State"]["Running"]:
+            # The run that is under way may be its last.
+            self._last_start = _NEVER
 
     def await_departure(self) -> Place:
         while (place := self._place()).is_queued:
@@ -159,6 +170,15 @@ class NextRun:
 
     def await_exit(self, may_yet_join: bool) -> int:
         """Return its exit code, or refuse. `may_yet_join` is for a wait that comes before the start."""
+        code = self._await_one_exit(may_yet_join)
+        while self._may_return:
+            self.await_departure()
+            if (state := self._state()) and state["StartedAt"] == self._last_start:
+                break
+            code, self._may_return = self._await_one_exit(may_yet_join=False), state is not None
+        return code
+
+    def _await_one_exit(self, may_yet_join: bool) -> int:
         while True:
             place = self._place()
             if place.is_queued:
@@ -171,7 +191,7 @@ class NextRun:
                         raise _no_run(self._place(), state)
                     return code
                 if state["StartedAt"] != self._last_start:
-                    is_over = state.get("Restarting") or not state["Running"]
+                    self._last_start, is_over = state["StartedAt"], state.get("Restarting") or not state["Running"]
                     return int(state["ExitCode"] if is_over else json.loads(self._finish(ending))["StatusCode"])
                 if not may_yet_join or place.damage or place.reason not in ("", self._old_reason):
                     raise _no_run(place, state)
@@ -204,7 +224,11 @@ class NextRun:
         with contextlib.closing(Engine()) as engine:
             reply = engine.ask(self._settings.engine_socket, "GET", target.encode())
         deaths = reply.body.splitlines() if reply.head.status_code == HTTPStatus.OK else []
-        return int(json.loads(deaths[0])["Actor"]["Attributes"]["exitCode"]) if deaths else None
+        return (
+            int(json.loads(deaths[-1 if self._may_return else 0])["Actor"]["Attributes"]["exitCode"])
+            if deaths
+            else None
+        )
 
 
 def _no_run(place: Place, state: dict[str, Any] | None) -> Refusal:

@@ -29,6 +29,7 @@ _LOANS, _TERMS, _MAINTENANCE = "loans.json", "pool.json", "maintenance.json"
 _BY_GRANTS_YML = "Restore it, or move it aside and run playbooks/grants.yml of the host's own release."
 _BY_SITE_YML = "Restore it, or remove it and run site.yml of the host's own release."
 _QUEUE_CURE = "Restore it, or move it aside and start the queued containers again after the upgrade."
+_TERMS_KEYS = ("shares", "max_seconds", "idle_seconds")
 _LIMITS = {"memory": "memory_bytes", "cpus": "cpus", "pids": "pids", "disk": "disk_bytes"}
 
 
@@ -107,7 +108,9 @@ def _ledger(store: Document) -> Ledger:
         return list(map(_grant, document["loans" if serial >= document["serial"] else "earlier"]))
 
     grants = [*map(_grant, store["grants"]), *(_read(loans_file, loans, _BY_GRANTS_YML) or ())]
-    terms = _read(terms_file, lambda document: decode(Terms, document), _BY_GRANTS_YML)
+    terms = _read(
+        terms_file, lambda document: _over(Terms(), {key: document[key] for key in _TERMS_KEYS}), _BY_GRANTS_YML
+    )
     if terms is None and any(grant.owner == POOL for grant in grants):
         raise _damage(terms_file, "is missing", _BY_GRANTS_YML)
     fields = {key: store[key] for key in ("on_revoke", "grace_seconds", "platform", "last_entries")}

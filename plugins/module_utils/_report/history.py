@@ -24,13 +24,14 @@ from .._base.duty import Again, fingerprint
 from .._base.errors import GpugateError
 from .._base.files import make_directory, read_text
 from .._base.times import read_time
+from .._base.wishes import OWNER_LABEL
 from .._declare.stored import read_host_config
 from .._gate.journal import log_files, taken_requests
 from .._gate.policy.folders import is_reserved
 from .._repos.accounts import find_group
 from .._system import cgroups, systemd, unit_names
 from .._system.engine.api import recent_events
-from .._system.engine.files import OWNER_LABEL, containers_folder, volumes_folder
+from .._system.engine.files import containers_folder, volumes_folder
 from .._system.machine import boot_id
 
 HISTORY_FORMAT = 1

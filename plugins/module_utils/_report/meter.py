@@ -64,11 +64,14 @@ def shares(card: CardSample) -> dict[User, Use]:
 
 def _held(card: CardSample) -> dict[User, float]:
     users_of = defaultdict(set)
+    held: dict[User, float] = defaultdict(float)
     for job in card.jobs or ():
+        if job.part_mib and card.memory_mib:
+            held[User(job.repo, job.account)] += job.part_mib / card.memory_mib
+            continue
         instances = [part for part in job.parts if " " in part]
         for part in instances or [""]:
             users_of[part].add(User(job.repo, job.account))
-    held: dict[User, float] = defaultdict(float)
     for part, users in users_of.items():
         for user in users:
             held[user] += (1 / max(1, card.mig_instances) if part else 1) / len(users)

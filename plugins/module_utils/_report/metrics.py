@@ -47,7 +47,7 @@ _HELP = {
     "grant_end_timestamp_seconds": "When the loan ends.",
     "repo_containers": "The repo's running containers that hold the card.",
     "ungranted_containers": "Running containers that hold a card for which their repo has no grant.",
-    "pool_claimed_cards": "The pool's cards that the repo holds.",
+    "pool_claimed_cards": "The pool's cards that the repo holds. A part counts by its size.",
     "pool_waiting_containers": "The repo's containers in the pool's queue.",
     "refusals_total": "Requests that the repo's gate has refused since the host booted.",
     "admitted_devices_total": "Devices that the repo's gate has admitted to starting containers since the host booted.",
@@ -150,10 +150,10 @@ def _use_over_time(status: Status) -> Iterator[Sample]:
 
 def _pool(status: Status) -> Iterator[Sample]:
     if pool := status.pool:
-        held = Counter(claim["repo"] for claim in pool["claims"] for _device in claim["devices"])
+        held = {claim["repo"] for claim in pool["claims"]}
         waiting = Counter(entry["repo"] for entry in pool["waiting"])
         for repo in sorted({*pool["shares"], *held, *waiting}):
-            yield "pool_claimed_cards", {"repo": repo}, held[repo]
+            yield "pool_claimed_cards", {"repo": repo}, sum(c["size"] for c in pool["claims"] if c["repo"] == repo)
             yield "pool_waiting_containers", {"repo": repo}, waiting[repo]
 
 

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from .._access.containers import find_holders, stored_container
@@ -23,10 +24,11 @@ from .._base.duty import Again, Bell, Readable, fingerprint
 from .._base.errors import GpugateError
 from .._base.files import make_directory
 from .._base.times import format_time, utc_now
+from .._base.wishes import own_wish
 from .._cards.catalog import CardMap, Catalog, overlap
 from .._cards.gpu import DRIVER_BROKEN, OK, Gpu, MigInstance
 from .._cards.live import LiveDevices, evidence, read_live_devices
-from .._cards.load import Reading, card_id, take_reading
+from .._cards.load import Build, Builds, Reading, card_id, take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._cards.record import INVENTORY_CODEC
 from .._cards.sample import CardSample, Job, Load, Process, Sample, request_pipe, write_sample
@@ -65,7 +67,7 @@ def sample_cards(
 
     def in_use(card: CardSample, load: Load) -> CardSample:
         jobs = tuple(
-            Job(holder.repo, holder.container, holder.id, accounts.get(holder.id), tuple(parts))
+            Job(holder.repo, holder.container, holder.id, accounts.get(holder.id), tuple(parts), _part_mib(holder))
             for holder in holders or ()
             if (parts := overlap(holder.cards, card.known_as))
         )
@@ -79,6 +81,7 @@ def sample_cards(
     def sample(gpu: Gpu) -> CardSample:
         key, known_as = card_id(gpu), tuple(sorted(names_of(asdict(gpu), card_map)))
         card = CardSample(key, gpu.name, gpu.state, known_as, memory_mib=gpu.memory_mib, faults=gpu.faults)
+        card = replace(card, **asdict(reading.builds.get(key, Build())))
         card, loads = replace(card, has_hidden_users=key in reading.with_hidden_users), reading.instance_loads.get(key)
         instances = tuple(
             in_use(_instance_of(card, each, card_map), loads.get(each.index, Load()) if loads else Load())
@@ -91,6 +94,11 @@ def sample_cards(
     return tuple(map(sample, reading.gpus))
 
 
+def _part_mib(holder: Holder) -> int | None:
+    wish = own_wish(holder.devices)
+    return wish.part_mib or None if wish else None
+
+
 def _instance_of(card: CardSample, instance: MigInstance, card_map: CardMap | None) -> CardSample:
     """Grants know an instance as the spec does, which names it by its UUID, by its index, or by both."""
     parts = (
@@ -101,7 +109,7 @@ def _instance_of(card: CardSample, instance: MigInstance, card_map: CardMap | No
         for part in overlap(card_map.of_name(name), card.known_as)
     )
     name, known_as = f"{card.name} {instance.profile or 'MIG'}", tuple(itertools.islice(parts, 1))
-    return replace(card, name=name, known_as=known_as, memory_mib=instance.memory_mib)
+    return replace(card, name=name, known_as=known_as, memory_mib=instance.memory_mib, nvlinks={})
 
 
 def _own_name(known_as: Sequence[str], card_map: CardMap) -> str | None:
@@ -166,12 +174,13 @@ def _starter(holder: Holder, config: HostConfig) -> str | None:
     return started_by(holder.repo, holder.id) or stored_container(holder.repo, holder.id, config).owner
 
 
-def _ask_in_a_thread() -> futures.Future[Reading]:
+def _ask_in_a_thread(builds: Builds) -> futures.Future[Reading]:
     question: futures.Future[Reading] = futures.Future()
 
     def ask() -> None:
         try:
-            question.set_result(take_reading(read_machine()))
+            reading = take_reading(machine := read_machine())
+            question.set_result(replace(reading, builds=builds.of(reading.gpus, machine)))
         except Exception as error:
             # An answer that surprises us must not end the warden, which also ends loans.
             question.set_result(Reading(problems=(f"The cards' load cannot be read ({error!r}).",)))
@@ -187,12 +196,13 @@ class Sampler:
         self,
         tell: Callable[[Sequence[Gpu]], object],
         holdings: Holdings | None = None,
-        ask: Callable[[], futures.Future[Reading]] = _ask_in_a_thread,
+        ask: Callable[[], futures.Future[Reading]] | None = None,
         uptime: Callable[[], float] = time.monotonic,
     ) -> None:
         self.sample: Sample | None = None
         self.question: futures.Future[Reading] | None = None
-        self._tell, self._holdings, self._ask, self._uptime = tell, holdings or Holdings(), ask, uptime
+        self._tell, self._holdings, self._uptime = tell, holdings or Holdings(), uptime
+        self._ask = ask or partial(_ask_in_a_thread, Builds())
         self._doorbell, self._answered = Doorbell(request_pipe()), Bell()
         self._reading = Reading()
         self._published: Sample | None = None

@@ -26,7 +26,7 @@ from .._declare.grants import POOL
 from .._system import unit_names
 from . import wording
 from .cards import Conditions, Record
-from .pool import read_pool
+from .pool import manner, read_pool
 from .terminal import add_output_option, show
 from .wording import NOTHING, OUTSIDE, UNKNOWN
 
@@ -124,7 +124,7 @@ def _bar(percent: int | None) -> str:
 def _reserved_for(reservations: Sequence[Record] | None, claims: Sequence[Record]) -> str:
     if reservations is None:
         return UNKNOWN
-    holders = [{**claim, "repo": f"{POOL} {claim['repo']}"} for claim in claims] or reservations
+    holders = [{**claim, "repo": f"{POOL} {claim['repo']}{manner(claim)}"} for claim in claims] or reservations
     terms = (each["repo"] + (f" until {each['until']}" if each["until"] else "") for each in holders)
     return ", ".join(dict.fromkeys(terms)) or NOTHING
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 from .._access.enforce import AccessKeeper
 from .._access.host import WARDEN_ACCOUNT, Host
 from .._access.pool.engines import Engines
+from .._access.pool.gauges import Gauges
 from .._access.pool.keeper import PoolKeeper
 from .._access.revival import Reviver
 from .._base import paths
@@ -37,7 +38,8 @@ from .switchboard import Handler, Switchboard
 
 def watch() -> NoReturn:
     host, ports, health = Host(WARDEN_ACCOUNT), PortKeeper(), HealthKeeper()
-    pool, sampler = PoolKeeper(host, Engines(ports, member_uids)), Sampler(health.hear)
+    sampler = Sampler(health.hear)
+    pool = PoolKeeper(host, Engines(ports, member_uids), Gauges(lambda: sampler.sample))
     duties: dict[str, Duty] = {
         "access": AccessKeeper(host).take_turn,
         "pool": pool.take_turn,
@@ -58,6 +60,7 @@ def watch() -> NoReturn:
         "open_relay": open_relay,
         "start": pool.start,
         "leave": pool.leave,
+        "want": pool.want,
         "renamed": pool.renamed,
     }
     # Each repo has its own of these, so that none waits for another's daemon or file server. A row makes one repo's.

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
@@ -180,11 +181,13 @@ def test_the_documented_logrotate_file_loses_no_line_of_the_audit_log(host):
 
 
 def test_a_run_whose_repos_another_run_has_replaced_grants_nothing(host, tmp_path):
-    """site.yml itself, with a pause before its last task."""
-    site = yaml.safe_load((PROJECT / "playbooks/site.yml").read_text())
-    pause = "touch /tmp/paused; until rm /tmp/resume; do sleep 0.2; done"
-    site[0]["tasks"].insert(-1, {"ansible.builtin.raw": pause})
-    (tmp_path / "paused.yml").write_text(yaml.safe_dump(site))
+    """The role `host` itself, with a pause before its last task."""
+    (site,) = yaml.safe_load((PROJECT / "playbooks/site.yml").read_text())
+    *tasks, granting = yaml.safe_load((PROJECT / "roles/host/tasks/main.yml").read_text())
+    pause = {"ansible.builtin.raw": "touch /tmp/paused; until rm /tmp/resume; do sleep 0.2; done"}
+    shutil.copytree(PROJECT / "roles/host/tasks", tmp_path / "roles/paused/tasks")
+    (tmp_path / "roles/paused/tasks/main.yml").write_text(yaml.safe_dump([*tasks, pause, granting]))
+    (tmp_path / "paused.yml").write_text(yaml.safe_dump([{**site, "roles": ["paused"]}]))
     repos = [{"name": "g"}, {"name": "g-x"}]
     late = {"gpugate_repos": [*repos, {"name": "gone", "grants": [exclusive(GPU0)]}]}
 

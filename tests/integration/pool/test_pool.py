@@ -273,3 +273,56 @@ def test_the_queue_and_a_service_s_claim_outlast_a_reboot(host):
     eventually(lambda: pid_of(host, "a", "service"), "the service")
     assert f"nvidia0': {OPEN}" in shell(host, "a", f"docker exec service sh -c '{REPORT}'").stdout
     eventually(lambda: not shell(host, "b", "docker ps -aq").stdout, "--rm")
+
+
+def test_two_repos_share_a_card_and_the_driver_s_cap_comes_before_each_start(host):
+    declare(host, variables(parts=True))
+    part = f"--label gpugate.part=10G {ANY}"
+    assert "It is watched" in shell(host, "a", f"docker run --rm {part} busybox true").stderr
+    assert "2 x A100-SXM4-80GB" in shell(host, "a", f"docker create -l gpugate.model=H100 {ANY} busybox", False).stderr
+    host.run("lab-hardware driver-version 615.10")
+    try:
+        creation = f"docker rm $(docker create {part} busybox)"
+        eventually(
+            lambda: host.run("gpugate top --once") and "caps it at 10G" in shell(host, "a", creation).stderr, "615"
+        )
+        eventually(lambda: not shell(host, "a", f"docker run --rm {part} busybox true", False).code, "the new spec")
+        for repo in "ab":
+            shell(host, repo, f"docker run -d --name part-{repo} --restart always {part} {SLEEPER}")
+        assert holders(host) == {"part-a": [GPU0], "part-b": [GPU0]}
+        assert (open_cards(host, "a"), open_cards(host, "b")) == ({0}, {0})
+
+        pid = pid_of(host, "a", "part-a")
+        host.run(f"kill -9 {pid}")
+        pid = eventually(lambda: (new := pid_of(host, "a", "part-a")) != pid and new, "the restart policy")
+        card, cgroup = (
+            "$(nvidia-smi -L | grep -om1 'GPU-[^)]*')",
+            f"/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/{pid}/cgroup)",
+        )
+        assert "10240 MiB" in host.run(f"nvidia-smi memory-limits --get -i {card} -n {cgroup}").stdout
+
+        host.run("touch /var/lib/lab/no-caps")
+        failed = shell(host, "c", f"docker run --rm {part} busybox echo it ran", check=False)
+        assert (failed.stdout, "did not cap this container" in failed.stderr) == ("", True)
+    finally:
+        host.run("rm -f /var/lib/lab/no-caps")
+
+
+def test_a_borrower_saves_its_work_for_the_owner_and_then_runs_again(host):
+    declared = variables(devices=[GPU1])
+    declared["gpugate_repos"][0]["grants"] = [{"device": GPU0, "exclusive": True, "lend_idle": True}]
+    declare(host, declared)
+    shell(host, "c", f"docker run -d --name regular {ANY} {SLEEPER}")
+    script = '[ -e /saved ] && exit 7; trap "cat /dev/nvidia0 2>/saved; exit" TERM; echo up; sleep 1h & wait'
+    in_background(
+        host, "b", "borrower", f"docker run --rm --name borrower -l gpugate.preemptible {ANY} busybox sh -c '{script}'"
+    )
+    eventually(lambda: "up\n" in host.run("cat /tmp/borrower", check=False).stdout, "the borrower")
+
+    shell(host, "a", f"docker run -d --name owner --net none --device {GPU0} {SLEEPER}")
+    await_waiting(host, "borrower")
+    assert OPEN in shell(host, "b", "docker cp borrower:/saved - | tar -xO").stdout
+    assert (open_cards(host, "a"), open_cards(host, "b")) == ({0}, set())
+    shell(host, "a", "docker stop owner")
+    assert outcome(host, "borrower").endswith("exit 7\n")
+    assert shell(host, "b", "docker ps -aq").stdout == ""

@@ -7,9 +7,9 @@ import pytest
 from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.vault import VaultLib, VaultSecret
 
-from ansible_collections.gpugate.host.plugins.module_utils._base.cdi_names import TIME_LABEL, Wish, with_labels
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._base.times import utc_now
+from ansible_collections.gpugate.host.plugins.module_utils._base.wishes import TIME_LABEL, Wish, with_labels
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_pool, read_repos
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_variable
 from ansible_collections.gpugate.host.plugins.module_utils._report.usage import _moment

@@ -49,7 +49,7 @@ def store(rig, name=OWN, is_running=False, **host_config):
 
 def enqueue(rig):
     store(rig)
-    write_book(rig.folder / "claims.json", Book((Claim("alpha", "c1", "job", OWN),)))
+    write_book(rig.folder / "claims.json", Book((Claim("alpha", "c1", "job", OWN, queues=True),)))
 
 
 def changes(rig):
@@ -207,3 +207,44 @@ def test_the_error_of_a_start_goes_on_record_whoever_gives_it(rig):
         True,
         [("no such file", False), ("x" * 500, True)],
     )
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        ({"gpugate.min_memory": "40G"}, "Write gpugate.min-memory."),
+        ({"gpugate.priority": "1"}, "There are: gpugate.queue"),
+        ({"gpugate.min-memory": "40"}, "Write --label gpugate.min-memory=40G"),
+        ({"gpugate.part": "10G"}, "ask the operator for `parts: true`"),
+    ],
+)
+def test_a_label_that_cannot_be_met_or_read_is_refused_with_the_cure(rig, labels, words):
+    give_pool(rig)
+    assert words in create(rig, devices(ANY), labels)
+
+
+def test_all_of_the_pool_is_what_is_free_and_never_nothing(rig):
+    give_pool(rig, size=2)
+    rig.configure(translates=True)
+    for taken in (1, 2):
+        held = {"devices": tuple(f"nvidia.com/gpu={n}" for n in range(taken)), "state": "running"}
+        cards = frozenset(f"GPU-{n}" for n in range(taken))
+        write_book(rig.folder / "claims.json", Book((Claim("beta", "c0", "other", OWN, cards=cards, **held),)))
+        warnings = create(rig, {"DeviceRequests": [{"Count": -1, "Capabilities": [["gpu"]]}]})[1]
+        assert warnings[0].endswith(f"became --device {ANY}.")
+
+
+def test_a_count_prefers_a_granted_card_that_no_team_mate_is_using(rig):
+    give_pool(rig, "nvidia.com/gpu=7", "nvidia.com/gpu=8")
+    rig.configure(translates=True)
+    store(rig, "nvidia.com/gpu=7", is_running=True)
+    rig.engine.scripts["/containers/json"] = http_response([{"Id": "c1"}])
+    assert "=8" in create(rig, {"DeviceRequests": [{"Count": 1, "Capabilities": [["gpu"]]}]})[1][0]
+
+
+def test_a_repo_whose_own_card_is_suspended_falls_back_on_its_share(rig):
+    pooled = Grant(POOL, "nvidia.com/gpu=0", exclusive=True, cards=frozenset({"GPU-0"}))
+    own = Grant("alpha", "nvidia.com/gpu=1", cards=frozenset({"GPU-1"}), state="suspended", reason="it has moved")
+    write_ledger(rig.folder / "ledger.json", Ledger((pooled, own), Terms({"alpha": 1})))
+    rig.configure(translates=True)
+    assert create(rig, {"DeviceRequests": [{"Count": 1, "Capabilities": [["gpu"]]}]})[1][0].endswith(f"{ANY}.")

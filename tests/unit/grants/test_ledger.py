@@ -23,10 +23,11 @@ from support.cards import NOW
 OLD, NEW = (Grant("a", "nvidia.com/gpu=0"),), (Grant("b", "nvidia.com/gpu=0", True, NOW, cards=frozenset({"GPU-a"})),)
 # Every later release must read this text, or migrate it.
 FORMAT_2 = """{"format": 2, "grace_seconds": 5, "on_revoke": "stop", "on_unhealthy": "report", "platform": "native",
-"drains": {"all": []}, "pool": {"shares": {"b": 1}, "max_seconds": 60, "idle_seconds": null}, "last_entries": [],
+"drains": {"all": []}, "pool": {"shares": {"b": 1}, "max_seconds": 60, "idle_seconds": null,
+"per_person": {}, "parts": false}, "last_entries": [],
 "grants": [{"owner": "b", "device": "nvidia.com/gpu=0", "exclusive": true, "until": "2027-01-01T00:00:00Z",
 "lent_by": "", "start": null, "cards": ["GPU-a"], "state": "active", "reason": "", "lent": [], "awaits": [],
-"shared_before": false, "is_called_back": false}]}"""
+"lend_idle": false, "shared_before": false, "is_called_back": false}]}"""
 
 
 def record(ledger, grants):

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import find_nvidia_cards, interrogate
-from ansible_collections.gpugate.host.plugins.module_utils._cards.load import take_reading
+from ansible_collections.gpugate.host.plugins.module_utils._cards.load import Build, Builds, take_reading
 from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Sample
+from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import read_nvlinks
 from ansible_collections.gpugate.host.plugins.module_utils._report.sampler import sample_cards
 from lab.rootfs.usr.local.lib.lab.simulator import faults, nvidia_smi
 from lab.rootfs.usr.local.lib.lab.simulator.lab_hardware import change
@@ -120,7 +121,7 @@ def test_power_that_has_no_average(sampled):
     assert sampled(adding(CLEAN, f"<gpu_power_readings>{readings}</gpu_power_readings>")).load.power_watts == 61
 
 
-@pytest.mark.parametrize("command", ["leak 0 9000", f"process 0 {os.getpid()}"])
+@pytest.mark.parametrize("command", ["leak 0 9000", f"process 0 {os.getpid()}"], ids=["leak", "process"])
 @pytest.mark.parametrize("by_uuid", [True, False])
 def test_each_mig_instance_is_judged_alone(build, put, command, by_uuid):
     simulated = from_profile("nvidia-mig")
@@ -187,3 +188,29 @@ def test_the_only_card_fell_off_the_bus_so_the_driver_never_loaded(root, put, pr
         program("nvidia-smi", 'echo "NVIDIA-SMI has failed because it couldn\'t communicate"')
     found = find_nvidia_cards(read_machine(root), 5)
     assert ([gpu.state for gpu in found.gpus], ["off the bus" in each for each in found.problems]) == (["lost"], [True])
+
+
+def test_what_a_card_is_built_as_is_asked_again_only_for_another_driver(build):
+    simulated, builds, asked = from_profile("nvidia"), Builds(), []
+    machine = replace(build(simulated), nvidia_smi="nvidia-smi")
+
+    def ask(*arguments):
+        asked.append(arguments)
+        return nvidia_smi.answer(simulated, list(arguments))[1]
+
+    def first_card():
+        return builds.of(take_reading(machine, ask).gpus, machine, ask)[simulated.cards[0].address]
+
+    assert first_card() == first_card() == Build("8.0", None, {simulated.cards[1].address: 12})
+    assert asked.count(("topo", "-m")) == 1
+    change(simulated, "driver-version", "615.10")
+    assert first_card().cap_uuid == simulated.cards[0].uuid
+
+
+def test_the_matrix_of_links_has_underlined_heads_and_rows_for_adapters():
+    matrix = (
+        "\t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\x1b[0m\n"
+        "GPU0\t X \tSYS\tNV4\tPIX\t0-31\nGPU1\tSYS\t X \tNODE\tSYS\t0-31\nGPU2\tNV4\tNODE\t X \tSYS\t32-63\n"
+        "NIC0\tPIX\tSYS\tSYS\t X \n\nLegend:\n  NV#  = a bonded set of links\n"
+    )
+    assert read_nvlinks(matrix) == {0: {2: 4}, 1: {}, 2: {0: 4}}

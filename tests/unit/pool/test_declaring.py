@@ -34,7 +34,7 @@ def test_a_pool_as_people_type_it():
         ("{devices: [2]}", "", "not a CDI device name"),
         ("{devices: [a.b/c=any]}", "", "what a member asks for"),
         ("{devices: a.b/c=0, max_time: 24}", "", "with a unit"),
-        ("{devices: a.b/c=0}", "pool: true", "expected `key: value` lines (cards)"),
+        ("{devices: a.b/c=0}", "pool: true", "expected `key: value` lines (cards, cards_per_person)"),
         ("{devices: a.b/c=0}", "pool: {cards: many}", "whole number"),
         ("{devices: a.b/c=0}", "pool: {gpus: 1}", "with `cards`"),
         ("{devices: a.b/c=0}", "grants: [a.b/c=all]", "a.b/c=0 is in gpugate_pool"),

@@ -8,9 +8,10 @@ from datetime import timedelta
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._base.wishes import wish_of
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.api import EngineRefusalError
 from support.fake_host import CARDS, REPOS, Killed, true_cards
-from support.fake_pool import ALICE, BOB, KIND, NO_SUCH_COMMAND, PoolHost
+from support.fake_pool import ALICE, BOB, KIND, MODELS, NO_SUCH_COMMAND, PoolHost
 
 SEEDS, JOBS = 6, 260
 STEPS = {
@@ -20,7 +21,7 @@ STEPS = {
 }
 EVENTS = {
     *("started", "queued", "refused", "reboot", "time limit", "idle", "out of the pool", "share"),
-    *("a hang", "host trouble", "a step", "damage", "a full disk"),
+    *("a hang", "host trouble", "a step", "damage", "a full disk", "borrowed", "a shared card"),
 }
 
 
@@ -35,6 +36,8 @@ class Machine:
         host.watch, host.before_signal = self.check_cards, self.check_signal
         # The jobs that were promised a turn, how often each was asked for, and the runs that a change may harm.
         self.promised, self.asked, self.exposed = set(), Counter(), set()
+        # Only these repos ask for parts, so a card is never open to another beside one of them.
+        self.part_takers = set(REPOS[:2])
         self.deaths, self.seen = Counter(), Counter()
         host.on_call, self.hung = self.engine_thinks, None
         # The time that has really passed, and when each container got the cards that it has.
@@ -44,18 +47,26 @@ class Machine:
 
     def check_cards(self):
         host, runs = self.host, self.host.running()
-        starting = [true_cards(each.starting) for each in host.containers.values() if each.starting]
-        held = [card for cards in (*(run.cards for run in runs), *starting) for card in cards]
-        assert len(held) == len(set(held)), "a card is held twice"
-        opened = [card for repo in REPOS for card in host.open_cards(repo)]
-        assert len(opened) == len(set(opened)), "a card is open to two repos"
+        users = [(run.container, run.cards) for run in runs]
+        users += [(each, true_cards(each.starting)) for each in host.containers.values() if each.starting]
+        for card, (_model, size) in zip(CARDS, MODELS, strict=True):
+            wishes = [wish_of(each.own_name) for each, cards in users if card in cards]
+            assert sum(wish.part_mib or size for wish in wishes) <= size, "a card is held twice"
+            assert all(wish.min_mib <= size for wish in wishes), "a card fails its job's wish"
+            self.seen += Counter({"a shared card": len(wishes) > 1})
+            open_to = {repo for repo in REPOS if card in host.open_cards(repo)}
+            assert len(open_to) <= 1 or open_to <= self.part_takers, "a card is open to two repos"
         for run in runs:
             assert run.reach == run.numbers, f"{run.name} is fenced off its card"
 
     def check_signal(self, run, _name):
         reason = [entry["reason"] for entry in self.host.stops_on_record() if entry["id"] == run.container.id][-1]
-        cause = next(cause for cause in ("time limit", "idle", "out of the pool", "share") if cause in reason)
-        assert cause in ("time limit", "idle") or run.container in self.exposed
+        cause = next(
+            cause for cause in ("borrowed", "time limit", "idle", "out of the pool", "share") if cause in reason
+        )
+        is_borrower = wish_of(run.container.own_name).preemptible
+        assert cause in ("time limit", "idle") or run.container in self.exposed or is_borrower
+        assert cause != "borrowed" or is_borrower
         if cause in ("time limit", "idle"):
             shortest = 1800 if cause == "idle" else 600 if ":600s" in run.container.own_name else 7200
             assert self.elapsed - self.held_since[run.container.id] >= shortest, f"{run.name} was stopped early"
@@ -134,9 +145,13 @@ class Machine:
     def submit(self):
         chance, pick = self.random.random, self.random.choice
         queues, has_policy = chance() < 0.75, chance() < 0.1
+        repo, labels = pick(REPOS), pick([{}, {}, {}, {"min-memory": "60G"}])
+        labels |= {"part": pick(["20G", "40G"])} if repo in self.part_takers and chance() < 0.3 else {}
+        labels |= {"preemptible": "true"} if chance() < 0.15 else {}
         container = self.host.create(
-            pick(REPOS),
-            count=pick([1, 1, 1, 2]),
+            repo,
+            count=1 if "part" in labels else pick([1, 1, 1, 2]),
+            labels=labels,
             queues=queues,
             time="10m" if chance() < 0.1 else None,
             removes=queues and not has_policy and chance() < 0.2,
@@ -284,11 +299,17 @@ class Machine:
         assert not host.book.claims, "a claim has leaked"
         assert not (host.published or any(map(host.open_cards, REPOS)))
         assert not [each.name for each in self.promised if not (each.runs or each.fault)], "a job was lost"
-        assert all(len(each.runs) <= count for each, count in self.asked.items() if not each.has_policy)
+        assert all(
+            len(each.runs) <= count
+            for each, count in self.asked.items()
+            if not (each.has_policy or ":borrow" in each.own_name)
+        )
         assert not [each for each in self.promised if ":rm" in each.own_name and each.id in host.containers]
         left = {entry["id"]: entry["reason"] for entry in host.logged(None) if entry["event"] in ("dequeue", "release")}
         for entry in host.logged("queue"):
-            assert re.search("ended|removed|stopped it|anew|limit|idle|pyton|start failed", left[entry["id"]]), entry
+            assert re.search(
+                "borrowed|ended|removed|stopped it|anew|limit|idle|pyton|start failed", left[entry["id"]]
+            ), entry
         have_run = {run.container.id for run in host.jobs}
         assert all(have_run <= {entry["id"] for entry in host.logged(event)} for event in ("claim", "release"))
         assert {run.name for run in host.jobs if run.signals} <= {entry["container"] for entry in host.logged("stop")}

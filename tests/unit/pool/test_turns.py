@@ -5,8 +5,13 @@ from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import RUNNING, Book, Claim, Pool
-from ansible_collections.gpugate.host.plugins.module_utils._access.pool.turns import MOST_PASSES, next_turns
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims import RUNNING, Book, Claim
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.offer import Pool
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.turns import (
+    MOST_PASSES,
+    after_turns,
+    next_turns,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import Terms
 from support.cards import NOW
 
@@ -81,14 +86,7 @@ def serve(book, of, pick):
     running = [claim for claim in book.holding if claim.id != "a0"]
     claims = [claim for claim in book.claims if claim not in pick.sample(running, min(1, len(running)))]
     found = next_turns(replace(book, claims=tuple(claims)), of, NOW)
-
-    passes = Counter(each for overtaken in found.overtaken.values() for each in overtaken)
-
-    def moved(claim):
-        numbers = [int(device[-1]) for device in found.starts.get(claim.id, ())]
-        return holding(claim.id, *numbers) if numbers else replace(claim, passed=claim.passed + passes[claim.id])
-
-    return replace(book, claims=tuple(map(moved, claims))), list(found.starts)
+    return after_turns(replace(book, claims=tuple(claims)), found, of, NOW), list(found.starts)
 
 
 def test_a_request_for_several_cards_does_not_starve_though_its_repo_holds_and_has_used_the_most():

@@ -15,11 +15,12 @@ from ansible_collections.gpugate.host.plugins.module_utils._access.pool.claims i
     claims_path,
     write_book,
 )
+from ansible_collections.gpugate.host.plugins.module_utils._access.pool.offer import Traits
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
-from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import write_sample
+from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import CardSample, Job, write_sample
 from ansible_collections.gpugate.host.plugins.module_utils._declare.grants import POOL, Terms
 from ansible_collections.gpugate.host.plugins.module_utils._report.history import Event, append_events
-from ansible_collections.gpugate.host.plugins.module_utils._report.meter import idle_reservations
+from ansible_collections.gpugate.host.plugins.module_utils._report.meter import idle_reservations, shares
 from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
 from support.load import card, sample
@@ -35,7 +36,7 @@ GRANTS = [grant(POOL, n, f"GPU-{n}", exclusive=True) for n in (0, 1)]
 @pytest.fixture
 def pooled(host):
     write_ledger(paths.LEDGER, Ledger(tuple(GRANTS), Terms({"alpha": 1, "beta": 2}, 86400, 1800)))
-    write_book(claims_path(paths.LEDGER), Book((TRAIN, SWEEP)))
+    write_book(claims_path(paths.LEDGER), Book((TRAIN, SWEEP), traits={TRAIN.devices[0]: Traits("NVIDIA L40S", 46068)}))
     return host
 
 
@@ -47,15 +48,15 @@ def test_why_a_job_waits(pooled, gpugate):
 
 def test_the_queue(pooled, gpugate):
     expected = """\
-POOL CARD         REPO   CONTAINER  ACCOUNT  SINCE                 UNTIL                 STATE
-nvidia.com/gpu=0  alpha  train      alice    2027-01-04T09:00:00Z  2027-01-05T09:00:00Z  running
-nvidia.com/gpu=1  -      -          -        -                     -                     free
+POOL CARD         MODEL  SIZE  REPO   CONTAINER  ACCOUNT  SINCE                 UNTIL                 STATE
+nvidia.com/gpu=0  L40S   45G   alpha  train      alice    2027-01-04T09:00:00Z  2027-01-05T09:00:00Z  running
+nvidia.com/gpu=1  -      -     -      -          -        -                     -                     free
 
-REPO  PLACE  WAITING  ACCOUNT  FOR                   SINCE                 BECAUSE
-beta  1      sweep    bob      nvidia.com/gpu=any:2  2027-01-04T09:00:00Z  it needs 2 cards, with 1 free
+REPO  PLACE  WAITING  ACCOUNT  FOR                   SINCE                 STARTS BY             BECAUSE
+beta  1      sweep    bob      nvidia.com/gpu=any:2  2027-01-04T09:00:00Z  2027-01-05T09:00:30Z  it needs 2 cards, with 1 free
 
 Terms: alpha may hold 1, beta may hold 2, max_time 1d, idle_time 30m
-"""
+"""  # noqa: E501
     assert gpugate("queue") == expected
     assert json.loads(gpugate("queue", "-o", "json")) == {"format": 1, "problems": [], **pooled.status().pool}
 
@@ -96,3 +97,9 @@ def test_a_damaged_book_is_a_problem_and_hides_nothing_else(pooled):
     claims_path(paths.LEDGER).write_text("{")
     status = pooled.status()
     assert (status.pool, len(status.grants), "claims.json is unreadable" in status.problems[0]) == (None, 2, True)
+
+
+def test_a_part_is_counted_by_its_size():
+    jobs = tuple(Job("alpha", name, name, name, ("GPU-0",), mib) for name, mib in (("al", 10240), ("bo", 20480)))
+    held = shares(CardSample("0", "A100", "ok", memory_mib=81920, jobs=jobs))
+    assert {user.account: use.held for user, use in held.items()} == {"al": 0.125, "bo": 0.25}

@@ -10,12 +10,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from ..._base.cdi_names import TIME_LABEL, Wish, kind_of, wish_of
 from ..._base.codec import Codec, DamagedError, Sparse
-from ..._base.text import counted
-from ..._base.times import duration_text
+from ..._base.wishes import Wish, wish_of
 from ..._cards.catalog import CardMap, Cards
-from ..._declare.grants import Terms
+from .offer import Pool, Traits
 
 WAITING = "waiting"
 # It has its cards, and the warden is to start the container, or has asked the engine to.
@@ -33,43 +31,6 @@ _CURE = (
     "Restore it, or move it aside and start the queued containers again."
 )
 _wish_of = functools.lru_cache(maxsize=8 * LONGEST_QUEUE)(wish_of)
-
-
-@dataclass(frozen=True)
-class Pool:
-    terms: Terms = field(default_factory=Terms)
-    # The card behind each of its names.
-    devices: Mapping[str, Cards] = field(default_factory=dict)
-    # Why each of these names takes no new claim.
-    out_of_service: Mapping[str, str] = field(default_factory=dict)
-
-    def of_kind(self, kind: str) -> list[str]:
-        return [device for device in self.devices if kind_of(device) == kind]
-
-    def most(self, repo: str, kind: str) -> int:
-        return min(self.terms.shares.get(repo, 0), len(self.of_kind(kind)))
-
-    def kinds_for(self, repo: str) -> list[str]:
-        return sorted(set(map(kind_of, self.devices))) if self.terms.shares.get(repo) else []
-
-    def never_meets(self, repo: str, wish: Wish) -> str | None:
-        """Say why no wait would help."""
-        share, size, longest = self.terms.shares.get(repo, 0), len(self.of_kind(wish.kind)), self.terms.max_seconds
-        if not self.devices:
-            return "this host has no pool. Name a card that the repo is granted, or ask the operator for gpugate_pool."
-        if not share:
-            return f"repo {repo} has no share of the pool. Ask the operator to give it `pool: {{cards: 1}}`."
-        if not size:
-            return f"the pool has no {wish.kind}. Ask for {' or '.join(f'{k}=any' for k in self.kinds_for(repo))}."
-        if not wish.count:
-            return f"it asks for no card. Write {wish.kind}=any, or {wish.kind}=any:2 for two."
-        if wish.count > size:
-            return f"the pool has only {counted(size, 'card')} of that kind. Ask for fewer."
-        if wish.count > share:
-            return f"repo {repo} may hold only {counted(share, 'card')} of the pool at once. Ask for fewer."
-        if wish.seconds and longest and wish.seconds > longest:
-            return f"its {TIME_LABEL} is longer than the pool's max_time, {duration_text(longest)}. Ask for less."
-        return None
 
 
 @dataclass(frozen=True)
@@ -91,8 +52,9 @@ class Claim(Sparse):
     restart: str | None = None
     # Its restart policy, and no member, wants this start.
     resumes: bool = False
-    # How many turns have gone to others while it was the first of its repo.
+    # How many turns have gone to other repos while it was next in its own, and to others of its own repo.
     passed: int = 0
+    passed_at_home: int = 0
     # Why it could not start now even with a card, as for a port that is taken. It waits with none.
     hindrance: str = ""
     # After a try that failed.
@@ -101,12 +63,17 @@ class Claim(Sparse):
     # The rest is set while it holds cards.
     devices: tuple[str, ...] = ()
     cards: Cards = frozenset()
+    # How much of each card it has.
+    fraction: float = 1.0
     since: datetime | None = None
     # The pool's max_time when it got them.
     max_seconds: int | None = None
     idle_since: datetime | None = None
-    # Why the warden stops it.
+    # Since when it has used more than its part.
+    over_since: datetime | None = None
+    # Why the warden stops it, and whether it then queues again.
     ending: str = ""
+    returns: bool = False
 
     def __post_init__(self) -> None:
         if self.state not in (WAITING, STARTING, RUNNING, ENDED) or not (self.wish and self.wish.token):
@@ -115,6 +82,15 @@ class Claim(Sparse):
     @property
     def wish(self) -> Wish:
         return cast(Wish, _wish_of(self.name))
+
+    @property
+    def person(self) -> str:
+        return f"{self.repo}/{self.account}"
+
+    @property
+    def size(self) -> float:
+        """In cards."""
+        return len(self.devices) * self.fraction
 
     @property
     def holds(self) -> bool:
@@ -149,11 +125,13 @@ class Stamp(NamedTuple):
 class Book:
     # In the order in which they were made.
     claims: tuple[Claim, ...] = ()
-    # The card-seconds of each repo's past claims, as they counted at `used_at`.
+    # The card-seconds of the past claims of each repo and each `Claim.person`, as they counted at `used_at`.
     used: Mapping[str, float] = field(default_factory=dict)
     used_at: datetime | None = None
     # Why each of these names of the pool takes no new work.
     unusable: Mapping[str, str] = field(default_factory=dict)
+    # What the card behind each name is.
+    traits: Mapping[str, Traits] = field(default_factory=dict)
     # Why the jobs of each of these repos get no card for now: its gate or its daemon does not answer.
     silent: Mapping[str, str] = field(default_factory=dict)
     # Why each of the latest to leave the queue without a start did so, by container id. A client may be waiting.
@@ -176,6 +154,13 @@ class Book:
 
 
 _CODEC = Codec(Book, 2, _CURE, compact=True)
+
+
+def given(claim: Claim, devices: tuple[str, ...], pool: Pool, now: datetime) -> Claim:
+    """Return the entry with these cards."""
+    cards = frozenset().union(*(pool.offered[device] for device in devices))
+    holding = replace(claim, state=STARTING, devices=devices, cards=cards, fraction=pool.weight(claim.wish, devices[0]))
+    return replace(holding, since=now, max_seconds=pool.terms.max_seconds, passed=0, passed_at_home=0, retry_at=None)
 
 
 def claims_path(ledger_path: Path) -> Path:
@@ -212,7 +197,13 @@ def by_the_clock(book: Book, clock: Stamp) -> Book:
         return moment and moment + step
 
     claims = (
-        replace(c, since=moved(c.since), idle_since=moved(c.idle_since), retry_at=moved(c.retry_at))
+        replace(
+            c,
+            since=moved(c.since),
+            idle_since=moved(c.idle_since),
+            over_since=moved(c.over_since),
+            retry_at=moved(c.retry_at),
+        )
         for c in book.claims
     )
     return replace(book, claims=tuple(claims), used_at=moved(book.used_at), clock=clock)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -13,11 +14,12 @@ from typing import Any, Protocol
 from ..._base import paths
 from ..._base.errors import GpugateError
 from ..._cards.catalog import Device, alias_spec
+from ..._cards.memory_cap import with_cap
 from ..._declare.stored import read_host_config
 from ..._system import cgroups
 from ..._system.engine.api import EngineRefusalError, ask
 from ..._system.engine.failures import blames_the_container
-from ..._system.engine.files import StoredContainer, containers_folder, read_container
+from ..._system.engine.files import StoredContainer, containers_folder, read_container, read_containers
 from ..._system.engine.specs import OwnSpecs
 from ..revival import failed_on_its_card
 from .claims import ENDED, STARTING, Claim
@@ -25,6 +27,7 @@ from .life import Report, Result, Seen, Sight
 
 # The first request starts a daemon, and a restart waits for as long as the container's stop may take.
 _ANSWER_SECONDS, _START_SECONDS = 60, 900
+_STORED_SECONDS = 5.0
 _LONGEST_ERROR = 500
 
 
@@ -39,6 +42,7 @@ class Ports(Protocol):
 class Engines:
     def __init__(self, ports: Ports, member_uids: Callable[[str], Collection[int]]) -> None:
         self._ports, self._member_uids = ports, member_uids
+        self._stored: dict[str, tuple[float, Sequence[StoredContainer]]] = {}
 
     def sights(self, claims: Sequence[Claim]) -> dict[str, Sight]:
         """Look at those that hold cards. Of the others, who may be many, only tell which have gone."""
@@ -71,6 +75,11 @@ class Engines:
                 break
         return found
 
+    def services(self, repo: str) -> set[str]:
+        """Return the names of the repo's containers that a restart policy keeps running, or would."""
+        jobs = (job for job in self.all_stored(repo) if job.has_restart_policy)
+        return {name for job in jobs if job.is_running or failed_on_its_card(job) for name in job.cdi_names}
+
     def taken_ports(self, repo: str, starting: Sequence[Claim]) -> dict[tuple[int, str], StoredContainer]:
         ids = {*self.running(repo), *(claim.id for claim in starting if claim.repo == repo)}
         return {port: job for job in (self.stored(repo, each) for each in sorted(ids)) for port in job.ports}
@@ -98,6 +107,14 @@ class Engines:
 
     def stored(self, repo: str, container_id: str) -> StoredContainer:
         return read_container(read_host_config().engine_data(repo), container_id)
+
+    def all_stored(self, repo: str) -> Sequence[StoredContainer]:
+        """A repo may have thousands, so the answer serves for some seconds."""
+        read_at, jobs = self._stored.get(repo, (-_STORED_SECONDS, ()))
+        if time.monotonic() >= read_at + _STORED_SECONDS:
+            jobs = read_containers(read_host_config().engine_data(repo))
+            self._stored[repo] = time.monotonic(), jobs
+        return jobs
 
     def running(self, repo: str) -> Collection[str]:
         return cgroups.containers(repo)
@@ -163,12 +180,13 @@ class Engines:
     def remove(self, claim: Claim) -> None:
         _ask(claim, "DELETE", "?v=1")
 
-    def publish(self, claim: Claim, devices: Sequence[Device]) -> None:
+    def publish(self, claim: Claim, devices: Sequence[Device], cap_uuid: str | None) -> None:
         """Make the container's own name resolve to these devices."""
         specs = OwnSpecs.of(claim.repo)
         if specs is None:
             raise GpugateError(f"the daemon of repo {claim.repo} is not running")
-        specs.publish(claim.wish.token, alias_spec(claim.name, devices))
+        spec = alias_spec(claim.name, devices)
+        specs.publish(claim.wish.token, with_cap(spec, cap_uuid, claim.wish.part_mib) if cap_uuid else spec)
 
     def is_published(self, claim: Claim) -> bool:
         specs = OwnSpecs.of(claim.repo)
@@ -183,6 +201,8 @@ class Errand:
     devices: Sequence[Device] = ()
     # Why the start is called off.
     obstacle: str | None = None
+    # The card whose driver is to hold it to its part.
+    cap_uuid: str | None = None
 
     def run(self, engines: Engines) -> Report:
         try:
@@ -204,7 +224,7 @@ class Errand:
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(engines.ports_for(self.claim))
-                engines.publish(self.claim, self.devices)
+                engines.publish(self.claim, self.devices, self.cap_uuid)
             except (GpugateError, OSError) as error:
                 return self._report(Result.PUT_OFF, error)
             try:

@@ -6,7 +6,6 @@ then start containers. So the warden can die at any point, and the next turn has
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import re
 import threading
@@ -18,57 +17,35 @@ from typing import Any
 from urllib.parse import urlencode
 
 from ..._base import paths
-from ..._base.cdi_names import own_wish
 from ..._base.changes import Changes
 from ..._base.duty import Again, Bell, Spawn, fingerprint, in_a_thread
 from ..._base.errors import GpugateError
-from ..._cards.catalog import Device, overlap
-from ..._cards.sample import Sample, fresh_sample, read_sample
-from ..._cards.staleness import misfits
+from ..._base.wishes import own_wish
+from ..._cards.catalog import overlap
 from ..._declare.grants import POOL, Terms
 from ..enforce import Stopper, enforce, settled
 from ..holders import Holder
 from ..host import Host, Look
 from ..stops import Stop
 from .checks import Checks
-from .claims import ENDED, RUNNING, STARTING, Book, Claim, Pool, by_best_names, by_the_clock, read_book, write_book
-from .decision import Decision, Facts, Leave, Plea, Readings, Rename, decide, obstacle
+from .claims import ENDED, RUNNING, STARTING, Book, Claim, by_best_names, by_the_clock, read_book, write_book
+from .decision import Decision, Facts, Leave, Plea, Rename, decide, obstacle
 from .engines import Engines, Errand
+from .gauges import Gauges
 from .life import Report, Result, Sight
-from .turns import deadline, idle_deadline
+from .limits import deadline, idle_deadline, over_deadline
+from .offer import Pool, Traits
 
 log = logging.getLogger(__name__)
 
-_FRESH_SECONDS, _SAMPLE_SECONDS = 3.0, 5.0
 # A glance misses only a container with no claim that leaves a card, and a spec that fits the host again.
 _GLANCE_SECONDS, _LOOK_SECONDS, _BLOCKED_SECONDS = 1.0, 60.0, 2.0
 # The entries of a busy moment go into the audit log together.
 _LOG_SECONDS = 2.0
+# How long a lent card stays its owner's after they have asked for it, while their job starts.
+_WANTED_SECONDS = 10.0
 # The most of a time limit that a power cut can leave uncounted.
 _STAMP_SECONDS = 300.0
-
-
-class Gauges:
-    """What the cards themselves show. Tests put a fake in its place."""
-
-    def latest_sample(self) -> Sample | None:
-        return read_sample()
-
-    def take_sample(self) -> None:
-        with contextlib.suppress(GpugateError):
-            fresh_sample(_SAMPLE_SECONDS)
-
-    def misfit(self, device: Device) -> str | None:
-        return next(misfits(device), None)
-
-
-def readings_of(pool: Pool, sample: Sample | None, is_fresh: bool) -> Readings:
-    cards = {name: card for each in pool.devices.values() for name in each if sample and (card := sample.card(name))}
-    reasons = (
-        (device, cards[name].why_not_free()) for device, each in pool.devices.items() for name in each & cards.keys()
-    )
-    idle = frozenset(name for name, card in cards.items() if card.is_idle and pool.terms.idle_seconds)
-    return Readings({device: why for device, why in reasons if why}, idle, is_fresh)
 
 
 @dataclass(eq=False)
@@ -82,8 +59,8 @@ class _Ticket:
 
 
 class PoolKeeper:
-    def __init__(self, host: Host, engines: Engines, gauges: Gauges | None = None, spawn: Spawn = in_a_thread) -> None:
-        self._host, self._engines, self._gauges, self._spawn = host, engines, gauges or Gauges(), spawn
+    def __init__(self, host: Host, engines: Engines, gauges: Gauges, spawn: Spawn = in_a_thread) -> None:
+        self._host, self._engines, self._gauges, self._spawn = host, engines, gauges, spawn
         self._one_at_a_time, self._bell = threading.Lock(), Bell()
         self._stopper, self._checks = Stopper(host, spawn), Checks(engines, host.uptime, spawn, self._call)
         self._tickets: list[_Ticket] = []
@@ -94,6 +71,9 @@ class PoolKeeper:
         self._signs: object = None
         self._due, self._is_called = 0.0, False
         self._log_at: float | None = None
+        # Until when each of these cards is its owner's. An earlier warden may have just promised any.
+        self._wanted: dict[str, float] = {}
+        self._wary_until = host.uptime() + _WANTED_SECONDS
         self._warnings: list[str] = []
 
     def take_turn(self, changes: Changes) -> Again:
@@ -101,7 +81,11 @@ class PoolKeeper:
         host, files = self._host, [self._host.ledger.path, self._host.claims_file]
         self._bell.clear()
         book = read_book(host.claims_file)
-        if not (book.claims or book.unlogged or any(grant.owner == POOL for grant in host.ledger.read().grants)):
+        if not (
+            book.claims
+            or book.unlogged
+            or any(grant.owner == POOL or grant.lend_idle for grant in host.ledger.read().grants)
+        ):
             return Again(_LOOK_SECONDS, files=files)
         with self._one_at_a_time:
             is_due = self._is_called or host.uptime() >= self._due or self._glance(book) != self._signs
@@ -147,14 +131,25 @@ class PoolKeeper:
         claim = self._plead(Leave(container, account))[0].book.find(repo, container)
         return claim is None or not claim.holds
 
+    def want(self, repo: str, container: str) -> bool:
+        """Take back the lent cards that a container is to start on. Return whether they are empty yet."""
+        names, host = self._engines.stored(repo, _checked(container)).cdi_names, self._host
+        cards = {card for g in host.ledger.read().grants if g.owner == repo and g.device in names for card in g.cards}
+        with self._one_at_a_time:
+            self._wanted.update(dict.fromkeys(cards, host.uptime() + _WANTED_SECONDS))
+            borrowers = [claim for claim in read_book(host.claims_file).holding if overlap(claim.cards, cards)]
+        if any(claim.wish.preemptible and not claim.ending for claim in borrowers):
+            self._call()
+        return not any(claim.wish.preemptible for claim in borrowers)
+
     def renamed(self, repo: str, container: str) -> None:
         if read_book(self._host.claims_file).find(repo, container):
             self._plead(Rename(container, self._claim_for(repo, container).container))
 
     def _claim_for(self, repo: str, container: str) -> Claim:
-        job = self._engines.stored(repo, container) if re.fullmatch(r"[0-9a-f]{64}", str(container)) else None
-        wish = own_wish(job.cdi_names) if job else None
-        if job is None or wish is None or not job.started_at:
+        job = self._engines.stored(repo, _checked(container))
+        wish = own_wish(job.cdi_names)
+        if wish is None or not job.started_at:
             raise GpugateError(f"repo {repo} has no such container that asks for a card of the pool.")
         return Claim(
             repo,
@@ -170,11 +165,11 @@ class PoolKeeper:
         ticket = _Ticket(plea)
         self._tickets.append(ticket)
         try:
-            self._turn(ticket)
+            while ticket.decision is None:
+                self._turn(ticket)
         finally:
             self._tickets.remove(ticket)
             self._bell.ring()
-        assert ticket.decision
         return ticket.decision, ticket.errand
 
     # A turn
@@ -191,7 +186,7 @@ class PoolKeeper:
     def _has_unsampled_card(self) -> bool:
         book = read_book(self._host.claims_file)
         has_room = self._pool is None or sum(len(claim.devices) for claim in book.holding) < len(self._pool.devices)
-        return has_room and not book.waiting and not self._sample()[1]
+        return has_room and not book.waiting and not self._gauges.read(Pool(), ()).is_fresh
 
     def _locked_turn(self, ticket: _Ticket | None, trusts_sample: bool) -> bool:
         """Return whether the turn has to be taken again, on a fresher sample."""
@@ -219,6 +214,8 @@ class PoolKeeper:
     def _decide(self, pleas: Sequence[Plea], trusts_sample: bool) -> tuple[Decision, dict[str, Errand]]:
         host = self._host
         recorded, clock, marks = read_book(host.claims_file), host.stamp(), self._marks()
+        # In this order, or a job that ends meanwhile would lose its claim and still keep its fence open.
+        reports, sights = list(self._reports.values()), self._engines.sights(recorded.claims)
         # As the fences will see it, once the duty that keeps the grants has caught up with the hardware.
         look = settled(host.look())
         if look.damage:
@@ -227,18 +224,21 @@ class PoolKeeper:
         if self._pool is None:
             # Nobody has watched the cards while the warden was down.
             book = replace(book, claims=tuple(replace(claim, idle_since=None) for claim in book.claims))
-        look, reports = _with_claims(look, book), list(self._reports.values())
-        readings = readings_of(look.access.pool, *self._sample())
+        look = _with_claims(look, book)
+        readings = self._gauges.read(look.access.pool, book.holding)
+        usable = self._gauges.with_misfits(readings, look.access.pool, look.live.catalog.devices)
+        is_fresh = usable.is_fresh and not self._gauges.shows_ended_job({each.id for each in look.observed.holders})
         checked, silent = self._checks.answers(book)
         facts = Facts(
             access=look.access,
-            readings=self._with_misfits(readings, look, trusts_sample),
-            sights=self._engines.sights(book.claims),
+            readings=replace(usable, is_fresh=is_fresh or trusts_sample),
+            sights=sights,
             busy=self._busy - {report.id for report in reports},
             reports=reports,
             checked=checked,
             silent=silent,
             members=self._engines.members(book.waiting),
+            wanted=self._wanted_names(book, look, pleas),
             account=host.account,
         )
         decision = decide(book, facts, pleas)
@@ -256,6 +256,21 @@ class PoolKeeper:
         self._signs = marks, readings, facts.members, self._watched(decision.book, facts.sights)
         self._due = 0.0 if decision.wants_sample else self._next_due(decision.book, look)
         return decision, errands
+
+    def _wanted_names(self, book: Book, look: Look, pleas: Sequence[Plea]) -> set[str]:
+        """A restart policy asks nobody, so a card counts as wanted for as long as its owner has a job to restart."""
+        lent, now = look.access.pool.lent, self._host.uptime()
+        if not (lent and any(isinstance(each, Claim) and each.wish.preemptible for each in (*book.claims, *pleas))):
+            return set()
+        owners = {str(grant.owner) for grant in look.ledger.grants if grant.device in lent and grant.lend_idle}
+        services = {(repo, name) for repo in owners for name in self._engines.services(repo)}
+        cards = {
+            card for grant in look.ledger.grants if (grant.owner, grant.device) in services for card in grant.cards
+        }
+        cards.update(card for card, until in self._wanted.items() if now < until)
+        borrowed = {card for claim in book.holding for card in claim.cards}
+        unsure = {name for name in lent if now < self._wary_until and not overlap(lent[name], borrowed)}
+        return unsure | {name for name in lent if overlap(lent[name], cards)}
 
     def _write(self, recorded: Book, book: Book, terms: Terms, reports: Sequence[Report]) -> None:
         clock = self._host.stamp()
@@ -287,8 +302,9 @@ class PoolKeeper:
             why = obstacle(claim, book, look.access) if claim.holds else None
             # A restart policy keeps its cards while they are out of service, as at a boot with a late driver.
             if not (why and claim.resumes and claim.id in look.access.claimed and not claim.ending):
-                names = [name for name, cards in look.access.pool.devices.items() if overlap(cards, claim.cards)]
-                errands[claim.id] = Errand(claim, [specs[name] for name in names if name in specs], why)
+                names = [name for name, cards in look.access.pool.offered.items() if overlap(cards, claim.cards)]
+                cap_uuid = book.traits.get(names[0], Traits()).cap_uuid if names and claim.wish.part_mib else None
+                errands[claim.id] = Errand(claim, [specs[name] for name in names if name in specs], why, cap_uuid)
         return errands
 
     def _run(self, errand: Errand) -> Report:
@@ -307,21 +323,6 @@ class PoolKeeper:
         self._is_called = True
         self._bell.ring()
 
-    def _sample(self) -> tuple[Sample | None, bool]:
-        """Return the latest, and whether it is fresh."""
-        with contextlib.suppress(GpugateError):
-            if (sample := self._gauges.latest_sample()) and not sample.is_stale():
-                return sample, sample.age_seconds() <= _FRESH_SECONDS
-        return None, False
-
-    def _with_misfits(self, readings: Readings, look: Look, trusts_sample: bool) -> Readings:
-        """A job that started on a stale spec would run on with no card, or with the wrong one."""
-        specs = {name: spec for name, spec in look.live.catalog.devices.items() if name in look.access.pool.devices}
-        stale = {
-            name: f"has a stale spec: {why}." for name, spec in specs.items() if (why := self._gauges.misfit(spec))
-        }
-        return Readings({**stale, **readings.unusable}, readings.idle_cards, readings.is_fresh or trusts_sample)
-
     def _add_to_audit_log(self, book: Book) -> None:
         host = self._host
         self._log_at = (self._log_at or host.uptime() + _LOG_SECONDS) if book.unlogged else None
@@ -335,7 +336,7 @@ class PoolKeeper:
     # Telling whether a turn is needed, from what is cheap to read
 
     def _glance(self, book: Book) -> object:
-        readings = readings_of(self._pool or Pool(), *self._sample())
+        readings = self._gauges.read(self._pool or Pool(), book.holding)
         if book.clock and self._host.stamp().step_since(book.clock):
             return None
         return (
@@ -357,11 +358,21 @@ class PoolKeeper:
 
     def _next_due(self, book: Book, look: Look) -> float:
         moments: list[datetime | None] = [claim.retry_at for claim in book.claims]
-        moments += [when(claim, look.ledger.pool) for claim in book.holding for when in (deadline, idle_deadline)]
-        is_blocked = book.claims and (book.unusable or any(claim.ending for claim in book.holding))
+        moments += [
+            when(claim, look.ledger.pool) for claim in book.holding for when in (deadline, idle_deadline, over_deadline)
+        ]
+        is_blocked = book.claims and (
+            book.unusable or look.access.pool.lent or any(claim.ending for claim in book.holding)
+        )
         pauses = [(moment - look.now).total_seconds() for moment in moments if moment and moment > look.now]
         pause = min([_BLOCKED_SECONDS if is_blocked else _LOOK_SECONDS, *pauses])
         return min(self._host.uptime() + pause, self._checks.next_due(book))
+
+
+def _checked(container: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", str(container)):
+        raise GpugateError("there is no such container.")
+    return container
 
 
 def _with_claims(look: Look, book: Book) -> Look:

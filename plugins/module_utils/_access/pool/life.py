@@ -11,8 +11,9 @@ from datetime import datetime, timedelta
 from enum import Enum
 
 from ..audit import container_entry
-from .claims import ENDED, RUNNING, STARTING, WAITING, Book, Claim, Pool
-from .turns import card_seconds, faded
+from .claims import ENDED, RUNNING, STARTING, WAITING, Book, Claim, given
+from .limits import add_use, faded
+from .offer import Pool
 
 _RETRY = timedelta(seconds=30)
 _ASK_AGAIN = timedelta(seconds=2)
@@ -61,7 +62,7 @@ class Desk:
     """Makes the next book out of one, keeping the audit entries and the repos' use in step."""
 
     def __init__(self, book: Book, pool: Pool, account: str, now: datetime) -> None:
-        self._book, self._pool, self._account, self._now = book, pool, account, now
+        self._book, self._pool, self._account, self._now = book, replace(pool, traits=book.traits), account, now
         self.claims = {claim.id: claim for claim in book.claims}
 
     @property
@@ -86,6 +87,8 @@ class Desk:
             self.put(replace(claim, since=self._now) if claim.has_yet_to_run and seen is not Seen.RUNS else claim)
         elif seen in (Seen.RUNS, Seen.RESTARTS):
             self.put(replace(_running(claim), container=sight.container))
+        elif claim.returns or (claim.wish.preemptible and not (stands or claim.ending)):
+            self._requeue(replace(claim, last_start=sight.last_start), claim.ending or "its card was taken back")
         elif seen is Seen.STOPPED or claim.ending:
             self.end(_running(claim), HAS_RUN)
         else:
@@ -100,6 +103,8 @@ class Desk:
             self.put(replace(rested, retry_at=self._now + _ASK_AGAIN))
         elif result is Result.STARTED or sight.seen in (Seen.RUNS, Seen.RESTARTS):
             self.put(_running(claim))
+        elif claim.returns and result is not Result.FAILED:
+            self._requeue(claim, claim.ending)
         elif result is Result.FAILED or claim.ending or not (claim.queues or claim.resumes):
             self.end(claim, f"its start failed: {report.error}")
         elif result is Result.CANCELLED:
@@ -114,9 +119,7 @@ class Desk:
         self._book = replace(self._book, left={key: why for key, why in self._book.left.items() if key != claim.id})
 
     def give(self, claim: Claim, devices: tuple[str, ...]) -> None:
-        cards = frozenset().union(*(self._pool.devices[device] for device in devices))
-        given = replace(claim, state=STARTING, devices=devices, cards=cards, passed=0, retry_at=None)
-        self.put(replace(given, since=self._now, max_seconds=self._pool.terms.max_seconds))
+        self.put(given(claim, devices, self._pool, self._now))
         self.log("claim", self.claims[claim.id], "", claim.account)
 
     def end(self, claim: Claim, reason: str, account: str = "", is_gone: bool = False) -> None:
@@ -142,14 +145,15 @@ class Desk:
     def _requeue(self, claim: Claim, reason: str) -> None:
         """It keeps its place, which is ahead of all that were made after it."""
         self._release(claim, reason)
-        waiting = replace(claim, state=WAITING, queues=True, resumes=False, restart=None)
+        waiting = replace(claim, state=WAITING, queues=True, resumes=False, restart=None, ending="", returns=False)
+        waiting = replace(waiting, fraction=1.0, over_since=None)
         self.put(replace(waiting, devices=(), cards=frozenset(), since=None, max_seconds=None, idle_since=None))
 
     def _release(self, claim: Claim, reason: str, account: str = "") -> None:
         self.log("release" if claim.holds else "dequeue", claim, reason, account)
         if claim.holds:
             used = faded(self._book, self._now)
-            used[claim.repo] = used.get(claim.repo, 0) + card_seconds(claim, self._now)
+            add_use(used, claim, self._now)
             self._book = replace(self._book, used=used, used_at=self._now)
 
 

@@ -1,189 +1,315 @@
-"""Who is next, when a claim's time is up, and which idle cards are taken back."""
+"""Who is next, as one pure function, and what follows from asking it again: latest starts, and idle cards to take."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from ..._base.cdi_names import TIME_LABEL, Wish
-from ..._base.text import counted
+from ..._base.text import counted, size_text
 from ..._base.times import duration_text, format_time
-from ..._cards.catalog import overlap
-from ..._declare.grants import Terms
-from .claims import RUNNING, Book, Claim, Pool
+from .claims import WAITING, Book, Claim, given
+from .limits import add_use, deadline, faded, lately_used
+from .offer import Pool
+from .placing import Floor
 
-# An entry that has seen this many turns go to others is next, whatever its repo holds or has used.
+# An entry that has seen this many turns go to others is next, whatever its repo or its person holds or has used.
 MOST_PASSES = 8
-HALF_LIFE_SECONDS = 24 * 3600
+# Shares are sums of parts.
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
 class Turns:
-    # The pool's names that each entry gets now, and why each of the others waits, by container id.
+    # The names that each entry gets now, and why each of the others waits, by container id.
     starts: dict[str, tuple[str, ...]] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
+    # The borrowers that have to leave for each entry whose turn has come.
+    reclaims: dict[str, list[Claim]] = field(default_factory=dict)
     # The entries that each of those starts went past.
-    overtaken: dict[str, list[str]] = field(default_factory=dict)
+    overtaken: dict[str, list[Claim]] = field(default_factory=dict)
 
 
 def next_turns(book: Book, pool: Pool, now: datetime) -> Turns:
-    """Each repo's entries form a line for each kind. The first entries of the lines take turns, in the order of `rank`.
+    """Each person's entries form a line for each sort of card, and the first of each line take turns.
 
-    One that lacks cards keeps the free ones from all who rank behind it, so that several cards come together.
+    One that lacks cards keeps those that come free soonest from all who rank behind it. Later entries then fill what
+    room there is without delaying it, and borrowers take what is left.
     """
-    turns, used, held = Turns(), lately_used(book, now), Counter[str]()
-    for claim in book.holding:
-        held[claim.repo] += sum(bool(overlap(cards, claim.cards)) for cards in pool.devices.values())
-    taken = {card for claim in book.holding for card in claim.cards}
-    free = [device for device, cards in pool.devices.items() if not (device in book.unusable or overlap(cards, taken))]
-    arrival = {claim.id: number for number, claim in enumerate(book.claims)}
-    lines = _lines(book, pool, now, turns.reasons)
-    passes = Counter[str]()
-    gathering: dict[str, Claim] = {}
-    full: set[str] = set()
-
-    def rank(entry: Claim) -> tuple[object, ...]:
-        passed = entry.passed + passes[entry.id]
-        overdue = passed if passed >= MOST_PASSES else 0
-        return not entry.queues, -overdue, held[entry.repo], used.get(entry.repo, 0), arrival[entry.id]
-
-    def fits_share(entry: Claim) -> bool:
-        return entry.repo not in full and held[entry.repo] + entry.wish.count <= pool.terms.shares[entry.repo]
-
-    while lines:
-        line = min(lines, key=lambda line: rank(line[0]))
-        entry = line.popleft()
-        kind, count = entry.wish.kind, entry.wish.count
-        offer = [device for device in pool.of_kind(kind) if device in free][:count]
-        if not fits_share(entry):
-            full.add(entry.repo)
-            share = counted(pool.terms.shares[entry.repo], "card")
-            turns.reasons[entry.id] = f"repo {entry.repo} may hold {share} of the pool, and holds {held[entry.repo]}"
-        elif kind in gathering:
-            turns.reasons[entry.id] = f"it is the turn of {gathering[kind]} first"
-        elif len(offer) < count:
-            gathering[kind] = entry
-            turns.reasons[entry.id] = f"it needs {counted(count, 'card')}, with {len(offer) or 'none'} free"
-        else:
-            rivals = [other[0] for other in lines if other is not line and other[0].wish.kind == kind]
-            turns.overtaken[entry.id] = [rival.id for rival in rivals if fits_share(rival)]
-            passes.update(turns.overtaken[entry.id])
-            turns.starts[entry.id] = tuple(offer)
-            held[entry.repo] += count
-            free = [device for device in free if device not in offer]
-        if entry.id in turns.reasons:
-            turns.reasons.update(dict.fromkeys((behind.id for behind in line), f"it is behind {entry}"))
-            line.clear()
-        lines = [line for line in lines if line]
-    return turns
+    return _Turn(book, replace(pool, traits=book.traits), now).take()
 
 
-def lately_used(book: Book, now: datetime) -> dict[str, float]:
-    """Return each repo's card-seconds. Those of a claim that has ended count half as much with each day."""
-    used = faded(book, now)
-    for claim in book.holding:
-        used[claim.repo] = used.get(claim.repo, 0) + card_seconds(claim, now)
-    return used
+def passed_over(claim: Claim, by: Sequence[Claim]) -> Claim:
+    """Count the turns that went to other repos apart from those that went to its own, or a large team would gain."""
+    at_home = sum(other.repo == claim.repo for other in by)
+    return replace(claim, passed=claim.passed + len(by) - at_home, passed_at_home=claim.passed_at_home + at_home)
 
 
-def faded(book: Book, now: datetime) -> dict[str, float]:
-    weight = 0.5 ** (_seconds_since(book.used_at, now) / HALF_LIFE_SECONDS)
-    return {repo: seconds * weight for repo, seconds in book.used.items()}
+@dataclass
+class _Line:
+    # The cards in service that suit its entries.
+    devices: Sequence[str]
+    entries: deque[Claim] = field(default_factory=deque)
 
 
-def card_seconds(claim: Claim, now: datetime) -> float:
-    return len(claim.devices) * _seconds_since(claim.since, now)
+class _Turn:
+    def __init__(self, book: Book, pool: Pool, now: datetime) -> None:
+        self._book, self._pool, self._now = book, pool, now
+        self._turns, self._floor, self._used = Turns(), Floor(book, pool, now), lately_used(book, now)
+        self._arrival = {claim.id: number for number, claim in enumerate(book.claims)}
+        self._passed_by: dict[str, list[Claim]] = defaultdict(list)
+        # The cards of each repo and each person: in their own right, and borrowed.
+        self._held: dict[tuple[str, bool], float] = defaultdict(float)
+        # Why no more entries of these repos and people start: the one that is next waits for their share.
+        self._full: dict[str, str] = {}
+        for claim in book.holding:
+            self._count(claim, claim.size)
 
-
-def _seconds_since(moment: datetime | None, now: datetime) -> float:
-    return max(0.0, (now - (moment or now)).total_seconds())
-
-
-def _lines(book: Book, pool: Pool, now: datetime, reasons: dict[str, str]) -> list[deque[Claim]]:
-    """An entry that no job's end would help keeps its place, and holds up nobody."""
-    obstacles: dict[tuple[str, str, int], str | None] = {}
-    able = []
-    for entry in book.waiting:
-        wish = entry.wish
-        if (key := (entry.repo, wish.kind, wish.count)) not in obstacles:
-            obstacles[key] = pool.never_meets(entry.repo, Wish(wish.kind, wish.count)) or _shortage(entry, book, pool)
-        if obstacle := obstacles[key] or book.silent.get(entry.repo) or entry.hindrance:
-            reasons[entry.id] = obstacle.rstrip(".")
-        else:
-            able.append(entry)
-    lines: dict[tuple[str, str], deque[Claim]] = defaultdict(deque)
-    retries = _retries(able, now)
-    for entry in able:
-        if entry.retry_at and entry.id not in retries:
-            reasons[entry.id] = (
-                f"its start failed, and is tried again from {format_time(entry.retry_at)}: {entry.error}"
+    def take(self) -> Turns:
+        lines = self._lines()
+        for borrows in (False, True):
+            blocked = self._serve(
+                [line for line in lines if line.entries and line.entries[0].wish.preemptible == borrows]
             )
+            if not borrows and self._floor.has_any_room():
+                self._backfill(blocked)
+            self._floor.kept.clear()
+        return self._turns
+
+    def _serve(self, lines: list[_Line]) -> list[_Line]:
+        """Return the lines whose first entries lack cards."""
+        blocked = []
+        while lines:
+            firsts = self._firsts(lines)
+            line = min(firsts, key=lambda line: self._rank(line.entries[0], line.entries[0].repo))
+            entry = line.entries[0]
+            if not (reason := self._why_no_share(entry, line.devices) or self._try(entry, line.devices, math.inf)):
+                self._note_passes(
+                    entry, line, [*firsts, *(each for each in lines if each.entries[0].repo == entry.repo)]
+                )
+                line.entries.popleft()
+                lines = [line for line in lines if line.entries]
+                continue
+            if entry.queues and not self._why_no_share(entry, line.devices):
+                self._keep_for(entry, line.devices)
+            blocked.append(line)
+            self._turns.reasons.update(dict.fromkeys((each.id for each in line.entries), f"it is behind {entry}"))
+            self._turns.reasons[entry.id] = reason
+            lines = [each for each in lines if each is not line]
+        return blocked
+
+    def _backfill(self, lines: Sequence[_Line]) -> None:
+        """Start each entry that will have ended before the cards that it takes are needed."""
+        waiting = [(entry, line.devices) for line in lines for entry in line.entries]
+        too_much: set[object] = set()
+        while waiting and self._floor.has_any_room():
+            ranks = {entry.person: entry for entry, _devices in waiting}
+            order = {
+                person: (*self._standing(each, each.repo), *self._standing(each, person))
+                for person, each in ranks.items()
+            }
+            waiting.sort(key=lambda each: (not each[0].queues, order[each[0].person], self._arrival[each[0].id]))
+            for entry, devices in waiting:
+                if (need := (entry.person, entry.wish.need)) not in too_much:
+                    if not (self._is_past_share(entry, devices) or self._try(entry, devices, self._limit(entry))):
+                        break
+                    too_much.add(need)
+            else:
+                return
+            waiting = [
+                each for each in waiting if each[0] is not entry and (each[0].person, each[0].wish.need) not in too_much
+            ]
+
+    def _try(self, entry: Claim, devices: Sequence[str], seconds: float) -> str | None:
+        """Give the entry its cards, or say why not. A card that is kept goes only to a job of at most `seconds`."""
+        wish, floor, turns = entry.wish, self._floor, self._turns
+        roomy = [device for device in floor.with_room(wish, devices) if self._fits_share(entry, [device])]
+        spare = [device for device in roomy if floor.is_spare(wish, device, seconds)]
+        if len(spare) < wish.count:
+            if kept := [floor.kept[device][0] for device in roomy if device not in spare]:
+                return f"it is the turn of {kept[0]} first"
+            if wish.part_mib:
+                return f"it needs {size_text(wish.part_mib << 20)} of a card, and none has that much room"
+            sort = f" {wish.describe_needs()}" if wish.min_mib or wish.models else ""
+            return f"it needs {counted(wish.count, 'card')}{sort}, with {len(spare) or 'none'} free"
+        chosen = floor.choose(wish, spare)
+        self._count(entry, sum(self._pool.weight(wish, device) for device in chosen))
+        turns.reasons.pop(entry.id, None)
+        if borrowers := floor.take(entry, chosen, self._limit(entry)):
+            turns.reclaims[entry.id] = borrowers
+            turns.reasons[entry.id] = f"its turn has come, and {borrowers[0]} is giving up the card that it borrowed"
         else:
-            lines[entry.repo, entry.wish.kind].append(entry)
-    return list(lines.values())
-
-
-def _retries(entries: Sequence[Claim], now: datetime) -> set[str]:
-    """What fails one start often fails all. So a repo tries one again at a time, in turn, and rests after a failure."""
-    failed = sorted((entry for entry in entries if entry.retry_at), key=lambda entry: entry.retry_at or now)
-    resting = {entry.repo for entry in failed if entry.rests(now)}
-    return set({entry.repo: entry.id for entry in reversed(failed) if entry.repo not in resting}.values())
-
-
-def _shortage(entry: Claim, book: Book, pool: Pool) -> str | None:
-    devices = pool.of_kind(entry.wish.kind)
-    out = [f"{device} {book.unusable[device].rstrip('.')}" for device in devices if device in book.unusable]
-    return "; ".join(out) if len(devices) - len(out) < entry.wish.count else None
-
-
-def allowed_seconds(claim: Claim, terms: Terms) -> int | None:
-    """A change of max_time can give a running job longer, and never less than it was told."""
-    longest = max(claim.max_seconds, terms.max_seconds) if claim.max_seconds and terms.max_seconds else None
-    return min(filter(None, (claim.wish.seconds, longest)), default=None)
-
-
-def deadline(claim: Claim, terms: Terms) -> datetime | None:
-    seconds = allowed_seconds(claim, terms)
-    return claim.since + timedelta(seconds=seconds) if claim.since and seconds else None
-
-
-def idle_deadline(claim: Claim, terms: Terms) -> datetime | None:
-    """From then on its cards go to whoever waits for them, unless it uses them first."""
-    return claim.idle_since + timedelta(seconds=terms.idle_seconds) if claim.idle_since and terms.idle_seconds else None
-
-
-def with_idleness(claim: Claim, idle_cards: Collection[str], now: datetime) -> Claim:
-    """`idle_cards` are known to be idle. Any other reading, or none, starts the count again."""
-    is_idle = claim.state == RUNNING and all(card in idle_cards for card in claim.cards)
-    return replace(claim, idle_since=(claim.idle_since or now) if is_idle else None)
-
-
-def endings(book: Book, pool: Pool, standing: Collection[str], now: datetime) -> Mapping[str, str]:
-    """Return why each container is to be stopped now. One whose claim no longer stands is left to on_revoke."""
-    claims = [claim for claim in book.holding if claim.id in standing and not (claim.ending or claim.has_yet_to_run)]
-    reasons = {claim.id: why for claim in claims if (why := _why_time_is_up(claim, pool.terms, now))}
-    idle = [c for c in claims if c.id not in reasons and (due := idle_deadline(c, pool.terms)) and due <= now]
-    going = {*reasons, *(claim.id for claim in book.holding if claim.ending)}
-    return {**reasons, **_taken_back(sorted(idle, key=lambda c: c.idle_since or now), going, book, pool, now)}
-
-
-def _why_time_is_up(claim: Claim, terms: Terms, now: datetime) -> str | None:
-    end, seconds = deadline(claim, terms), allowed_seconds(claim, terms)
-    if end is None or seconds is None or now < end:
+            turns.starts[entry.id] = chosen
         return None
-    limit = f"its label {TIME_LABEL}" if seconds == claim.wish.seconds else "the pool's max_time"
-    return f"it reached its time limit at {format_time(end)}: {limit} is {duration_text(seconds)}"
+
+    def _keep_for(self, entry: Claim, devices: Sequence[str]) -> None:
+        self._floor.keep_for(entry, devices)
+        if self._overdue(entry, entry.person):
+            # Or its repo's jobs for other sorts of card could keep the share full for good.
+            self._count(entry, self._least_size(entry, devices))
+
+    # Fairness
+
+    def _firsts(self, lines: Sequence[_Line]) -> list[_Line]:
+        """Return the line that is next in each repo."""
+        ranked = sorted(lines, key=lambda line: self._rank(line.entries[0], line.entries[0].person), reverse=True)
+        return list({line.entries[0].repo: line for line in ranked}.values())
+
+    def _rank(self, entry: Claim, user: str) -> tuple[object, ...]:
+        """`user` is its repo, for the order between repos, or its person, for that within one."""
+        return not entry.queues, -self._overdue(entry, user), *self._standing(entry, user), self._arrival[entry.id]
+
+    def _standing(self, entry: Claim, user: str) -> tuple[float, float]:
+        return round(self._held[user, entry.wish.preemptible], 6), self._used.get(user, 0)
+
+    def _overdue(self, entry: Claim, user: str) -> int:
+        counted_up = passed_over(entry, self._passed_by[entry.id]) if entry.id in self._passed_by else entry
+        passed = counted_up.passed if user == entry.repo else counted_up.passed_at_home
+        return passed if passed >= MOST_PASSES else 0
+
+    def _note_passes(self, entry: Claim, own: _Line, lines: Sequence[_Line]) -> None:
+        rivals = {
+            line.entries[0].id: line.entries[0]
+            for line in lines
+            if line is not own
+            and (line.entries[0].repo == entry.repo or not set(own.devices).isdisjoint(line.devices))
+            and (line.entries[0].repo == entry.repo or not self._is_past_share(line.entries[0], line.devices))
+        }
+        self._turns.overtaken[entry.id] = list(rivals.values())
+        for rival in rivals:
+            self._passed_by[rival].append(entry)
+
+    # Shares
+
+    def _count(self, claim: Claim, size: float) -> None:
+        for user in (claim.repo, claim.person):
+            self._held[user, claim.wish.preemptible] += size
+
+    def _least_size(self, entry: Claim, devices: Sequence[str]) -> float:
+        return entry.wish.count * min(self._pool.weight(entry.wish, device) for device in devices)
+
+    def _exceeded(self, entry: Claim, devices: Sequence[str]) -> str | None:
+        """Return the repo or the person whose share the entry would pass. A borrower has none to pass."""
+        terms, size = self._pool.terms, self._least_size(entry, devices)
+        shares = {entry.repo: terms.shares.get(entry.repo, 0), entry.person: terms.share_of_one(entry.repo)}
+        over = (user for user, share in shares.items() if self._held[user, False] + size > share + _ROUNDING)
+        return None if entry.wish.preemptible else next(over, None)
+
+    def _fits_share(self, entry: Claim, devices: Sequence[str]) -> bool:
+        return not (entry.wish.part_mib and self._exceeded(entry, devices))
+
+    def _is_past_share(self, entry: Claim, devices: Sequence[str]) -> bool:
+        return entry.repo in self._full or entry.person in self._full or bool(self._exceeded(entry, devices))
+
+    def _why_no_share(self, entry: Claim, devices: Sequence[str]) -> str | None:
+        if entry.wish.preemptible:
+            return None
+        if (user := self._exceeded(entry, devices)) and entry.person not in self._full:
+            terms, held = self._pool.terms, f"{round(self._held[user, False], 2):g}"
+            who, share = (
+                (f"repo {user}", terms.shares[user])
+                if user == entry.repo
+                else (entry.account, terms.share_of_one(entry.repo))
+            )
+            self._full.setdefault(user, f"{who} may hold {counted(share, 'card')} of the pool, and holds {held}")
+        return self._full.get(entry.repo) or self._full.get(entry.person)
+
+    def _limit(self, entry: Claim) -> float:
+        return min(filter(None, (entry.wish.seconds, self._pool.terms.max_seconds)), default=math.inf)
+
+    # Who stands in line at all
+
+    def _lines(self) -> list[_Line]:
+        """An entry that no job's end would help keeps its place, and holds up nobody."""
+        book, reasons, able = self._book, self._turns.reasons, []
+        prospects: dict[object, tuple[tuple[str, ...], str | None]] = {}
+        for entry in book.waiting:
+            wish = entry.wish
+            if (key := (entry.repo, wish.sort)) not in prospects:
+                prospects[key] = self._prospect(entry)
+            devices, obstacle = prospects[key]
+            if obstacle := obstacle or book.silent.get(entry.repo) or entry.hindrance:
+                reasons[entry.id] = obstacle.rstrip(".")
+            else:
+                able.append((entry, (entry.repo, entry.account, devices, wish.preemptible, not wish.part_mib)))
+        lines: dict[object, _Line] = {}
+        retries = _retries([entry for entry, _key in able if entry.retry_at], self._now)
+        for entry, line in able:
+            if entry.retry_at and entry.id not in retries:
+                reasons[entry.id] = (
+                    f"its start failed, and is tried again from {format_time(entry.retry_at)}: {entry.error}"
+                )
+            else:
+                (lines.get(line) or lines.setdefault(line, _Line(line[2]))).entries.append(entry)
+        return list(lines.values())
+
+    def _prospect(self, entry: Claim) -> tuple[tuple[str, ...], str | None]:
+        """Return the cards in service that suit the entry, and why they are too few."""
+        wish, unusable = entry.wish, self._book.unusable
+        suitable = self._pool.suitable(entry.repo, wish)
+        devices, never = (
+            self._floor.in_service(suitable),
+            self._pool.never_meets(entry.repo, replace(wish, seconds=None)),
+        )
+        if never or len(devices) >= wish.count:
+            return tuple(devices), never
+        out = [f"{device} {unusable[device].rstrip('.')}" for device in suitable if device in unusable]
+        return (), "; ".join(out) or "the warden has yet to see what cards the pool has"
 
 
-def _taken_back(idle: Sequence[Claim], going: set[str], book: Book, pool: Pool, now: datetime) -> dict[str, str]:
+def _retries(failed: Sequence[Claim], now: datetime) -> set[str]:
+    """What fails one start often fails all. So a repo tries one again at a time, in turn, and rests after a failure."""
+    resting = {entry.repo for entry in failed if entry.rests(now)}
+    latest_first = reversed(sorted(failed, key=lambda entry: entry.retry_at or now))  # noqa: C413
+    return set({entry.repo: entry.id for entry in latest_first if entry.repo not in resting}.values())
+
+
+def after_turns(book: Book, turns: Turns, pool: Pool, now: datetime) -> Book:
+    """Return the book as it would be once every start of the turn had been made."""
+    pool, claims = replace(pool, traits=book.traits), {claim.id: claim for claim in book.claims}
+    for container_id, devices in turns.starts.items():
+        claims[container_id] = given(claims[container_id], devices, pool, now)
+    for winner, rivals in turns.overtaken.items():
+        for rival in (claims[each.id] for each in rivals if winner in turns.starts):
+            claims[rival.id] = passed_over(rival, [claims[winner]]) if rival.state == WAITING else rival
+    return replace(book, claims=tuple(claims.values()))
+
+
+def latest_starts(book: Book, pool: Pool, now: datetime, effort: int = 20_000) -> dict[str, datetime]:
+    """Return when each entry starts if every job runs to its limit and nobody else joins. Not all can be told.
+
+    `effort` bounds the work, in entries looked at. A borrower can be put off at any time, so it gets no time.
+    """
+    starts, grace = {}, timedelta(seconds=pool.grace_seconds)
+    borrowers = [claim for claim in book.holding if claim.wish.preemptible]
+    book = replace(book, claims=tuple(claim for claim in book.claims if not claim.wish.preemptible))
+    for _step in range(effort // max(1, len(book.claims))):
+        turns = next_turns(book, pool, now)
+        starts.update(dict.fromkeys(turns.starts, now + grace if borrowers else now))
+        book, borrowers = after_turns(book, turns, pool, now), []
+        ends = {
+            c.id: max(now, end) + grace for c in book.holding if (end := now if c.ending else deadline(c, pool.terms))
+        }
+        if not (ends and book.waiting):
+            break
+        now = min(ends.values())
+        used = faded(book, now)
+        for claim in (claim for claim in book.holding if ends.get(claim.id) == now):
+            add_use(used, claim, now)
+        book = replace(book, claims=tuple(c for c in book.claims if ends.get(c.id) != now), used=used, used_at=now)
+    return starts
+
+
+def taken_back(idle: Sequence[Claim], going: set[str], book: Book, pool: Pool, now: datetime) -> dict[str, str]:
     """Take the fewest, and the longest idle, that let an entry start which would otherwise go on waiting."""
 
-    def starts_without(claims: Collection[Claim]) -> dict[str, tuple[str, ...]]:
+    def starts_without(claims: Collection[Claim]) -> Collection[str]:
         gone = going | {claim.id for claim in claims}
-        rest = tuple(c for c in book.claims if c.id not in gone and (c.holds or c.queues))
-        return next_turns(replace(book, claims=rest), pool, now).starts
+        rest = (c for c in book.claims if c.id not in gone and (c.holds or (c.queues and not c.wish.preemptible)))
+        turns = next_turns(replace(book, claims=tuple(rest)), pool, now)
+        return [*turns.starts, *turns.reclaims]
 
     if not (idle and book.waiting):
         return {}

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Callable
 
 from ..._access.admission import Admission
-from ..._system.engine.files import OWNER_LABEL
+from ..._base.wishes import OWNER_LABEL
 from .calls import Call, judge_body
 from .devices import Holdings, cdi_request, judge_devices, require_grants, with_spelling
 from .draft import Draft, Lookups, judge_network, judge_privilege, judge_security_options
@@ -120,7 +120,7 @@ def judge_creation(
     except Refusals as refusals:
         document = faults.add(refusals)
     draft, granted = Draft(document, settings, faults), cache(admission)
-    holdings, host_config = cache(lambda: Holdings(granted(), lookups.gpus())), draft.host_config
+    holdings, host_config = cache(lambda: Holdings(granted(), lookups)), draft.host_config
 
     judge_privilege(draft, call.parameter("name"))
     devices = judge_devices(draft, holdings)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 
 from ..._access.admission import Admission
-from ..._base.cdi_names import NVIDIA_KIND, Wish, is_valid_name, kind_of
-from .draft import OR_TRANSLATE, Draft
+from ..._base.cdi_names import NVIDIA_KIND, is_valid_name, kind_of
+from ..._base.wishes import Wish
+from .draft import OR_TRANSLATE, Draft, Lookups
 from .refusal import HardwareRefusal, Refusal, Refusals, quoted
 
 # The families of names
@@ -56,9 +58,9 @@ class Choice(NamedTuple):
 class Holdings:
     """The inventory only tells the names apart. However stale it is, nothing but a granted name comes out."""
 
-    def __init__(self, admission: Admission, gpus: Sequence[Gpu]) -> None:
-        self.admission = admission
-        self._gpus = gpus
+    def __init__(self, admission: Admission, lookups: Lookups) -> None:
+        self.admission, self.lookups = admission, lookups
+        self._gpus = lookups.gpus()
 
     def names(self, *families: str) -> list[str]:
         granted = sorted(self.admission.granted, key=_natural_order)
@@ -103,6 +105,9 @@ def choose(demand: Demand, holdings: Holdings) -> Choice:
     if (demand.count_of_cards or 0) > len(cards):
         raise Refusal(f"{repo} has only {len(cards)} {what} card{'s' * (len(cards) > 1)}.")
 
+    if 0 < (demand.count_of_cards or 0) < len(cards):
+        users = Counter(card for name in holdings.lookups.names_in_use() for card in reach.get(name, ()))
+        cards.sort(key=lambda card: users[card])
     named = dict.fromkeys(next(card for card in cards if each in card.spellings) for each in demand.ids)
     wanted = list(named) or cards[: demand.count_of_cards]
     fitting = sorted(reach, key=lambda name: (len(set(reach[name]) - set(wanted)), -len(reach[name])))
@@ -112,12 +117,12 @@ def choose(demand: Demand, holdings: Holdings) -> Choice:
 
 
 def _from_the_pool(demand: Demand, holdings: Holdings) -> Choice | None:
-    """Only for a repo with no grant of that family, not even one that is suspended. All is as many as it may hold."""
+    """Only for a repo with no card of that family to use now. All is as many as are free for the caller, or one."""
     admission, kind = holdings.admission, holdings.pool_kind(*demand.families)
-    has_grant = any(holdings.family(name) in demand.families for name in (*admission.granted, *admission.withheld))
+    has_grant = bool(holdings.names(*demand.families))
     if kind is None or has_grant or demand.ids or demand.is_optional or demand.count_of_cards == 0:
         return None
-    asked = Wish(kind, demand.count_of_cards or admission.pool.most(admission.repo, kind))
+    asked = Wish(kind, demand.count_of_cards or holdings.lookups.free_in_pool(kind) or 1)
     if never := admission.pool.never_meets(admission.repo, asked):
         raise Refusal(never)
     return Choice([asked.as_typed], [])

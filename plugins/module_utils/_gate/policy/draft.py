@@ -31,6 +31,10 @@ class Lookups(NamedTuple):
     # A free host port within each range, other than some that are named. None where nobody can tell.
     choose_ports: Callable[[list[Range], list[int]], list[str] | None] = lambda _limits, _named: None
     exists: Callable[[str], bool] = lambda _path: True
+    # The CDI names of each of the repo's running containers
+    names_in_use: Callable[[], Sequence[str]] = tuple
+    # How many of the pool's cards of a kind the caller could have at once
+    free_in_pool: Callable[[str], int] = lambda _kind: 0
 
 
 @dataclass

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._base.files import to_json, write_atomically
+from ..._base.wishes import OWNER_LABEL
 
-# The gate sets it on each container and volume.
-OWNER_LABEL = "gpugate.owner"
 DEFAULT_STOP_SECONDS = 10
 
 CLASSIC, CONTAINERD = "classic", "containerd"

@@ -1,12 +1,13 @@
-"""A stand-in for nvidia-smi: `-q -x`, `-L` and `--query-gpu`."""
+"""A stand-in for nvidia-smi: `-q -x`, `-L`, `--query-gpu`, `topo -m` and, from driver 615, `memory-limits`."""
 
 from __future__ import annotations
 
 import signal
 import sys
+from pathlib import Path
 
 from . import activity, faults
-from .machine import Card, Machine, load
+from .machine import STATE, Card, Machine, load, replace_file
 
 _NOT_LOADED = (
     "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
@@ -33,9 +34,40 @@ def answer(machine: Machine, arguments: list[str]) -> tuple[int, str]:
         return 0, _report(machine, cards)
     if "--query-gpu" in options:
         return _query(machine, cards, options["--query-gpu"].split(","), options.get("--format", ""))
+    if arguments == ["topo", "-m"]:
+        return 0, _topology(len(cards))
+    if arguments[:1] == ["memory-limits"] and int(machine.driver_version.partition(".")[0]) >= 615:
+        return _memory_limits(cards, arguments[1], dict(zip(arguments[2::2], arguments[3::2])))
     if arguments in ([], ["-L"]):
         return 0, "".join(_listing(index, card) for index, card in enumerate(cards))
     return 2, "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.\n"
+
+
+def _topology(count: int) -> str:
+    """A bridge joins each two neighbours."""
+    names = [f"GPU{index}" for index in range(count)]
+    rows = [
+        [name, *(" X " if other == index else "NV12" if other == index ^ 1 else "SYS" for other in range(count)), "0-1"]
+        for index, name in enumerate(names)
+    ]
+    return "".join("\t".join(row) + "\n" for row in [["", *names, "CPU Affinity"], *rows])
+
+
+def _memory_limits(cards: list[Card], verb: str, options: dict[str, str]) -> tuple[int, str]:
+    """It keeps the figure and caps nothing. While there is a file `no-caps` beside the state, it forgets it."""
+    card, cgroup = next((card for card in cards if card.uuid == options["-i"]), None), Path(options["-n"])
+    if card is None or not (cgroup / "cgroup.procs").exists():
+        return 2, "Invalid Argument\n"
+    # By inode, since a container that starts again has a new cgroup of the same name.
+    record = STATE.with_name("caps") / f"{card.uuid}.{cgroup.stat().st_ino}"
+    if verb == "--set":
+        if int(options["--hard-limit"]) > card.memory_mib:
+            return 2, "Invalid Argument\n"
+        if not STATE.with_name("no-caps").exists():
+            replace_file(record, f"{options['--hard-limit']} MiB")
+        return 0, ""
+    limit = record.read_text() if record.exists() else "max"
+    return 0, f"namespace    : {cgroup}\nsoft limit   : 0 MiB\nhard limit   : {limit}\ncurrent used : 0 MiB\n"
 
 
 def _bus_id(card: Card) -> str:

@@ -1,0 +1,173 @@
+"""How a container asks for the pool's cards: by the name KIND=any[:N], and by labels.
+
+The engine resolves a CDI name at each start. So the gate gives each such container a name of its own, which only
+a claim makes resolve, to whichever cards that claim has. That name holds all that was asked for, so that no image's
+labels can change it.
+"""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .errors import GpugateError, GrammarError
+from .text import excerpt, read_boolean, read_size, size_text
+from .times import read_duration
+
+QUEUE_LABEL = "gpugate.queue"
+TIME_LABEL = "gpugate.time"
+MIN_MEMORY_LABEL = "gpugate.min-memory"
+MODEL_LABEL = "gpugate.model"
+PART_LABEL = "gpugate.part"
+PREEMPTIBLE_LABEL = "gpugate.preemptible"
+# The gate sets it on each container and volume.
+OWNER_LABEL = "gpugate.owner"
+
+_NAME = re.compile(
+    r"([^=]+)=any(?::([0-9]{1,4})(?::([0-9a-f]{16})(:queue)?(:rm)?(?::([0-9]{1,9})s)?(:borrow)?"
+    r"(?::min([0-9]{1,9}))?(?::part([0-9]{1,9}))?(?::model-([a-z0-9._]{1,80}))?(?::not-([0-9._]{1,200}))?)?)?"
+)
+# CUDA's context alone takes about this much.
+_LEAST_MIB, _MOST_MIB = 256, 1 << 24
+
+
+@dataclass(frozen=True)
+class Wish:
+    kind: str
+    count: int = 1
+    # What makes the name one container's own.
+    token: str = ""
+    queues: bool = False
+    # It was made with --rm, which the warden sees to. A daemon that starts would remove it from the queue.
+    removes: bool = False
+    seconds: int | None = None
+    preemptible: bool = False
+    min_mib: int = 0
+    # Zero for whole cards.
+    part_mib: int = 0
+    # The words of each model that will do.
+    models: tuple[tuple[str, ...], ...] = ()
+    # The compute capabilities that its image cannot run on.
+    unfit: tuple[str, ...] = ()
+
+    @property
+    def as_typed(self) -> str:
+        return f"{self.kind}=any" + ("" if self.count == 1 else f":{self.count}")
+
+    @property
+    def own_name(self) -> str:
+        options = {
+            "queue": self.queues,
+            "rm": self.removes,
+            f"{self.seconds}s": self.seconds,
+            "borrow": self.preemptible,
+            f"min{self.min_mib}": self.min_mib,
+            f"part{self.part_mib}": self.part_mib,
+            f"model-{'_'.join(map('.'.join, self.models))}": self.models,
+            f"not-{'_'.join(self.unfit)}": self.unfit,
+        }
+        return ":".join([f"{self.kind}=any", str(self.count), self.token, *filter(options.get, options)])
+
+    @functools.cached_property
+    def sort(self) -> str:
+        """It is the same for all wishes that the same cards would meet."""
+        return replace(self, token="", queues=False, removes=False, seconds=None).own_name
+
+    @property
+    def need(self) -> tuple[str, int | None]:
+        return self.sort, self.seconds
+
+    def describe_needs(self) -> str:
+        """Complete "a card ..."."""
+        needs = {
+            f"of at least {size_text(max(self.min_mib, self.part_mib) << 20)}": self.min_mib or self.part_mib,
+            f"of the model {' or '.join(' '.join(words).upper() for words in self.models)}": self.models,
+            "that its image runs on": self.unfit,
+        }
+        return " and ".join(filter(needs.get, needs))
+
+
+def wish_of(name: str) -> Wish | None:
+    if not (found := _NAME.fullmatch(name)):
+        return None
+    kind, count, token, queues, removes, seconds, borrows, least, part, models, unfit = found.groups("")
+    return Wish(
+        kind=kind,
+        count=int(count or 1),
+        token=token,
+        queues=bool(queues),
+        removes=bool(removes),
+        seconds=int(seconds or 0) or None,
+        preemptible=bool(borrows),
+        min_mib=int(least or 0),
+        part_mib=int(part or 0),
+        models=tuple(tuple(model.split(".")) for model in models.split("_") if model),
+        unfit=tuple(filter(None, unfit.split("_"))),
+    )
+
+
+def own_wish(names: Iterable[str]) -> Wish | None:
+    """Return what a stored container, which has these device names, wants of the pool."""
+    return next((wish for wish in map(wish_of, names) if wish and wish.token), None)
+
+
+def as_typed(name: str) -> str:
+    wish = own_wish([name])
+    return wish.as_typed if wish else name
+
+
+def _flag(text: str) -> bool:
+    """A label with no value is a flag."""
+    return read_boolean(text.strip() or "true")
+
+
+def _mebibytes(text: str) -> int:
+    if not _LEAST_MIB <= (size := read_size(text) >> 20) <= _MOST_MIB:
+        raise GrammarError(f"is not between {_LEAST_MIB}M and {size_text(_MOST_MIB << 20)}. A size needs its unit.")
+    return size
+
+
+def _models(text: str) -> tuple[tuple[str, ...], ...]:
+    models = tuple(filter(None, (tuple(re.findall("[a-z0-9]+", each)) for each in re.split("[,|]", text.lower()))))
+    if not (models and text.isascii() and len(text) <= 64):
+        raise GrammarError("names no model of card in at most 64 plain letters and digits.")
+    return models
+
+
+# Each label's field of a wish, its reader, and an example.
+LABELS: Mapping[str, tuple[str, Callable[[str], Any], str]] = {
+    QUEUE_LABEL: ("queues", _flag, "true"),
+    TIME_LABEL: ("seconds", read_duration, "4h"),
+    MIN_MEMORY_LABEL: ("min_mib", _mebibytes, "40G"),
+    MODEL_LABEL: ("models", _models, "A100"),
+    PART_LABEL: ("part_mib", _mebibytes, "10G"),
+    PREEMPTIBLE_LABEL: ("preemptible", _flag, "true"),
+}
+
+
+def require_known_labels(labels: Iterable[str]) -> None:
+    """A misspelt label would be passed over in silence, and its job get the wrong card."""
+    for label in labels:
+        if label.strip().lower().startswith("gpugate.") and label not in (*LABELS, OWNER_LABEL):
+            close = difflib.get_close_matches(label[:40].strip().lower(), LABELS, 1, 0.8)
+            cure = f"Write {close[0]}." if close else f"There are: {', '.join(LABELS)}."
+            raise GpugateError(f"there is no label {excerpt(label, 40)}. {cure}")
+
+
+def with_labels(wish: Wish, labels: Mapping[str, object]) -> Wish:
+    read = {}
+    for label in (label for label in LABELS if label in labels):
+        name, reader, example = LABELS[label]
+        try:
+            read[name] = reader(str(labels[label]))
+        except GrammarError as error:
+            raise GpugateError(f"the label {label} {error} Write --label {label}={example}.") from None
+    wish = replace(wish, **read)
+    if wish.part_mib and wish.count != 1:
+        raise GpugateError(f"the label {PART_LABEL} is for part of one card. Ask for {wish.kind}=any, or leave it out.")
+    # It queues again whenever it has to give its cards up.
+    return replace(wish, queues=wish.queues or wish.preemptible)
