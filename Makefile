@@ -80,6 +80,7 @@ demo: $(TOOLS)
 bench: $(TOOLS)
 	$(PYTHON) -m benchmarks.layers
 	$(PYTHON) -m benchmarks.usage
+	$(PYTHON) -m benchmarks.queue_rules
 	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.pool && $(PYTHON) -m benchmarks.fleet
 
 fuzz: $(TOOLS)
