@@ -33,7 +33,12 @@ PAUSE_SECONDS = 4
 
 def docker(repo: str, arguments: str) -> str:
     environment = {**os.environ, "DOCKER_HOST": f"unix:///run/gpugate/{repo}.sock"}
-    return subprocess.check_output(f"docker {arguments}", shell=True, env=environment, text=True).strip()
+    done = subprocess.run(
+        f"docker {arguments}", shell=True, env=environment, text=True, capture_output=True, check=False
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done.stdout.strip()
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -201,6 +206,8 @@ def report_frozen_daemon(rounds: int) -> None:
         """A granted run beside each takes out what else has changed between the two series."""
         return [(next_job(repos), run(GRANTED)) for _round in range(rounds)]
 
+    # The first after a pause waits for a sample of the cards.
+    next_job()
     usual = handovers(REPOS)
     while await_holder(REPOS)[0] == "frozen":
         next_job()
