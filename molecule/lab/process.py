@@ -65,11 +65,12 @@ def execute(
 
 def eventually(probe: Callable[[], T], what: str = "the condition", timeout: float = 60) -> T:
     """Return the probe's first true answer."""
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
     while not (answer := probe()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - start) > timeout:
             raise LabError(f"gave up waiting for {what} after {timeout:g} s")
-        time.sleep(0.2)
+        # A probe often costs more than what it waits for, and takes that from the other host.
+        time.sleep(min(1, 0.1 + waited / 10))
     return answer
 
 

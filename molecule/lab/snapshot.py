@@ -16,6 +16,7 @@ _SOURCES = ("ansible.cfg", "site.yml", "galaxy.yml", "meta", "playbooks", "plugi
 # The engine does not look into these for changes.
 _VOLUMES = ("/srv", "/var/lib/docker")
 _LEFT_OUT = ("/tmp/", "/var/tmp/", "/var/log/journal/", "/root/", "/run/", "/var/cache/lab-bytecode")
+_COMPILE_PROGRAMS = "python3 -c 'import sys, lab_bytecode; lab_bytecode.fill(*sys.argv[1:])' /usr/local/lib/*/*.pyz"
 _TAR = "tar --create --directory / --xattrs --acls --numeric-owner --sparse --no-recursion --files-from -"
 
 
@@ -30,6 +31,7 @@ def restore(host: Host, variables: Mapping[str, object] = NO_REPOS) -> Host:
     with exclusively("snapshot"):
         if not archive.exists():
             playbook.converge(host.create(), variables)
+            host.run(_COMPILE_PROGRAMS)
             _save(host, archive)
         caches.keep(archive)
     return host.create(snapshot=archive)

@@ -181,8 +181,8 @@ def silent_since(host):
     }
     for name, content in files.items():
         host.write(f"{WORKSPACE}/{name}", content)
-    shell(host, "docker run -d --name idle busybox sleep 9999")
-    shell(host, "docker run -d --name quiet busybox sh -c 'mkfifo /f; echo first; cat /f'")
+    shell(host, "docker run -d --name idle --stop-timeout 1 busybox sleep 9999")
+    shell(host, "docker run -d --name quiet --stop-timeout 1 busybox sh -c 'mkfifo /f; echo first; cat /f'")
     for way, socket in SOCKETS.items():
         in_background(host, f"quiet-{way}", f"docker -H unix://{socket} logs -f quiet")
         await_output(host, f"quiet-{way}", "first")

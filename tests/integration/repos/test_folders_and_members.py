@@ -176,7 +176,9 @@ def test_the_daemons_take_a_ca_defaults_and_a_proxy_for_builds_and_logins_take_t
 def test_who_joins_or_leaves_a_group_gains_or_loses_the_repo_and_their_containers_go_on(host):
     client = "systemd-run --uid bob -E DOCKER_HOST=unix:///run/gpugate/team.sock --unit"
     host.run("mkfifo -m 666 /run/typing; systemd-run sh -c 'sleep 999 > /run/typing'")
-    host.run(f"{client} attached sh -c 'docker run -i --name job --network none busybox cat < /run/typing'")
+    host.run(
+        f"{client} attached sh -c 'docker run -i --stop-timeout 1 --name job --network none busybox cat < /run/typing'"
+    )
     eventually(lambda: "job" in host.docker("team", "ps").stdout, "the job to start")
     host.run(f"{client} following docker logs -f job")
 

@@ -120,8 +120,9 @@ def test_mirrors_proxies_and_host_ports_apply_with_no_container_stopped(host):
     mirrored = "outside.test:5000/library/mirrored"
     host.docker("red", f"tag busybox {mirrored} && docker push {mirrored}")
     assert "Downloaded" in host.docker("blue", "pull mirrored").stdout
-    host.docker("blue", "pull elsewhere.test/image", check=False)
-    assert "CONNECT elsewhere.test:443" in host.read("/tmp/proxied")
+    # The proxy hangs up, and the pull goes on trying for a while.
+    host.run("touch /tmp/proxied; systemd-run docker -H unix:///run/gpugate/blue.sock pull elsewhere.test/image")
+    eventually(lambda: "CONNECT elsewhere.test:443" in host.read("/tmp/proxied"), "the pull to ask the proxy", 30)
     assert set_up(host, REPOS, **variables).changed == 0
 
 
