@@ -77,10 +77,6 @@ class Wish:
         """It is the same for all wishes that the same cards would meet."""
         return replace(self, token="", queues=False, removes=False, seconds=None).own_name
 
-    @property
-    def need(self) -> tuple[str, int | None]:
-        return self.sort, self.seconds
-
     def describe_needs(self) -> str:
         """Complete "a card ..."."""
         needs = {

@@ -5,6 +5,7 @@ import random
 import re
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.grants import Grant
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
@@ -30,6 +31,8 @@ def step_kind(step):
 
 
 class Machine:
+    share_of_borrowers = 0.15
+
     def __init__(self, host, seed):
         self.host, self.random = host, random.Random(seed)
         host.declare([0, 1, 2], dict.fromkeys(REPOS, 2), max_seconds=7200, idle_seconds=1800)
@@ -147,7 +150,7 @@ class Machine:
         queues, has_policy = chance() < 0.75, chance() < 0.1
         repo, labels = pick(REPOS), pick([{}, {}, {}, {"min-memory": "60G"}])
         labels |= {"part": pick(["20G", "40G"])} if repo in self.part_takers and chance() < 0.3 else {}
-        labels |= {"preemptible": "true"} if chance() < 0.15 else {}
+        labels |= {"preemptible": "true"} if chance() < self.share_of_borrowers else {}
         container = self.host.create(
             repo,
             count=1 if "part" in labels else pick([1, 1, 1, 2]),
@@ -313,6 +316,73 @@ class Machine:
         have_run = {run.container.id for run in host.jobs}
         assert all(have_run <= {entry["id"] for entry in host.logged(event)} for event in ("claim", "release"))
         assert {run.name for run in host.jobs if run.signals} <= {entry["container"] for entry in host.logged("stop")}
+
+
+class LendingMachine(Machine):
+    """Repo a has reserved the last card, and lends it while it is idle."""
+
+    share_of_borrowers = 0.7
+
+    def __init__(self, host, seed):
+        super().__init__(host, seed)
+        self.reservation = Grant("a", f"{KIND}=2", exclusive=True, lend_idle=True)
+        host.declare([0], dict.fromkeys(REPOS, 1), self.reservation, max_seconds=7200, idle_seconds=1800)
+        self.request = host.create("a", other_names=(self.reservation.device,))
+        self.owners_jobs = []
+
+    def check_cards(self):
+        users = [run for run in self.host.running() if CARDS[2] in run.cards]
+        starting = [c for c in self.host.containers.values() if c.starting and CARDS[2] in true_cards(c.starting)]
+        guests = [*starting, *(run.container for run in users if run not in self.owners_jobs)]
+        assert all(wish_of(each.own_name).preemptible for each in guests)
+        assert not (guests and set(users) & set(self.owners_jobs)), "the owner shares its card with a borrower"
+        assert all(run.reach == run.numbers for run in self.host.running())
+        self.seen["a lent card"] += bool(guests)
+
+    def check_signal(self, run, name):
+        assert run not in self.owners_jobs
+        super().check_signal(run, name)
+
+    def some(self, condition=lambda _container: True):
+        return super().some(lambda each: each is not self.request and condition(each))
+
+    def run(self):
+        """The owner ends its job, or starts one: through the gate, or as a restart policy would."""
+        host, was_lent = self.host, any(CARDS[2] in run.cards for run in self.host.running())
+        if running := [job for job in self.owners_jobs if job.is_running]:
+            running[0].is_running = False
+            return
+        if not was_lent and self.random.random() < 0.9:
+            return
+        if self.random.random() < 0.7:
+            for _try in range(20):
+                with self.failing():
+                    if host.warden.want("a", self.request.id):
+                        break
+                self.engines_act()
+                self.warden_acts()
+                host.pass_time(seconds=1)
+        if job := host.start_past_the_gate("a", self.reservation.device):
+            self.owners_jobs.append(job)
+            self.seen["taken back"] += was_lent
+        self.check_cards()
+
+
+def test_a_lent_card_is_never_shared_with_its_owner_whose_jobs_are_never_stopped(tmp_path):
+    seen = Counter()
+    for seed in range(4 * SEEDS):
+        with PoolHost(tmp_path / str(seed)) as host:
+            machine = LendingMachine(host, seed)
+            moves = {machine.submit: 10, machine.end_job: 10, machine.warden_acts: 20, machine.engines_act: 10}
+            moves |= {machine.run: 5, machine.other_duties_act: 2, machine.member_acts: 2, machine.pass_time: 1}
+            moves[partial(host.pass_time, seconds=11)] = 10
+            while host.made < JOBS // 5:
+                machine.random.choices(list(moves), list(moves.values()))[0]()
+                machine.note_claims()
+        seen += machine.seen
+        if seed and seen["taken back"] >= 10:
+            break
+    assert seen["taken back"] >= 10
 
 
 def test_no_card_is_held_twice_no_claim_leaks_and_no_queued_job_is_lost(tmp_path):

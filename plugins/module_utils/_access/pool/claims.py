@@ -79,7 +79,7 @@ class Claim(Sparse):
         if self.state not in (WAITING, STARTING, RUNNING, ENDED) or not (self.wish and self.wish.token):
             raise ValueError(f"the claim of {self} has a state or a name that is not known")
 
-    @property
+    @functools.cached_property
     def wish(self) -> Wish:
         return cast(Wish, _wish_of(self.name))
 
@@ -144,11 +144,11 @@ class Book:
     def find(self, repo: str, container_id: str) -> Claim | None:
         return next((claim for claim in self.claims if claim.id == container_id and claim.repo == repo), None)
 
-    @property
+    @functools.cached_property
     def holding(self) -> list[Claim]:
         return [claim for claim in self.claims if claim.holds]
 
-    @property
+    @functools.cached_property
     def waiting(self) -> list[Claim]:
         return [claim for claim in self.claims if claim.state == WAITING]
 

@@ -80,12 +80,12 @@ class Floor:
         for device in soonest:
             self.kept.setdefault(device, (entry, waits[soonest[-1]]))
 
-    def is_spare(self, wish: Wish, device: str, seconds: float) -> bool:
-        """Tell whether a job of that length would be off the card before the job that it is kept for could start."""
+    def gap(self, wish: Wish, device: str) -> float:
+        """Return how long a job may run on a card with room, and be off it before the job that it is kept for."""
         if device not in self.kept:
-            return True
+            return math.inf
         grace = self._pool.grace_seconds if self._in_the_way(wish, device) else 0
-        return seconds + grace <= self.kept[device][1] < math.inf
+        return self.kept[device][1] - grace if self.kept[device][1] < math.inf else 0
 
     def _staying(self, wish: Wish, device: str) -> list[_Use]:
         return [use for use in self._uses[device] if wish.preemptible or not use.claim.wish.preemptible]

@@ -64,6 +64,7 @@ class _Turn:
         self._held: dict[tuple[str, bool], float] = defaultdict(float)
         # Why no more entries of these repos and people start: the one that is next waits for their share.
         self._full: dict[str, str] = {}
+        self._prospects: dict[object, tuple[tuple[str, ...], str | None]] = {}
         for claim in book.holding:
             self._count(claim, claim.size)
 
@@ -95,38 +96,46 @@ class _Turn:
             if entry.queues and not self._why_no_share(entry, line.devices):
                 self._keep_for(entry, line.devices)
             blocked.append(line)
-            self._turns.reasons.update(dict.fromkeys((each.id for each in line.entries), f"it is behind {entry}"))
+            self._turns.reasons.update(dict.fromkeys([each.id for each in line.entries], f"it is behind {entry}"))
             self._turns.reasons[entry.id] = reason
             lines = [each for each in lines if each is not line]
         return blocked
 
     def _backfill(self, lines: Sequence[_Line]) -> None:
         """Start each entry that will have ended before the cards that it takes are needed."""
-        waiting = [(entry, line.devices) for line in lines for entry in line.entries]
-        too_much: set[object] = set()
-        while waiting and self._floor.has_any_room():
-            ranks = {entry.person: entry for entry, _devices in waiting}
-            order = {
-                person: (*self._standing(each, each.repo), *self._standing(each, person))
-                for person, each in ranks.items()
-            }
-            waiting.sort(key=lambda each: (not each[0].queues, order[each[0].person], self._arrival[each[0].id]))
-            for entry, devices in waiting:
-                if (need := (entry.person, entry.wish.need)) not in too_much:
-                    if not (self._is_past_share(entry, devices) or self._try(entry, devices, self._limit(entry))):
-                        break
-                    too_much.add(need)
-            else:
-                return
-            waiting = [
-                each for each in waiting if each[0] is not entry and (each[0].person, each[0].wish.need) not in too_much
-            ]
+
+        def rank(line: _Line) -> tuple[object, ...]:
+            entry = line.entries[0]
+            standing = (*self._standing(entry, entry.repo), *self._standing(entry, entry.person))
+            return not entry.queues, *standing, self._arrival[entry.id]
+
+        while lines := [line for line in lines if self._skip_to_one_that_fits(line)]:
+            line = min(lines, key=rank)
+            entry = line.entries.popleft()
+            self._try(entry, line.devices, self._limit(entry))
+
+    def _skip_to_one_that_fits(self, line: _Line) -> bool:
+        """Room only shrinks during a turn, so an entry that does not fit now is not looked at again."""
+        gaps: dict[str, float] = {}
+        while line.entries:
+            entry = line.entries[0]
+            if (gap := gaps.get(sort := entry.wish.sort)) is None:
+                roomy = [] if self._is_past_share(entry, line.devices) else self._with_room(entry, line.devices)
+                longest = sorted((self._floor.gap(entry.wish, device) for device in roomy), reverse=True)
+                gap = gaps[sort] = longest[entry.wish.count - 1] if len(longest) >= entry.wish.count else 0
+            if gap > 0 and self._limit(entry) <= gap:
+                return True
+            line.entries.popleft()
+        return False
+
+    def _with_room(self, entry: Claim, devices: Sequence[str]) -> list[str]:
+        return [device for device in self._floor.with_room(entry.wish, devices) if self._fits_share(entry, [device])]
 
     def _try(self, entry: Claim, devices: Sequence[str], seconds: float) -> str | None:
         """Give the entry its cards, or say why not. A card that is kept goes only to a job of at most `seconds`."""
         wish, floor, turns = entry.wish, self._floor, self._turns
-        roomy = [device for device in floor.with_room(wish, devices) if self._fits_share(entry, [device])]
-        spare = [device for device in roomy if floor.is_spare(wish, device, seconds)]
+        roomy = self._with_room(entry, devices)
+        spare = [device for device in roomy if seconds <= floor.gap(wish, device)]
         if len(spare) < wish.count:
             if kept := [floor.kept[device][0] for device in roomy if device not in spare]:
                 return f"it is the turn of {kept[0]} first"
@@ -217,36 +226,42 @@ class _Turn:
         return self._full.get(entry.repo) or self._full.get(entry.person)
 
     def _limit(self, entry: Claim) -> float:
-        return min(filter(None, (entry.wish.seconds, self._pool.terms.max_seconds)), default=math.inf)
+        return min(entry.wish.seconds or math.inf, self._pool.terms.max_seconds or math.inf)
 
     # Who stands in line at all
 
     def _lines(self) -> list[_Line]:
         """An entry that no job's end would help keeps its place, and holds up nobody."""
-        book, reasons, able = self._book, self._turns.reasons, []
-        prospects: dict[object, tuple[tuple[str, ...], str | None]] = {}
-        for entry in book.waiting:
-            wish = entry.wish
-            if (key := (entry.repo, wish.sort)) not in prospects:
-                prospects[key] = self._prospect(entry)
-            devices, obstacle = prospects[key]
-            if obstacle := obstacle or book.silent.get(entry.repo) or entry.hindrance:
-                reasons[entry.id] = obstacle.rstrip(".")
-            else:
-                able.append((entry, (entry.repo, entry.account, devices, wish.preemptible, not wish.part_mib)))
+        silent, reasons, waiting = self._book.silent, self._turns.reasons, self._book.waiting
+        retries = _retries([entry for entry in waiting if entry.retry_at and not self._obstacle(entry)], self._now)
         lines: dict[object, _Line] = {}
-        retries = _retries([entry for entry, _key in able if entry.retry_at], self._now)
-        for entry, line in able:
-            if entry.retry_at and entry.id not in retries:
-                reasons[entry.id] = (
-                    f"its start failed, and is tried again from {format_time(entry.retry_at)}: {entry.error}"
-                )
+        # It is the same for all of a person's entries of one sort, and a queue has thousands.
+        places: dict[object, _Line | None] = {}
+        for entry in waiting:
+            wish = entry.wish
+            if (key := (entry.repo, entry.account, wish.sort)) not in places:
+                devices, why_not = self._prospect(entry)
+                name = (entry.person, devices, wish.preemptible, not wish.part_mib)
+                places[key] = None if why_not or entry.repo in silent else lines.setdefault(name, _Line(devices))
+            if (line := places[key]) is None or entry.hindrance:
+                reasons[entry.id] = self._obstacle(entry).rstrip(".")
+            elif entry.retry_at and entry.id not in retries:
+                again = format_time(entry.retry_at)
+                reasons[entry.id] = f"its start failed, and is tried again from {again}: {entry.error}"
             else:
-                (lines.get(line) or lines.setdefault(line, _Line(line[2]))).entries.append(entry)
+                line.entries.append(entry)
         return list(lines.values())
+
+    def _obstacle(self, entry: Claim) -> str:
+        return self._prospect(entry)[1] or self._book.silent.get(entry.repo) or entry.hindrance
 
     def _prospect(self, entry: Claim) -> tuple[tuple[str, ...], str | None]:
         """Return the cards in service that suit the entry, and why they are too few."""
+        if (key := (entry.repo, entry.wish.sort)) not in self._prospects:
+            self._prospects[key] = self._weigh_prospect(entry)
+        return self._prospects[key]
+
+    def _weigh_prospect(self, entry: Claim) -> tuple[tuple[str, ...], str | None]:
         wish, unusable = entry.wish, self._book.unusable
         suitable = self._pool.suitable(entry.repo, wish)
         devices, never = (
