@@ -63,6 +63,7 @@ def set_up(host, version, tree):
         shell(host, f"docker run -d --name queued {QUEUED} {SLEEPER}")
         await_holders(host, "service")
         await_waiting(host, "queued")
+        eventually(lambda: not json.loads(host.read("/var/lib/gpugate/claims.json"))["unlogged"], "the audit log")
 
 
 def _capture(host, version, tree):

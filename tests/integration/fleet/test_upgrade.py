@@ -77,7 +77,9 @@ def test_from_1_1_0_refused_then_killed_midway_then_finished(former):
     saved, granted, saver = data(host), grant_rows(host), pid_of(host, "alpha", "saver")
 
     def state():
-        return [line.split() for line in everything(host) if not re.search("metrics|units listed|/docker/", line)]
+        """The old release's timer and daemons go on meanwhile."""
+        lines = (" ".join(line.split()) for line in everything(host))
+        return {line for line in lines if not re.search("metrics|units listed|JOB|^UNIT|/docker[/ ]", line)}
 
     before, logged = state(), audit(host)
     refused = converge(host, declared, check=False)
@@ -88,7 +90,7 @@ def test_from_1_1_0_refused_then_killed_midway_then_finished(former):
     alone = [{f"gpugate.host.{name}": {}, "ignore_errors": True} for name in ("gpu_inventory", "gpu_info")]
     alone.append({"gpugate.host.cdi_grant": {"repos": []}, "ignore_errors": True})
     assert play({host: {}}, alone).stdout.count("msg: This host runs gpugate 1.x") == len(alone)
-    assert (state(), pid_of(host, "alpha", "saver")) == (before, saver)
+    assert (state() ^ before, pid_of(host, "alpha", "saver")) == (set(), saver)
 
     with ThreadPoolExecutor() as pool:
         run = pool.submit(converge, host, declared, *CONSENT, check=False)
