@@ -8,7 +8,7 @@ from .._base.errors import GpugateError
 from .._base.text import excerpt
 from .._declare.stored import HostConfig, read_host_config
 from .._declare.variables import RunSettings
-from .._repos.removal import installed_config, installed_repos
+from .._repos.installed import installed_config, installed_repos
 from .._repos.shutdown import LONGEST_SHUTDOWN_SECONDS
 from .._system import cgroups, systemd, unit_names
 from .._system.engine.files import StoredContainer, read_container

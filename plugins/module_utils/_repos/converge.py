@@ -21,12 +21,12 @@ from .daemon import daemon_config, gate_config, write_extras
 from .damage import closed_ways, failing_services
 from .default_socket import align_default_socket
 from .host_shells import align_host_shells
+from .installed import installed_config, installed_repos
 from .limits import align_limits, spare_running_jobs, with_limits
 from .members import install_members, take_census
 from .network.align import align_network
 from .preflight import check_host_fits
 from .relays import close_relays
-from .removal import installed_config
 from .repair import align_folder_modes, align_sockets
 from .requirements import host_python
 from .rollout import NEEDRESTART_FILE, NEEDRESTART_TEXT, Rollout, exclusively
@@ -58,7 +58,7 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
         if reload:
             guard_reload(settings.allow_reload)
 
-        leaving = sorted(removal.installed_repos(installed) - set(config.repos))
+        leaving = sorted(installed_repos(installed) - set(config.repos))
         for name in leaving:
             removal.remove_repo(name, installed, "its repo was taken out of gpugate_repos", changes)
         if installed.metrics_file != config.metrics_file:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +14,10 @@ from .._access.pool.claims import claims_path
 from .._base import paths
 from .._base.changes import Changes
 from .._base.errors import GpugateError
-from .._base.files import COMMAND, INVENTORY, METRICS, read_text
+from .._base.files import COMMAND, INVENTORY, METRICS
 from .._declare.grants import Terms
-from .._declare.stored import HostConfig, RepoConfig, part, read_host_config
-from .._declare.values import repo_name
-from .._declare.variables import RepoSettings, RunSettings
-from .._gate.policy.settings import GATE_FILE
+from .._declare.stored import HostConfig
+from .._declare.variables import RunSettings
 from .._system import systemd, unit_names
 from .._system.cgroups import processes
 from .._system.inotify_limits import restore_inotify_limits
@@ -30,6 +26,7 @@ from . import rollout
 from .accounts import empty_group
 from .default_socket import align_default_socket
 from .host_shells import align_host_shells
+from .installed import installed_config, installed_repos
 from .members import dismiss_members
 from .network.align import align_network
 from .network.link import disconnect
@@ -47,30 +44,6 @@ _PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz",
 _RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
 _USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
 _HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
-
-
-def installed_config(settings: RunSettings) -> HostConfig:
-    """Where host.json is lost, the gates' settings tell each repo's number, and so keep its addresses."""
-    if paths.HOST_CONFIG.exists():
-        return read_host_config()
-    config, network = HostConfig(settings.data_root, settings.inventory_path), ipaddress.IPv4Network(settings.network)
-    for file in sorted(paths.repo_config_dir("").glob("*/gate.json")):
-        with contextlib.suppress(GpugateError, ValueError):
-            if not (gate := GATE_FILE.read(file)):
-                continue
-            address = ipaddress.IPv4Address(gate.loopback_address)
-            if gate.repo == file.parent.name and address in network:
-                repo = RepoConfig((int(address) - int(network.network_address)) // 8, **part(RepoSettings, gate))
-                data_root = str(Path(gate.workspace).parents[1])
-                config = replace(
-                    config, data_root=data_root, network=str(network), repos={**config.repos, gate.repo: repo}
-                )
-    return config
-
-
-def installed_repos(config: HostConfig) -> set[str]:
-    """A repo's config folder is made first and removed last, so an interrupted run leaves a trace of the repo."""
-    return {*config.repos, *(folder.name for folder in paths.repo_config_dir("").glob("*") if _is_repo_config(folder))}
 
 
 def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) -> None:
@@ -110,16 +83,6 @@ def remove_unit_file(name: str, changes: Changes) -> None:
 
 def stop_running(*names: str) -> None:
     systemd.act("stop", sorted(systemd.running_units(*names)))
-
-
-def _is_repo_config(folder: Path) -> bool:
-    """Somebody's copy of one, such as `team.bak`, is no repo, and its name could stand for another repo's slice."""
-    try:
-        gate = read_text(folder / "gate.json")
-        is_named_so = json.loads(gate)["repo"] == folder.name if gate else (folder / "daemon.json").is_file()
-        return is_named_so and repo_name(folder.name, "") == folder.name and not folder.is_symlink()
-    except (GpugateError, KeyError, TypeError, ValueError):
-        return False
 
 
 def _stop(repo: str, config: HostConfig, reason: str) -> None:
