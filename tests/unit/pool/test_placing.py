@@ -15,7 +15,7 @@ from support.cards import NOW
 
 GPU = "nvidia.com/gpu"
 NAMES = [f"{GPU}={number}" for number in range(6)]
-SIZES = dict(zip(NAMES, [81920] * 4 + [23028] * 2, strict=True))
+SIZES = dict(zip(NAMES, [81920] * 4 + [23028] * 2))
 BRIDGES = {NAMES[0]: NAMES[2], NAMES[2]: NAMES[0], NAMES[1]: NAMES[3], NAMES[3]: NAMES[1]}
 TRAITS = {
     name: Traits("NVIDIA A100", size, "8.0", nvlinks={BRIDGES[name]: 12})

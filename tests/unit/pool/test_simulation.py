@@ -52,7 +52,7 @@ class Machine:
         host, runs = self.host, self.host.running()
         users = [(run.container, run.cards) for run in runs]
         users += [(each, true_cards(each.starting)) for each in host.containers.values() if each.starting]
-        for card, (_model, size) in zip(CARDS, MODELS, strict=True):
+        for card, (_model, size) in zip(CARDS, MODELS):
             wishes = [wish_of(each.own_name) for each, cards in users if card in cards]
             assert sum(wish.part_mib or size for wish in wishes) <= size, "a card is held twice"
             assert all(wish.min_mib <= size for wish in wishes), "a card fails its job's wish"
