@@ -281,12 +281,12 @@ def test_two_repos_share_a_card_and_the_driver_s_cap_comes_before_each_start(hos
     assert "It is watched" in shell(host, "a", f"docker run --rm {part} busybox true").stderr
     assert "2 x A100-SXM4-80GB" in shell(host, "a", f"docker create -l gpugate.model=H100 {ANY} busybox", False).stderr
     host.run("lab-hardware driver-version 615.10")
+    converge(host, variables(parts=True))
     try:
         creation = f"docker rm $(docker create {part} busybox)"
         eventually(
             lambda: host.run("gpugate top --once") and "caps it at 10G" in shell(host, "a", creation).stderr, "615"
         )
-        eventually(lambda: not shell(host, "a", f"docker run --rm {part} busybox true", False).code, "the new spec")
         for repo in "ab":
             shell(host, repo, f"docker run -d --name part-{repo} --restart always {part} {SLEEPER}")
         assert holders(host) == {"part-a": [GPU0], "part-b": [GPU0]}

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
@@ -197,15 +198,15 @@ def test_killed_at_any_step_it_fails_closed_and_the_next_run_finishes(machine, m
         stored, steps = {name: text for name, text in machine.state()[0].items() if name in STORES}, itertools.count()
 
         def mortal(call, steps=steps, last_step=last_step):
-            def step_or_die(*arguments):
+            def step_or_die(*arguments, **options):
                 if next(steps) >= last_step:
                     raise Killed
-                return call(*arguments)
+                return call(*arguments, **options)
 
             return step_or_die
 
         with monkeypatch.context() as patch:
-            for owner, name in ((os, "replace"), (os, "unlink"), (systemd, "act"), (step, "end_containers")):
+            for owner, name in ((os, "replace"), (Path, "unlink"), (systemd, "act"), (step, "end_containers")):
                 patch.setattr(owner, name, mortal(getattr(owner, name)))
             try:
                 machine.migrate(allow_stop=True)
