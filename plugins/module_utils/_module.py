@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
@@ -19,18 +20,24 @@ STATE_ARGUMENT: dict[str, Any] = {"state": {"type": "str", "choices": ["present"
 
 
 @contextlib.contextmanager
-def failing_clearly(module: AnsibleModule) -> Iterator[None]:
-    """Turn the collection's errors, and the system's, into a failed task with no traceback."""
+def failing_clearly(module: AnsibleModule, done: Changes | None = None) -> Iterator[None]:
+    """Turn the collection's errors, and the system's, into a failed task with no traceback, which tells of `done`."""
+
+    def fail(message: str, **returned: object) -> None:
+        if done:
+            finish(module, replace(done, failure=message), **returned)
+        module.fail_json(msg=message, **returned)
+
     try:
         yield
     except OtherReleaseError as error:
-        module.fail_json(msg=str(error), other_release=True)
+        fail(str(error), other_release=True)
     except GpugateError as error:
-        module.fail_json(msg=str(error))
+        fail(str(error))
     except PermissionError as error:
-        module.fail_json(msg=f"{error}. Run this task as root, with `become: true`.")
+        fail(f"{error}. Run this task as root, with `become: true`.")
     except OSError as error:
-        module.fail_json(msg=f"{error}. Repair that on the host, then run again.")
+        fail(f"{error}. Repair that on the host, then run again.")
 
 
 def require_this_release(module: AnsibleModule, only_reads: bool = False) -> None:

@@ -76,6 +76,21 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
     )
 
 
+def declared_request(variables: Mapping[str, Any], specs_pending: bool, repos_revision: str | None) -> Request:
+    """Read what the role `grants` would pass to `cdi_grant`."""
+    passed = {name: variables[name] for name in ("repos", "pool", "drain", "on_revoke", "on_unhealthy")}
+    return read_request(
+        {
+            **passed,
+            "repo": None,
+            "grace_seconds": variables["revoke_grace_seconds"],
+            "accept_moved_cards": variables["accept_moved_cards"],
+            "specs_pending": specs_pending,
+            "repos_revision": repos_revision,
+        }
+    )
+
+
 def plan(request: Request, look: Look, warnings: list[str]) -> tuple[Look, list[Grant]]:
     """Return the look with the next ledger, and the grants that a preview cannot judge for want of their specs."""
     old, live, now = look.ledger, look.live, look.now

@@ -17,7 +17,7 @@ from .rows import Kind, Row, one, one_of, read_elsewhere, row, rows_of, several
 
 # The parts of each playbook, as `read_by` names them.
 PLAYBOOKS = {
-    "site": ("preflight", "nvidia_toolkit", "cdi_specs", "cdi_refresh", "hardware", "persistenced", "gate", "grants"),
+    "site": ("preflight", "nvidia_toolkit", "cdi_specs", "cdi_refresh", "persistenced", "gate", "grants"),
     **{name: (name,) for name in ("grants", "driver", "uninstall", "report", "images")},
 }
 
@@ -191,7 +191,7 @@ class HostSettings:
         one(readers.unit_safe_path),
         str(paths.DEFAULT_INVENTORY),
         "Where the host's cards are recorded",
-        read_by="hardware uninstall report images",
+        read_by="uninstall report images",
     )
     cuda_check: str = row(
         one_of("off", "warn", "refuse"),
@@ -375,7 +375,7 @@ class _Nvidia:
         "`auto`, `true` or `false`: whether gpugate [looks after](hardware.md) NVIDIA's toolkit and spec. `auto` does "
         "where there is an NVIDIA GPU.",
         name="install_nvidia_toolkit",
-        read_by="preflight nvidia_toolkit cdi_specs cdi_refresh hardware",
+        read_by="preflight nvidia_toolkit cdi_specs cdi_refresh",
     )
 
 
@@ -405,7 +405,7 @@ class ToolkitRequest(_Nvidia):
 
 @dataclass(frozen=True)
 class SpecSettings(_Nvidia):
-    READ_BY = "cdi_specs cdi_refresh hardware"
+    READ_BY = "cdi_specs cdi_refresh"
 
     dri_kind: str = row(one(readers.cdi_kind), "rediacc.io/dri", "The CDI kind of render nodes")
     amd_kind: str = row(one(readers.cdi_kind), "rediacc.io/amd", "The CDI kind of AMD cards")

@@ -14,4 +14,7 @@
     label: "{{ host_file.src | basename }}"
 
 - name: Set up the repos
-  ansible.builtin.import_tasks: repos.yml
+  gpugate.host.repos:
+    variables: "{{ lookup('gpugate.host.variables', 'gate') }}"
+    secrets: "{{ lookup('gpugate.host.variables', 'gate', secrets=true) }}"
+  register: gate_result

@@ -8,7 +8,7 @@
     drain: "{{ _given.drain }}"
     on_unhealthy: "{{ _given.on_unhealthy }}"
     accept_moved_cards: "{{ _given.accept_moved_cards }}"
-    specs_pending: "{{ grants_specs_pending | default(cdi_specs_result.changed) | default(false) }}"
+    specs_pending: "{{ cdi_specs_result.changed | default(false) }}"
     repos_revision: "{{ grants_repos_revision | default(omit) }}"
   vars:
     _given: "{{ lookup('gpugate.host.variables', 'grants') }}"

@@ -28,12 +28,6 @@
     loop_var: host_file
     label: "{{ host_file.src | basename }}"
 
-# The roles cdi_specs and cdi_refresh and the module gpu_inventory, at the cost of one call.
-- name: Publish the GPUs as CDI specs, keep those fresh, and record the inventory
-  gpugate.host.hardware:
-    variables: "{{ lookup('gpugate.host.variables', 'hardware') }}"
-  register: host_hardware
-
 - name: Share NVIDIA's sockets
   ansible.builtin.import_role:
     name: gpugate.host.persistenced
@@ -41,16 +35,8 @@
   vars:
     persistenced_on_host: "{{ preflight_result.release.files }}"
 
-# Before the grants: a removed repo must stop before its card can be handed over.
-- name: Set up the repos
-  ansible.builtin.import_role:
-    name: gpugate.host.gate
-    tasks_from: repos
-
-- name: Grant the devices
-  ansible.builtin.import_role:
-    name: gpugate.host.grants
-    tasks_from: reconcile
-  vars:
-    grants_repos_revision: "{{ gate_result.revision | default(none) }}"
-    grants_specs_pending: "{{ host_hardware.specs.changed }}"
+# The roles cdi_specs, cdi_refresh, gate and grants and the module gpu_inventory, at the cost of one call.
+- name: Publish the GPUs, set up the repos, and grant the devices
+  gpugate.host.converge:
+    variables: "{{ lookup('gpugate.host.variables', 'cdi_specs', 'cdi_refresh', 'gate', 'grants') }}"
+    secrets: "{{ lookup('gpugate.host.variables', 'gate', secrets=true) }}"

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
@@ -180,19 +179,18 @@ def test_the_documented_logrotate_file_loses_no_line_of_the_audit_log(host):
     ]
 
 
-def test_a_run_whose_repos_another_run_has_replaced_grants_nothing(host, tmp_path):
-    """The role `host` itself, with a pause before its last task."""
-    (site,) = yaml.safe_load((PROJECT / "playbooks/site.yml").read_text())
-    *tasks, granting = yaml.safe_load((PROJECT / "roles/host/tasks/main.yml").read_text())
-    pause = {"ansible.builtin.raw": "touch /tmp/paused; until rm /tmp/resume; do sleep 0.2; done"}
-    shutil.copytree(PROJECT / "roles/host/tasks", tmp_path / "roles/paused/tasks")
-    (tmp_path / "roles/paused/tasks/main.yml").write_text(yaml.safe_dump([*tasks, pause, granting]))
-    (tmp_path / "paused.yml").write_text(yaml.safe_dump([{**site, "roles": ["paused"]}]))
+def test_a_run_whose_repos_another_run_has_replaced_grants_nothing(host):
+    role, revision = "ansible.builtin.import_role", {"grants_repos_revision": "{{ gate_result.revision }}"}
+    paused = [
+        {role: {"name": "gpugate.host.gate"}},
+        {"ansible.builtin.raw": "touch /tmp/paused; until rm /tmp/resume; do sleep 0.2; done"},
+        {role: {"name": "gpugate.host.grants"}, "vars": revision},
+    ]
     repos = [{"name": "g"}, {"name": "g-x"}]
     late = {"gpugate_repos": [*repos, {"name": "gone", "grants": [exclusive(GPU0)]}]}
 
     with ThreadPoolExecutor() as pool:
-        run = pool.submit(playbook.play, {host: late}, str(tmp_path / "paused.yml"), check=False)
+        run = pool.submit(playbook.play, {host: late}, paused, check=False)
         eventually(lambda: run.done() or not host.run("rm /tmp/paused", check=False).code, "the pause", 120)
         try:
             set_up(host, repos)
