@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .._base.commands import CommandTimeoutError, run
 from .._base.errors import GpugateError
-from .gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK, RESEAT, Findings, Gpu
-from .kernel_log import KERNEL_LOG, KernelLog, Refusals, read_refusals
+from .gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK, RESEAT, Detection, Gpu
+from .kernel_log import KERNEL_LOG, DriverRefusals, KernelLog, read_refusals
 from .machine import (
     KFD_NODES,
     NVIDIA_CARDS,
@@ -42,8 +42,8 @@ _WSL_CURE = "Update the driver in Windows, then run `wsl --shutdown` there."
 _COMPUTE_DRIVERS = ("amdgpu", "i915", "xe")
 
 
-def find_drm_cards(machine: Machine) -> Findings:
-    findings = Findings()
+def find_drm_cards(machine: Machine) -> Detection:
+    findings = Detection()
     for card in machine.cards:
         if card.vendor == "nvidia":
             continue
@@ -91,7 +91,7 @@ def _describe(machine: Machine, card: PciCard, state: str) -> Gpu:
     )
 
 
-def find_nvidia_cards(machine: Machine, timeout: float) -> Findings:
+def find_nvidia_cards(machine: Machine, timeout: float) -> Detection:
     program = machine.nvidia_smi
     if program is None:
         return _without_tool(machine)
@@ -103,7 +103,7 @@ def find_nvidia_cards(machine: Machine, timeout: float) -> Findings:
     return question_driver(machine, ask)
 
 
-def question_driver(machine: Machine, ask: Ask) -> Findings:
+def question_driver(machine: Machine, ask: Ask) -> Detection:
     try:
         return interrogate(machine, ask)
     except GpugateError as error:
@@ -111,7 +111,7 @@ def question_driver(machine: Machine, ask: Ask) -> Findings:
         return _all_broken(machine, f"{_BROKEN}: {error} {_GENERAL_CURE}", isinstance(error, CommandTimeoutError))
 
 
-def interrogate(machine: Machine, ask: Ask) -> Findings:
+def interrogate(machine: Machine, ask: Ask) -> Detection:
     answer = without_processes(ask("-q", "-x"))
     unreachable = unreachable_cards(answer or "")
     working = read_report(answer or "")
@@ -121,7 +121,7 @@ def interrogate(machine: Machine, ask: Ask) -> Findings:
         working = _complete(working, ask)
     else:
         working, unreachable = _ask_one_by_one(machine, ask, unreachable)
-    findings = Findings([_with_nodes(machine, gpu) for gpu in working if gpu.pci_address not in unreachable])
+    findings = Detection([_with_nodes(machine, gpu) for gpu in working if gpu.pci_address not in unreachable])
     findings.problems.extend(
         fault.describe(gpu.pci_address or gpu.uuid or "") for gpu in findings.gpus for fault in gpu.faults
     )
@@ -182,7 +182,7 @@ def _with_nodes(machine: Machine, gpu: Gpu) -> Gpu:
     return replace(gpu, device_nodes=(*gpu.device_nodes, *drm_nodes))
 
 
-def _add_missing(machine: Machine, findings: Findings, unreachable: Mapping[str, str]) -> None:
+def _add_missing(machine: Machine, findings: Detection, unreachable: Mapping[str, str]) -> None:
     """Account for each card that the bus or the driver knows of, and that gave no report."""
     on_bus = {card.address: card for card in machine.cards_of("nvidia")}
     for address in sorted({*on_bus, *unreachable} - {gpu.pci_address or "" for gpu in findings.gpus}):
@@ -194,24 +194,24 @@ def _add_missing(machine: Machine, findings: Findings, unreachable: Mapping[str,
             _add_lost(findings, gpu, unreachable.get(address, "nvidia-smi does not list it"))
 
 
-def _add_lost(findings: Findings, gpu: Gpu, cause: str) -> None:
+def _add_lost(findings: Detection, gpu: Gpu, cause: str) -> None:
     findings.gpus.append(gpu)
     findings.problems.append(f"The NVIDIA card at {gpu.pci_address} is lost: {cause}. {RESEAT}")
 
 
-def _without_tool(machine: Machine) -> Findings:
+def _without_tool(machine: Machine) -> Detection:
     if any(card.driver == "nvidia" for card in machine.cards):
         return _all_broken(machine, f"{_BROKEN}: nvidia-smi is missing. Install the driver's utilities.")
-    findings = Findings()
+    findings = Detection()
     for card in machine.cards_of("nvidia"):
         _add_driverless(machine, findings, card)
     return findings
 
 
-def _all_broken(machine: Machine, problem: str, is_hung: bool = False) -> Findings:
+def _all_broken(machine: Machine, problem: str, is_hung: bool = False) -> Detection:
     if machine.is_wsl:
-        return Findings([Gpu("nvidia", "NVIDIA GPU", DRIVER_BROKEN, device_nodes=(WSL_NODE,))], [problem])
-    findings = Findings()
+        return Detection([Gpu("nvidia", "NVIDIA GPU", DRIVER_BROKEN, device_nodes=(WSL_NODE,))], [problem])
+    findings = Detection()
     for card in machine.cards_of("nvidia"):
         if card.driver not in (None, "nvidia") or (not card.driver and card.address in _refusals(machine).off_the_bus):
             _add_driverless(machine, findings, card)
@@ -224,9 +224,9 @@ def _all_broken(machine: Machine, problem: str, is_hung: bool = False) -> Findin
     return findings
 
 
-def _add_driverless(machine: Machine, findings: Findings, card: PciCard, is_driver_loaded: bool = False) -> None:
+def _add_driverless(machine: Machine, findings: Detection, card: PciCard, is_driver_loaded: bool = False) -> None:
     """A card that did not answer as the driver loaded stays on the bus with no driver, like one that never had any."""
-    refusals = Refusals() if card.driver else _refusals(machine)
+    refusals = DriverRefusals() if card.driver else _refusals(machine)
     holder = card.driver or attribute(card.folder / "driver_override").replace("(null)", "")
     if card.address in refusals.off_the_bus:
         return _add_lost(findings, _as_bus_knows(card, LOST), "it has fallen off the bus")
@@ -244,12 +244,12 @@ def _add_driverless(machine: Machine, findings: Findings, card: PciCard, is_driv
     return None
 
 
-def _refusals(machine: Machine) -> Refusals:
+def _refusals(machine: Machine) -> DriverRefusals:
     try:
         return read_refusals(KernelLog(machine.path(KERNEL_LOG)).new_records())
     except OSError:
         # On most hosts only root may read it.
-        return Refusals()
+        return DriverRefusals()
 
 
 def _as_bus_knows(card: PciCard, state: str) -> Gpu:

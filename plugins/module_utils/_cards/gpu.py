@@ -65,6 +65,6 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Detection:
     gpus: list[Gpu] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

@@ -19,7 +19,7 @@ from .._system.engine.programs import installed_engine_version
 from .catalog import Catalog, read_catalog
 from .cdi_format import MissingYamlError
 from .detect import find_drm_cards, find_nvidia_cards
-from .gpu import Findings, Gpu
+from .gpu import Detection, Gpu
 from .machine import Machine
 from .record import Inventory, read_inventory
 from .staleness import stale_specs
@@ -41,7 +41,7 @@ def record_inventory(machine: Machine, path: Path, timeout: float, changes: Chan
 
 def take_inventory(machine: Machine, timeout: float, check_mode: bool) -> dict[str, Any]:
     nvidia, others = find_nvidia_cards(machine, timeout), find_drm_cards(machine)
-    findings = Findings(nvidia.gpus + others.gpus, nvidia.problems + others.problems)
+    findings = Detection(nvidia.gpus + others.gpus, nvidia.problems + others.problems)
     try:
         catalog = read_catalog(machine.path(CDI_DIR), installed_engine_version())
     except MissingYamlError as error:

@@ -70,7 +70,7 @@ def read_notices(records: str) -> list[Notice]:
     return list(filter(None, itertools.starmap(_notice, _messages(records))))
 
 
-class Refusals(NamedTuple):
+class DriverRefusals(NamedTuple):
     """The cards that the driver would not take, by their addresses."""
 
     off_the_bus: frozenset[str] = frozenset()
@@ -79,10 +79,10 @@ class Refusals(NamedTuple):
     has_legacy_card: bool = False
 
 
-def read_refusals(records: str) -> Refusals:
+def read_refusals(records: str) -> DriverRefusals:
     messages = [_LINE_BREAK.sub(" ", message) for _sequence, message in _messages(records)]
     about_cards = [(_address(found), found.string) for found in map(_AT_PROBE.match, messages) if found]
-    return Refusals(
+    return DriverRefusals(
         frozenset(address for address, message in about_cards if "fallen off the bus" in message),
         frozenset(address for address, message in about_cards if _UNSUPPORTED.search(message)),
         any(map(_LEGACY.match, messages)),

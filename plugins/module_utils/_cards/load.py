@@ -15,7 +15,7 @@ from .._base.commands import CommandTimeoutError, run
 from .._base.errors import GpugateError
 from .._system import unit_names
 from .detect import Ask, find_drm_cards, find_nvidia_cards, question_driver
-from .gpu import OK, WORKING, Findings, Gpu
+from .gpu import OK, WORKING, Detection, Gpu
 from .machine import DRIVER_TIMEOUT, KFD_NODES, Machine, PciCard, attribute, table
 from .memory_cap import can_cap
 from .sample import DESKTOP_PERCENT, Load, Process
@@ -196,7 +196,7 @@ def _account(folder: Path) -> str | None:
 
 
 @dataclass(frozen=True)
-class Build:
+class CardFacts:
     """What stays true of a card for as long as the cards and their driver stay."""
 
     compute_capability: str | None = None
@@ -205,30 +205,30 @@ class Build:
     nvlinks: Mapping[str, int] = field(default_factory=dict)
 
 
-class Builds:
+class FactFinder:
     """Asks for them only when the cards or their driver have changed."""
 
     def __init__(self) -> None:
         self._asked_of: object = None
-        self._builds: dict[str, Build] = {}
+        self._facts: dict[str, CardFacts] = {}
 
-    def of(self, gpus: Iterable[Gpu], machine: Machine, ask: Ask | None = None) -> Mapping[str, Build]:
+    def of(self, gpus: Iterable[Gpu], machine: Machine, ask: Ask | None = None) -> Mapping[str, CardFacts]:
         cards = {gpu.uuid: gpu for gpu in gpus if gpu.vendor == "nvidia" and gpu.state in WORKING}
         seen = [(gpu.uuid, gpu.driver_version, len(gpu.mig_instances)) for gpu in cards.values()]
         if cards and seen != self._asked_of:
             with contextlib.suppress(GpugateError):
-                self._builds = _ask_for_builds(cards, machine, ask or partial(_ask_patiently, machine))
+                self._facts = _ask_for_facts(cards, machine, ask or partial(_ask_patiently, machine))
                 self._asked_of = seen
-        return self._builds
+        return self._facts
 
 
-def _ask_for_builds(cards: Mapping[str | None, Gpu], machine: Machine, ask: Ask) -> dict[str, Build]:
+def _ask_for_facts(cards: Mapping[str | None, Gpu], machine: Machine, ask: Ask) -> dict[str, CardFacts]:
     rows = {row.get("uuid"): row for row in read_query(ask("--query-gpu=uuid,index,compute_cap", "--format=csv"))}
     indexes = {uuid: int(index) for uuid in cards if (index := rows.get(uuid, {}).get("index") or "").isdecimal()}
     ids = {index: card_id(cards[uuid]) for uuid, index in indexes.items()}
     links = read_nvlinks(ask("topo", "-m")) if len(cards) > 1 else {}
     return {
-        card_id(gpu): Build(
+        card_id(gpu): CardFacts(
             compute_capability=version(rows.get(uuid, {}).get("compute_cap")),
             cap_uuid=uuid if can_cap(gpu, machine.is_wsl) else None,
             nvlinks={ids[other]: n for other, n in links.get(indexes.get(uuid, -1), {}).items() if other in ids},
@@ -249,7 +249,7 @@ class Reading:
     # The cards that have users whom their driver never lists.
     with_hidden_users: Collection[str] = ()
     # By `card_id`.
-    builds: Mapping[str, Build] = field(default_factory=dict)
+    facts: Mapping[str, CardFacts] = field(default_factory=dict)
 
 
 def card_id(gpu: Gpu) -> str:
@@ -290,7 +290,7 @@ def take_reading(machine: Machine, ask: Ask | None = None) -> Reading:
     )
 
 
-def _find_nvidia_cards(machine: Machine, ask: Ask) -> Findings:
+def _find_nvidia_cards(machine: Machine, ask: Ask) -> Detection:
     # Run as root, nvidia-smi would load a driver that the operator has just unloaded.
     if not (machine.nvidia_smi and (machine.is_wsl or machine.path(_LOADED_DRIVER).exists())):
         return find_nvidia_cards(replace(machine, nvidia_smi=None), DRIVER_TIMEOUT)

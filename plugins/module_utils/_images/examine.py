@@ -21,7 +21,7 @@ from .layers.scan import DEFAULT_CACHE, Cache, Reader, Scan
 from .layers.tar import Stream, chunks_of
 from .layers.tree import Tree
 from .sources.local import blob_chunks, read_archive, read_folder, read_from_daemon
-from .sources.registry import Access, Credentials, open_image
+from .sources.registry import Credentials, RegistryAccess, open_image
 
 ARCHIVE, FOLDER = "docker-archive:", "oci:"
 
@@ -108,7 +108,7 @@ def examine_named_image(params: Mapping[str, Any], cards: Sequence[HostCard], ch
         image = read_folder(name, folder, tag, platform)
         return examine(image, _scan_each(image, lambda digest: blob_chunks(folder, digest), reader), reader)
     credentials = Credentials(params["username"], params["password"] or "") if params["username"] else None
-    access = Access(params["tls"], params["validate_certs"], params["ca_path"], credentials, params["timeout"])
+    access = RegistryAccess(params["tls"], params["validate_certs"], params["ca_path"], credentials, params["timeout"])
     image, repository = open_image(name, platform, access)
     return examine(image, _scan_each(image, repository.layer, reader), reader)
 

@@ -28,7 +28,7 @@ from .._base.wishes import own_wish
 from .._cards.catalog import CardMap, Catalog, overlap
 from .._cards.gpu import DRIVER_BROKEN, OK, Gpu, MigInstance
 from .._cards.live import LiveDevices, evidence, read_live_devices
-from .._cards.load import Build, Builds, Reading, card_id, take_reading
+from .._cards.load import CardFacts, FactFinder, Reading, card_id, take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._cards.record import INVENTORY_CODEC
 from .._cards.sample import CardSample, Job, Load, Process, Sample, request_pipe, write_sample
@@ -81,7 +81,7 @@ def sample_cards(
     def sample(gpu: Gpu) -> CardSample:
         key, known_as = card_id(gpu), tuple(sorted(names_of(asdict(gpu), card_map)))
         card = CardSample(key, gpu.name, gpu.state, known_as, memory_mib=gpu.memory_mib, faults=gpu.faults)
-        card = replace(card, **asdict(reading.builds.get(key, Build())))
+        card = replace(card, **asdict(reading.facts.get(key, CardFacts())))
         card, loads = replace(card, has_hidden_users=key in reading.with_hidden_users), reading.instance_loads.get(key)
         instances = tuple(
             in_use(_instance_of(card, each, card_map), loads.get(each.index, Load()) if loads else Load())
@@ -126,7 +126,7 @@ def _users(card: CardSample) -> set[object]:
     return {*(job.id for job in card.jobs or ()), *(process.pid for process in card.load.processes or ())}
 
 
-class Holdings:
+class HolderWatch:
     """Who holds which card. It takes no lock."""
 
     def __init__(self) -> None:
@@ -174,13 +174,13 @@ def _starter(holder: Holder, config: HostConfig) -> str | None:
     return started_by(holder.repo, holder.id) or stored_container(holder.repo, holder.id, config).owner
 
 
-def _ask_in_a_thread(builds: Builds) -> futures.Future[Reading]:
+def _ask_in_a_thread(finder: FactFinder) -> futures.Future[Reading]:
     question: futures.Future[Reading] = futures.Future()
 
     def ask() -> None:
         try:
             reading = take_reading(machine := read_machine())
-            question.set_result(replace(reading, builds=builds.of(reading.gpus, machine)))
+            question.set_result(replace(reading, facts=finder.of(reading.gpus, machine)))
         except Exception as error:
             # An answer that surprises us must not end the warden, which also ends loans.
             question.set_result(Reading(problems=(f"The cards' load cannot be read ({error!r}).",)))
@@ -195,14 +195,14 @@ class Sampler:
     def __init__(
         self,
         tell: Callable[[Sequence[Gpu]], object],
-        holdings: Holdings | None = None,
+        holdings: HolderWatch | None = None,
         ask: Callable[[], futures.Future[Reading]] | None = None,
         uptime: Callable[[], float] = time.monotonic,
     ) -> None:
         self.sample: Sample | None = None
         self.question: futures.Future[Reading] | None = None
-        self._tell, self._holdings, self._uptime = tell, holdings or Holdings(), uptime
-        self._ask = ask or partial(_ask_in_a_thread, Builds())
+        self._tell, self._holdings, self._uptime = tell, holdings or HolderWatch(), uptime
+        self._ask = ask or partial(_ask_in_a_thread, FactFinder())
         self._doorbell, self._answered = Doorbell(request_pipe()), Bell()
         self._reading = Reading()
         self._published: Sample | None = None

@@ -56,7 +56,7 @@ _MEMORY = (
 )
 
 
-class Step(NamedTuple):
+class Happening(NamedTuple):
     ns: int
     # queued, dequeued, failed, started, ended or removed
     step: str
@@ -67,7 +67,7 @@ class Step(NamedTuple):
     exit_code: int | None = None
 
 
-def steps_of(kind: str, subject: str, events: Sequence[Event]) -> list[Step]:
+def steps_of(kind: str, subject: str, events: Sequence[Event]) -> list[Happening]:
     """Tell the life of one container or volume, by its id. `events` are all of its repo's, in order."""
     own = [event for event in events if event.kind == kind and event.id in (subject, "")]
     boots = sorted({event.id: event for event in reversed(events) if event.event == "boot"}.values())
@@ -86,7 +86,7 @@ def steps_of(kind: str, subject: str, events: Sequence[Event]) -> list[Step]:
     return [a for a, b in zip(steps, [*steps[1:], None]) if not (b and a.step == b.step == "failed")]
 
 
-def _in_the_pool(own: Sequence[Event]) -> Iterator[Step]:
+def _in_the_pool(own: Sequence[Event]) -> Iterator[Happening]:
     """These have whole seconds for times, so each is put after what it must follow."""
     ns, claimed_at = 0, None
     signs_of_a_run = [event.ns for event in own if event.event in ("start", "die", "stopped")]
@@ -95,7 +95,7 @@ def _in_the_pool(own: Sequence[Event]) -> Iterator[Step]:
         requests = [each.ns for each in own if each.action in ("start", "restart") and each.ns < until]
         ns = max([ns, event.ns, *requests])
         if event.event == "queue":
-            yield Step(ns, "queued", "member", event.account, f"queued by {event.account}, because {event.reason}")
+            yield Happening(ns, "queued", "member", event.account, f"queued by {event.account}, because {event.reason}")
         elif event.event == "dequeue":
             yield _leaving(event, ns)
         elif event.event == "claim":
@@ -104,26 +104,28 @@ def _in_the_pool(own: Sequence[Event]) -> Iterator[Step]:
             yield _failure(event, ns)
 
 
-def _leaving(event: Event, ns: int) -> Step:
+def _leaving(event: Event, ns: int) -> Happening:
     text = f"left the queue, because {event.reason}"
     if event.account == WARDEN_ACCOUNT:
-        return Step(ns, "dequeued", "gpugate", None, text)
-    return Step(ns, "dequeued", "member", event.account, text)
+        return Happening(ns, "dequeued", "gpugate", None, text)
+    return Happening(ns, "dequeued", "member", event.account, text)
 
 
-def _failure(event: Event, ns: int) -> Step:
+def _failure(event: Event, ns: int) -> Happening:
     error = event.reason.removeprefix("its start failed: ").rstrip(".")
-    return Step(ns, "failed", "error", None, f"did not start: {error}")
+    return Happening(ns, "failed", "error", None, f"did not start: {error}")
 
 
-def _start(ns: int, previous: int, own: Sequence[Event]) -> Step:
+def _start(ns: int, previous: int, own: Sequence[Event]) -> Happening:
     asked = [event for event in own if event.action in ("start", "restart") and previous < event.ns <= ns]
     if asked:
-        return Step(ns, "started", "member", asked[-1].account, f"started by {asked[-1].account}")
-    return Step(ns, "started", "unknown", None, "started again, as by its restart policy" if previous else "started")
+        return Happening(ns, "started", "member", asked[-1].account, f"started by {asked[-1].account}")
+    return Happening(
+        ns, "started", "unknown", None, "started again, as by its restart policy" if previous else "started"
+    )
 
 
-def _ending(run: Sequence[Event], reboot: Event | None) -> Iterator[Step]:
+def _ending(run: Sequence[Event], reboot: Event | None) -> Iterator[Happening]:
     # What an engine says after a boot of a container that ran before it is not what happened.
     run = [event for event in run if reboot is None or event.ns < reboot.ns]
     death = next((event for event in run if event.event == "die"), None)
@@ -131,16 +133,16 @@ def _ending(run: Sequence[Event], reboot: Event | None) -> Iterator[Step]:
     stop = next((event for event in before if event.event == "stopped"), None)
     if death:
         cause, account, text = _cause(before, death, run)
-        yield Step(death.ns, "ended", cause, account, text + _exit_remark(cause, death.exit_code), death.exit_code)
+        yield Happening(death.ns, "ended", cause, account, text + _exit_remark(cause, death.exit_code), death.exit_code)
     elif stop:
         # At a shutdown the engine has gone before its containers, so it reports no death.
         is_shutdown = reboot is not None and stop.reason.startswith("gpugate-view@")
         text = "stopped with all of its repo's containers, for a shutdown or reboot of the host"
         ns = max([stop.ns, *(event.ns for event in run if event.event == "start")])
-        yield Step(ns, "ended", *(("reboot", None, text) if is_shutdown else _by_gpugate(stop)))
+        yield Happening(ns, "ended", *(("reboot", None, text) if is_shutdown else _by_gpugate(stop)))
     elif reboot:
         text = "found ended at this boot of the host: it went down with no warning, as in a crash or a power cut"
-        yield Step(reboot.ns, "ended", "reboot", None, text)
+        yield Happening(reboot.ns, "ended", "reboot", None, text)
 
 
 def _cause(before: Sequence[Event], death: Event, run: Sequence[Event]) -> tuple[str, str | None, str]:
@@ -188,7 +190,7 @@ def _exit_remark(cause: str, code: int) -> str:
     return f" with code {code}"
 
 
-def _removal(destroy: Event, own: Sequence[Event]) -> Step:
+def _removal(destroy: Event, own: Sequence[Event]) -> Happening:
     earlier = [event for event in own if event.ns < destroy.ns]
     pruned = max((event.ns for event in earlier if event.event == "prune"), default=0)
     removed = max((event.ns for event in earlier if event.event == "destroy"), default=0)
@@ -200,12 +202,12 @@ def _removal(destroy: Event, own: Sequence[Event]) -> Step:
     ]
     if asked:
         how = f" with docker {destroy.kind} prune" if asked[-1].action == "prune" else ""
-        return Step(destroy.ns, "removed", "member", asked[-1].account, f"removed by {asked[-1].account}{how}")
+        return Happening(destroy.ns, "removed", "member", asked[-1].account, f"removed by {asked[-1].account}{how}")
     if any(event.auto_remove for event in own):
         when = " as soon as it ended" if any(event.event == "start" for event in earlier) else ""
-        return Step(destroy.ns, "removed", "engine", None, f"removed{when}, as --rm asks")
+        return Happening(destroy.ns, "removed", "engine", None, f"removed{when}, as --rm asks")
     how = "with a container that had --rm" if destroy.kind == "volume" else "by the engine itself"
-    return Step(destroy.ns, "removed", "unknown", None, f"removed {how}, or {_PAST_THE_GATE}")
+    return Happening(destroy.ns, "removed", "unknown", None, f"removed {how}, or {_PAST_THE_GATE}")
 
 
 def _signal_name(number: int) -> str:
@@ -237,7 +239,7 @@ def _subject(kind: str, subject: str, events: Sequence[Event]) -> Record:
     }
 
 
-def _record(step: Step) -> Record:
+def _record(step: Happening) -> Record:
     facts = step._asdict()
     return {"time": format_time(datetime.fromtimestamp(facts.pop("ns") // SECOND, timezone.utc)), **facts}
 

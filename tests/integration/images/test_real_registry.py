@@ -5,8 +5,8 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.sources.registry import (
-    Access,
     Credentials,
+    RegistryAccess,
     fetch_image,
 )
 from support.corpus import corpus
@@ -24,7 +24,7 @@ def no_stored_credentials(tmp_path, monkeypatch):
 
 
 def fetch(registry, name="app", platform="linux/amd64", **access):
-    return fetch_image(f"{registry.host}/{name}", platform, Access(**access))
+    return fetch_image(f"{registry.host}/{name}", platform, RegistryAccess(**access))
 
 
 def test_platforms_and_digests(registry):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._cards.detect import find_nvidia_cards, interrogate
-from ansible_collections.gpugate.host.plugins.module_utils._cards.load import Build, Builds, take_reading
+from ansible_collections.gpugate.host.plugins.module_utils._cards.load import CardFacts, FactFinder, take_reading
 from ansible_collections.gpugate.host.plugins.module_utils._cards.machine import read_machine
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import Sample
 from ansible_collections.gpugate.host.plugins.module_utils._cards.smi import read_nvlinks
@@ -191,7 +191,7 @@ def test_the_only_card_fell_off_the_bus_so_the_driver_never_loaded(root, put, pr
 
 
 def test_what_a_card_is_built_as_is_asked_again_only_for_another_driver(build):
-    simulated, builds, asked = from_profile("nvidia"), Builds(), []
+    simulated, builds, asked = from_profile("nvidia"), FactFinder(), []
     machine = replace(build(simulated), nvidia_smi="nvidia-smi")
 
     def ask(*arguments):
@@ -201,7 +201,7 @@ def test_what_a_card_is_built_as_is_asked_again_only_for_another_driver(build):
     def first_card():
         return builds.of(take_reading(machine, ask).gpus, machine, ask)[simulated.cards[0].address]
 
-    assert first_card() == first_card() == Build("8.0", None, {simulated.cards[1].address: 12})
+    assert first_card() == first_card() == CardFacts("8.0", None, {simulated.cards[1].address: 12})
     assert asked.count(("topo", "-m")) == 1
     change(simulated, "driver-version", "615.10")
     assert first_card().cap_uuid == simulated.cards[0].uuid

@@ -8,8 +8,8 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._images.sources import transport
 from ansible_collections.gpugate.host.plugins.module_utils._images.sources.registry import (
-    Access,
     Credentials,
+    RegistryAccess,
     fetch_image,
     stored_credentials,
 )
@@ -49,7 +49,7 @@ def waits(monkeypatch):
 
 
 def fetch(registry, suffix="", platform="linux/amd64", **access):
-    return fetch_image(f"{registry.host}/app{suffix}", platform, Access(tls=False, **access))
+    return fetch_image(f"{registry.host}/app{suffix}", platform, RegistryAccess(tls=False, **access))
 
 
 def protect(registry, challenge, expected):
@@ -197,10 +197,10 @@ def test_a_silent_server_and_a_closed_port():
         listener.bind(("127.0.0.1", 0))
         name = f"127.0.0.1:{listener.getsockname()[1]}/app"
         with pytest.raises(GpugateError, match="refused"):
-            fetch_image(name, "amd64", Access())
+            fetch_image(name, "amd64", RegistryAccess())
         listener.listen()
         with pytest.raises(GpugateError, match="no full answer"):
-            fetch_image(name, "amd64", Access(timeout=0.05))
+            fetch_image(name, "amd64", RegistryAccess(timeout=0.05))
 
 
 def auths(key, pair):

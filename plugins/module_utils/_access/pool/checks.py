@@ -21,7 +21,7 @@ _BACK_OFF_SECONDS = (1.0, 2.0, 5.0, 10.0, 30.0)
 
 
 @dataclass
-class _Line:
+class _Inquiry:
     # When the question that is open was asked, and when the last answer came.
     asked_at: float | None = None
     answered_at: float = 0.0
@@ -34,7 +34,7 @@ class _Line:
     holding: frozenset[str] = frozenset()
 
 
-class Checks:
+class StartChecks:
     """Each repo has one question open at most, in a thread of its own."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Checks:
     ) -> None:
         self._engines, self._uptime, self._spawn, self._on_answer = engines, uptime, spawn, on_answer
         self._lock = threading.Lock()
-        self._lines: dict[str, _Line] = defaultdict(_Line)
+        self._lines: dict[str, _Inquiry] = defaultdict(_Inquiry)
 
     def answers(self, book: Book) -> tuple[dict[str, str], dict[str, str]]:
         """Return what was lately found of the entries that wait, and why each silent repo gets no card."""
@@ -86,7 +86,7 @@ class Checks:
             rests = [line.due for repo, line in lines if line.asked_at is None and (line.silence or repo in hindered)]
         return min([*patience, *rests], default=now + _BACK_OFF_SECONDS[-1] * 2)
 
-    def _doubtful(self, line: _Line, waiting: Sequence[Claim], first: str | None, now: float) -> Sequence[Claim]:
+    def _doubtful(self, line: _Inquiry, waiting: Sequence[Claim], first: str | None, now: float) -> Sequence[Claim]:
         if first:
             # What hinders one often hinders those behind it, and one answer then serves for all.
             rest = waiting[[claim.id for claim in waiting].index(first) :]
@@ -95,7 +95,7 @@ class Checks:
             return []
         return waiting if line.silence else [claim for claim in waiting if claim.hindrance]
 
-    def _check(self, line: _Line, entries: Sequence[Claim], starting: Sequence[Claim]) -> None:
+    def _check(self, line: _Inquiry, entries: Sequence[Claim], starting: Sequence[Claim]) -> None:
         found, silence = {}, f"the warden failed while it asked repo {entries[0].repo}. See its journal"
         try:
             found, silence = self._engines.check(entries, starting), ""

@@ -27,7 +27,7 @@ from ..enforce import Stopper, enforce, settled
 from ..holders import Holder
 from ..host import Host, Look
 from ..stops import Stop
-from .checks import Checks
+from .checks import StartChecks
 from .claims import ENDED, RUNNING, STARTING, Book, Claim, by_best_names, by_the_clock, read_book, write_book
 from .decision import Decision, Facts, Leave, Plea, Rename, decide, obstacle
 from .engines import Engines, Errand
@@ -62,7 +62,7 @@ class PoolKeeper:
     def __init__(self, host: Host, engines: Engines, gauges: Gauges, spawn: Spawn = in_a_thread) -> None:
         self._host, self._engines, self._gauges, self._spawn = host, engines, gauges, spawn
         self._one_at_a_time, self._bell = threading.Lock(), Bell()
-        self._stopper, self._checks = Stopper(host, spawn), Checks(engines, host.uptime, spawn, self._call)
+        self._stopper, self._checks = Stopper(host, spawn), StartChecks(engines, host.uptime, spawn, self._call)
         self._tickets: list[_Ticket] = []
         # By container id: the errands that are under way, and what came of those that are done.
         self._busy: set[str] = set()

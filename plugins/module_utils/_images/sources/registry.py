@@ -122,7 +122,7 @@ def _from_helper(helper: str, registry: str) -> Credentials | None:
 
 
 @dataclass(frozen=True)
-class Access:
+class RegistryAccess:
     """How to reach a registry. With `tls` unset, only a registry on loopback may answer in plain HTTP."""
 
     tls: bool | None = None
@@ -133,7 +133,7 @@ class Access:
 
 
 class Repository:
-    def __init__(self, reference: Reference, access: Access) -> None:
+    def __init__(self, reference: Reference, access: RegistryAccess) -> None:
         self._reference = reference
         self._access = access
         self._transport = Transport(_tls_context(reference.registry, access), access.timeout)
@@ -285,7 +285,7 @@ def _complaint(reply: RegistryReply) -> str:
         return ""
 
 
-def _tls_context(registry: str, access: Access) -> ssl.SSLContext:
+def _tls_context(registry: str, access: RegistryAccess) -> ssl.SSLContext:
     context = ssl.create_default_context()
     authorities = [Path(access.ca_path)] if access.ca_path else sorted((_DOCKER_CERTIFICATES / registry).glob("*.crt"))
     for path in authorities:
@@ -299,11 +299,11 @@ def _tls_context(registry: str, access: Access) -> ssl.SSLContext:
     return context
 
 
-def fetch_image(name: str, platform: str, access: Access) -> Image:
+def fetch_image(name: str, platform: str, access: RegistryAccess) -> Image:
     return open_image(name, platform, access)[0]
 
 
-def open_image(name: str, platform: str, access: Access) -> tuple[Image, Repository]:
+def open_image(name: str, platform: str, access: RegistryAccess) -> tuple[Image, Repository]:
     reference, platform = parse_reference(name), parse_platform(platform)
     repository = Repository(reference, access)
     top, digest = repository.manifest(reference.digest or reference.tag)
