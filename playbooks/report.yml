@@ -8,11 +8,19 @@
   vars:
     _hosts: "{{ ansible_play_hosts_all | select('in', groups.gpu_hosts | default([])) }}"
   tasks:
+    # Once, so that every host adds up the same span, and a mistake is told before any host is asked.
+    - name: Read what is asked for # noqa: run-once[task]
+      ansible.builtin.set_fact:
+        _request: "{{ lookup('gpugate.host.variables', 'report') | gpugate.host.report_request }}"
+      run_once: true
+
     - name: Look at each host
       gpugate.host.gpu_info:
         # Not the variable's default, since the host knows the path that it was set up with.
         inventory_path: "{{ gpugate_inventory_path | default(none) }}"
         detect: true
+        since: "{{ _request.since }}"
+        until: "{{ _request.until }}" # noqa: jinja[spacing]
       register: _gpu_info
       when: inventory_hostname in _hosts
       # A hung driver can block even a read of /proc, and one host must not hold up the report.
@@ -29,38 +37,34 @@
         ansible_become: false
         ansible_python_interpreter: "{{ ansible_playbook_python }}"
         _report: "{{ dict(_hosts | zip(_hosts | map('extract', hostvars, '_gpu_info'))) | gpugate.host.gpu_report }}"
-        _given: "{{ lookup('gpugate.host.variables', 'report') }}"
-        _json_file: "{{ _given.report_json or '' }}"
-        _html_file: "{{ _given.report_html or '' }}"
       block:
         - name: Show the report
           ansible.builtin.debug:
             msg: "{{ _report.text | gpugate.host.readable }}"
 
-        - name: Check the names of the files
-          ansible.builtin.assert:
-            that:
-              - _json_file is string and _html_file is string
-              - _json_file == '' or _json_file != _html_file
-            fail_msg: Set gpugate_report_json and gpugate_report_html each to a file name of its own, or leave them out.
-            quiet: true
-
-        # Without realpath, a relative name would land beside this playbook.
-        # Neither file counts as a change, which the recap would blame on the first host.
+        # No file counts as a change, which the recap would blame on the first host.
         - name: Write the JSON file
           ansible.builtin.copy:
             content: "{{ _report.document | to_nice_json(indent=2) }}"
-            dest: "{{ _json_file | trim | expanduser | realpath }}"
+            dest: "{{ _request.json }}"
             mode: "0644"
-          when: _json_file != ''
+          when: _request.json is not none
+          changed_when: false
+
+        - name: Write the CSV file
+          ansible.builtin.copy:
+            content: "{{ _report.csv }}"
+            dest: "{{ _request.csv }}"
+            mode: "0644"
+          when: _request.csv is not none
           changed_when: false
 
         - name: Write the HTML page
           ansible.builtin.template:
             src: report.html.j2
-            dest: "{{ _html_file | trim | expanduser | realpath }}"
+            dest: "{{ _request.html }}"
             mode: "0644"
           vars:
             page: "{{ _report.page }}"
-          when: _html_file != ''
+          when: _request.html is not none
           changed_when: false

@@ -33,17 +33,21 @@ EXAMPLES = r"""
 
 RETURN = r"""
 _value:
-  description: The report, in three forms.
+  description: The report, in four forms.
   type: dict
   contains:
     document:
       description:
-        - Has C(format), C(generated_at) and C(hosts).
+        - Has C(format), C(generated_at), C(hosts) and C(card_hours).
         - Each host has a C(name), a C(state) of V(ok), V(problems) or V(unknown), and what the module returns.
       type: dict
     text:
       description: One table of all cards, then the problems and the accounts that can bypass the gate.
       type: str
+    csv:
+      description: The card-hours, with a row for each host, repo and account.
+      type: str
+      version_added: 2.0.0
     page:
       description: What the template of the HTML page is filled from. Its layout can change in any release.
       type: dict
@@ -58,13 +62,14 @@ from ..module_utils._base.times import utc_now
 from ..plugin_utils.report.document import build_document
 from ..plugin_utils.report.page import as_page
 from ..plugin_utils.report.table import as_text
+from ..plugin_utils.report.use import as_csv
 
 
 def gpu_report(results: object) -> dict[str, Any]:
     if not (isinstance(results, Mapping) and all(isinstance(result, Mapping) for result in results.values())):
         raise AnsibleFilterError("gpu_report takes a dictionary of each host's name and its result of gpu_info.")
     document = build_document(results, utc_now())
-    return {"document": document, "text": as_text(document), "page": as_page(document)}
+    return {"document": document, "text": as_text(document), "csv": as_csv(document), "page": as_page(document)}
 
 
 class FilterModule:

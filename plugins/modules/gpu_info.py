@@ -33,6 +33,16 @@ options:
     description: With O(detect), seconds to wait for C(nvidia-smi) before the driver counts as broken.
     type: int
     default: 60
+  since:
+    description:
+      - The start of the span that RV(usage) adds up, as a time such as V(2027-01-04T09:00), or so long ago, as V(7d).
+      - By default, the span has the 28 days up to its end.
+    type: str
+    version_added: 2.0.0
+  until:
+    description: The end of that span, likewise. By default, and at the latest, it is now.
+    type: str
+    version_added: 2.0.0
 """
 
 EXAMPLES = r"""
@@ -164,6 +174,10 @@ holders:
     id:
       description: Its full ID.
       type: str
+    account:
+      description: Who started it, or V(null) where the warden has not seen that.
+      type: str
+      version_added: 2.0.0
     devices:
       description: The CDI names that it asked for. Only root sees them.
       type: list
@@ -199,10 +213,28 @@ usage:
     sampled_at:
       description: When the warden last looked at the cards, or V(null).
       type: str
+    since:
+      description: The start of the span, which is on the hour.
+      type: str
+      version_added: 2.0.0
+    until:
+      description: Its end. An hour that it touches counts whole.
+      type: str
+      version_added: 2.0.0
     days:
-      description: Each C(day) and C(repo) of the last 28 days, with C(held_hours), C(busy_hours) and C(unknown_hours).
+      description: Each C(day) and C(repo) of the span, with C(held_hours), C(busy_hours) and C(unknown_hours).
       type: list
       elements: dict
+    accounts:
+      description: The same hours for each C(repo) and C(account). An account that is not known is V(null).
+      type: list
+      elements: dict
+      version_added: 2.0.0
+    gaps:
+      description: Why hours of the span are left out, as for a day that is damaged or no longer kept.
+      type: list
+      elements: str
+      version_added: 2.0.0
     totals:
       description: Each C(card) and C(repo), with its C(held_seconds), C(busy_seconds) and C(unknown_seconds) so far.
       type: list
@@ -244,17 +276,29 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._base.times import utc_now
 from ..module_utils._cards.machine import DRIVER_TIMEOUT
-from ..module_utils._declare import values
+from ..module_utils._declare import readers, values
 from ..module_utils._module import failing_clearly, require_this_release
 from ..module_utils._report.bypass import find_bypassers
 from ..module_utils._report.status import take_status
+from ..module_utils._report.usage import Span, span_of
 
 ARGUMENT_SPEC = {
     "inventory_path": {"type": "path"},
     "detect": {"type": "bool", "default": False},
     "timeout": {"type": "int", "default": DRIVER_TIMEOUT},
+    "since": {"type": "str"},
+    "until": {"type": "str"},
 }
+
+
+def _span(given_since: str | None, given_until: str | None) -> Span:
+    since = readers.when(given_since, "since") if given_since else None
+    until = readers.when(given_until, "until") if given_until else None
+    if since and until and since > until:
+        raise values.DeclarationError("since", f"{given_since} is after {given_until}. Give an earlier time.")
+    return span_of(since, until, utc_now())
 
 
 def main() -> None:
@@ -266,6 +310,7 @@ def main() -> None:
             inventory_path=Path(values.absolute_path(given_path, "inventory_path")) if given_path else None,
             detect=module.params["detect"],
             timeout=values.whole_number(module.params["timeout"], "timeout", 1, 3600),
+            span=_span(module.params["since"], module.params["until"]),
         )
         bypass = find_bypassers(status.cards)
     module.exit_json(changed=False, bypass=bypass, **asdict(status))

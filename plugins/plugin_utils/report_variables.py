@@ -11,6 +11,7 @@ from ..module_utils._declare.findings import Findings
 from ..module_utils._images.cuda.cards import read_brand, read_capability, read_cuda, read_driver
 from ..module_utils._images.examine import check_name
 from ..module_utils._images.image import parse_platform
+from .report.request import gather_request
 
 _SUPPOSITIONS: Mapping[str, Callable[[str, object], object]] = {
     "images_driver": read_driver,
@@ -22,8 +23,7 @@ _SUPPOSITIONS: Mapping[str, Callable[[str, object], object]] = {
 
 def check_report_variables(variables: Mapping[str, Any], findings: Findings) -> None:
     """`variables` are as the table has read them."""
-    if variables["report_json"] and variables["report_json"] == variables["report_html"]:
-        findings.refuse("gpugate_report_html", "is also gpugate_report_json. Give each a file name of its own.")
+    gather_request(variables, findings)
     _check_suppositions(variables, findings)
     # An image that cannot be read is a line in the report, and fails the run only on request.
     note = findings.refuse if variables["images_fail"] in ("true", "strict") else findings.warn

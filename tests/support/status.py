@@ -111,6 +111,6 @@ class FolderHost:
     def status(self, **options):
         return snapshot.take_status(self.inventory_path, **options)
 
-    def result(self, *bypass):
+    def result(self, *bypass, span=None):
         """Return what a playbook registers from gpu_info."""
-        return {"changed": False, "bypass": list(bypass), **asdict(self.status(detect=True))}
+        return {"changed": False, "bypass": list(bypass), **asdict(self.status(detect=True, span=span))}

@@ -102,6 +102,39 @@ def read_duration(text: str, shortest: int = 1, longest: int = 10 * _TYPED_UNITS
     return seconds
 
 
+_LONGEST_AGO = 1000 * _TYPED_UNITS["y"]
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=timezone.utc) for year in (1970, 9000))
+
+
+def read_when(text: str, now: datetime) -> datetime:
+    """Read a moment, or a length of time before now."""
+    span = re.sub(r" +ago$", "", text.strip(), flags=re.IGNORECASE)
+    # Every form of a date has a year, and something after it or a name of a month before it.
+    if re.search(r"^[0-9]{4}[-/.][0-9]+[-/.]|^[0-9]{8}|[A-Za-z]{3}.*[0-9]{4}", span):
+        return min(_LATEST, max(_EARLIEST, read_moment(text)))
+    try:
+        return max(_EARLIEST, now - timedelta(seconds=read_duration(span, 0, _LONGEST_AGO)))
+    except GrammarError as error:
+        raise GrammarError(f"{error} Or give a date, like 2027-01-04.") from None
+
+
+def read_month(text: str, now: datetime) -> datetime:
+    """Return the start of a calendar month, in UTC."""
+    spelling = " ".join(text.lower().split()).removesuffix(" month")
+    this = now.astimezone(timezone.utc).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    if spelling in ("this", "last"):
+        return this if spelling == "this" else (this - timedelta(days=1)).replace(day=1)
+    for form in ("%Y-%m", "%Y/%m", "%Y.%m", "%b %Y", "%B %Y"):
+        with contextlib.suppress(ValueError):
+            if _EARLIEST <= (start := datetime.strptime(spelling, form).replace(tzinfo=timezone.utc)) < _LATEST:
+                return start
+    raise GrammarError("is not a month. Write it like 2027-01, or as `last` or `this`.")
+
+
+def next_month(start: datetime) -> datetime:
+    return (start + timedelta(days=31)).replace(day=1)
+
+
 def duration_text(seconds: int) -> str:
     parts = []
     for unit, size in _UNITS.items():

@@ -7,10 +7,12 @@ import binascii
 import ipaddress
 import re
 from collections.abc import Mapping
+from datetime import datetime
 
 from .._base.cdi_names import NVIDIA_KIND, is_valid_kind
 from .._base.paths import CLOSED_TREES, overlapping_tree
 from .._base.text import read_size
+from .._base.times import read_month, read_when, utc_now
 from . import values
 from .findings import Findings, quoted, read_keys
 from .grants import EVERY_CARD
@@ -222,6 +224,14 @@ def _package(value: object, where: str) -> tuple[str, str]:
     if not found:
         raise DeclarationError(where, f"{value!r} is not a package. Write it like nvidia-open, or NAME=VERSION.")
     return found[1], found[2] or ""
+
+
+def when(value: object, where: str) -> datetime:
+    return values.parsed(lambda text: read_when(text, utc_now()), value, where)
+
+
+def month(value: object, where: str) -> datetime:
+    return values.parsed(lambda text: read_month(text, utc_now()), value, where)
 
 
 def file_name(value: object, where: str) -> str:

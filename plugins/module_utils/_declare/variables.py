@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from .._base import paths
 from .._base.ports import Ranges, merged
@@ -456,8 +457,27 @@ class ReportSettings:
     report_html: str | None = row(
         _FILE,
         None,
-        "A file on the controller for one web page, with a chart of the last four weeks and a card-by-repo grid for "
-        "each host. It has no script and loads nothing.",
+        "A file on the controller for one web page, with the card-hours, who waits, and each host's cards with their "
+        "holders and grants. It has no script and loads nothing.",
+    )
+    report_csv: str | None = row(
+        _FILE, None, "A file on the controller for the [card-hours](reporting.md#card-hours) as CSV", since="2.0.0"
+    )
+    report_month: datetime | None = row(
+        one(readers.month),
+        None,
+        "The calendar month of the card-hours, in UTC: `2027-01`, `last` or `this`. Give it or the next two.",
+        since="2.0.0",
+    )
+    report_since: datetime | None = row(
+        one(readers.when),
+        None,
+        "The start of the card-hours: a time such as `2027-01-04` or `2027-01-04T09:00+01:00`, or so long ago, as `7d`",
+        shown="28 days before the end",
+        since="2.0.0",
+    )
+    report_until: datetime | None = row(
+        one(readers.when), None, "Their end, likewise. A date is the start of that day.", shown="now", since="2.0.0"
     )
 
 

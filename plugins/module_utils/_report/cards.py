@@ -26,8 +26,8 @@ def grant_record(grant: Grant, now: datetime) -> Record:
     return replace(grant, state=grant.state_at(now), reason="" if grant.has_ended(now) else grant.reason).to_record()
 
 
-def holder_record(holder: Holder, stay: Stay | None) -> Record:
-    return {**holder.to_record(), "granted": stay and stay.standing is Standing.GRANTED}
+def holder_record(holder: Holder, stay: Stay | None, account: str | None) -> Record:
+    return {**holder.to_record(), "account": account, "granted": stay and stay.standing is Standing.GRANTED}
 
 
 def absent_cards(recorded: Sequence[Record], detected: Sequence[Record]) -> list[Record]:

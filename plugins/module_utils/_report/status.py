@@ -19,7 +19,7 @@ from .._cards.inventory import take_inventory
 from .._cards.live import read_live_devices
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._cards.record import age_seconds, read_record
-from .._cards.sample import read_sample
+from .._cards.sample import Sample, read_sample
 from .._declare.stored import HostConfig, read_host_config
 from .._gate.journal import COUNTERS, read_counters
 from .._repos.damage import find_damage
@@ -37,7 +37,7 @@ from .cards import (
     place,
 )
 from .pool import read_pool
-from .usage import recent_use, stray_use, with_load
+from .usage import Span, span_of, stray_use, use_in, with_load
 from .wording import printable
 
 
@@ -114,7 +114,9 @@ class _Reader:
         return None
 
 
-def take_status(inventory_path: Path | None = None, detect: bool = False, timeout: float = DRIVER_TIMEOUT) -> Status:
+def take_status(
+    inventory_path: Path | None = None, detect: bool = False, timeout: float = DRIVER_TIMEOUT, span: Span | None = None
+) -> Status:
     reader = _Reader()
     config = reader.attempt(_read_config)
     layout = config or HostConfig()
@@ -138,14 +140,15 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
     observed = replace(observe_cards(paths.LEDGER.parent), claims=claims or (), holders=found or ())
     decided = access(ledger or Ledger(), observed, now)
     pool = reader.attempt(read_pool, decided) if ledger else None
-    holders = [holder_record(holder, stay if ledger else None) for holder, stay in decided.stays.items()]
+    sample = reader.attempt(read_sample)
+    accounts = _accounts(sample, pool)
+    holders = [holder_record(h, stay if ledger else None, accounts.get(h.id)) for h, stay in decided.stays.items()]
     absent = absent_cards(recorded["gpus"], detected["gpus"]) if recorded and detected else []
     card_map, conditions = live.card_map if live else None, Conditions(decided)
     placed = place([*hardware.get("gpus", ()), *absent], grants, holders, card_map)
     cards = [conditions.added_to(card, names_of(card, card_map), is_fresh=detected is not None) for card in placed]
     outdated = set(fault_problems(placed))
-    sample = reader.attempt(read_sample)
-    usage = reader.attempt(recent_use, sample, now, reader.problems)
+    usage = reader.attempt(use_in, span or span_of(None, None, now), sample, now, reader.problems)
     findings = [
         *reader.problems,
         *(problem for problem in hardware.get("problems", ()) if problem not in outdated),
@@ -176,6 +179,13 @@ def take_status(inventory_path: Path | None = None, detect: bool = False, timeou
         problems=list(dict.fromkeys(map(printable, findings))),
         unknown=[part for part in PARTS if sources[part] is None],
     )
+
+
+def _accounts(sample: Sample | None, pool: Record | None) -> dict[str, str]:
+    """Return who started each container, by its ID. A claim is made before the sample has the container."""
+    jobs = [(job.id, job.account) for card in (sample.cards if sample else ()) for job in card.jobs or ()]
+    claims = [(claim["id"], claim["account"]) for claim in (pool["claims"] if pool else ())]
+    return {container: account for container, account in (*claims, *jobs) if account}
 
 
 def _read_config() -> HostConfig:

@@ -12,16 +12,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import asdict
 from datetime import datetime, timedelta, timezone
 from operator import attrgetter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .._base.errors import GrammarError
 from .._base.files import to_json
+from .._base.text import counted
 from .._base.text import table as text_table
-from .._base.times import format_time, read_duration, read_moment, utc_now
+from .._base.times import format_time, read_when, utc_now
 from .._cards.sample import Load, Sample
 from . import wording
 from .cards import Record
-from .meter import DAY, DAYS_KEPT, HOUR, Entry, Use, day_of, read_totals, read_use
+from .meter import DAY, DAYS_KEPT, HOUR, Entry, Use, day_files, day_of, read_totals, read_use
 from .terminal import show
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,21 @@ _LONGEST_PAUSE_SECONDS = 600
 HELP = "add up the card-hours that were held, and those that were busy"
 
 _FORMAT = 1
-_LONGEST_SPAN = 1000 * 365 * 86400
-_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=timezone.utc) for year in (1970, 9000))
+# Where a spreadsheet would start a formula, even one that parts cells at semicolons, or read 007 or 1e5 as a number.
+_NO_TEXT = re.compile(r'(?:^|(?<=;))(?=[ "]*[=+@\uff1d\uff0b\uff20\uff0d-])|^(?=0[0-9]+$|[0-9]+[eE][0-9]+$)')
+
+
+class Span(NamedTuple):
+    since: datetime
+    until: datetime
+
+
+def span_of(since: datetime | None, until: datetime | None, now: datetime) -> Span:
+    """By default it ends now, and has the 28 days up to its end. It starts on the hour, as the record does."""
+    end = min(until or now, now)
+    last_day = (end - timedelta(microseconds=1)).replace(hour=0, minute=0, second=0, microsecond=0)
+    start = since or last_day - timedelta(days=RECENT_DAYS - 1)
+    return Span(start.replace(minute=0, second=0, microsecond=0), end)
 
 
 def add_up(rows: Iterable[tuple[Entry, Use]], key: Callable[[Entry], K]) -> dict[K, Use]:
@@ -65,14 +79,20 @@ def stray_use(sample: Sample | None) -> list[str]:
     ]
 
 
-def recent_use(sample: Sample | None, now: datetime, problems: list[str]) -> Record:
+def use_in(span: Span, sample: Sample | None, now: datetime, problems: list[str]) -> Record:
     """The module gpu_info documents the fields."""
-    end, totals = now.timestamp(), read_totals()
-    start = (end // DAY - RECENT_DAYS + 1) * DAY
-    days = add_up(read_use(start, end, problems), lambda entry: (entry.hour // DAY * DAY, entry.repo))
+    end, totals, damage = now.timestamp(), read_totals(), list[str]()
+    rows = list(read_use(span.since.timestamp(), span.until.timestamp(), damage))
+    days = add_up(rows, lambda entry: (entry.hour // DAY * DAY, entry.repo))
+    accounts = add_up(rows, lambda entry: (entry.repo, entry.account))
+    problems += damage
     return {
         "sampled_at": sample.sampled_at if sample else None,
+        "since": format_time(span.since),
+        "until": format_time(span.until),
         "days": [{"day": day_of(day), "repo": repo, **in_hours(use)} for (day, repo), use in days.items()],
+        "accounts": [{"repo": repo, "account": account, **in_hours(use)} for (repo, account), use in accounts.items()],
+        "gaps": _gaps(span, len(damage)),
         "totals": [
             {"card": card, "repo": repo, **{f"{name}_seconds": int(each) for name, each in use._asdict().items()}}
             for (card, repo), use in totals.seconds.items()
@@ -89,6 +109,26 @@ def recent_use(sample: Sample | None, now: datetime, problems: list[str]) -> Rec
             if sample and not sample.is_stale() and (not idle.is_held or end - idle.since >= _LONGEST_PAUSE_SECONDS)
         ],
     }
+
+
+def _gaps(span: Span, damaged_days: int) -> list[str]:
+    gaps = [f"{counted(damaged_days, 'day')} of its record cannot be read"] if damaged_days else []
+    if len(files := day_files()) >= DAYS_KEPT and day_of(span.since.timestamp()) < files[0].stem:
+        gaps.append(f"it keeps no day before {files[0].stem}")
+    return gaps
+
+
+def csv_text(rows: Iterable[Sequence[str | float | None]]) -> str:
+    """A spreadsheet shows a cell that starts with an apostrophe as text."""
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n").writerows(
+        [_NO_TEXT.sub("'", wording.printable(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return stream.getvalue()
+
+
+def name_in(row: Record, by: str) -> str:
+    return wording.printable(row[by] or (f"({wording.OUTSIDE})" if by == "repo" else f"({wording.UNKNOWN})"))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -123,21 +163,10 @@ def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
 
 
 def _moment(text: str) -> datetime:
-    """Read a moment, or a length of time before now."""
-    span = re.sub(r" +ago$", "", text.strip(), flags=re.IGNORECASE)
-    # Every form of a date has a year, and something after it or a name of a month before it.
-    is_date = re.search(r"^[0-9]{4}[-/.][0-9]+[-/.]|^[0-9]{8}|[A-Za-z]{3}.*[0-9]{4}", span)
     try:
-        moment = read_moment(text) if is_date else utc_now() - timedelta(seconds=read_duration(span, 0, _LONGEST_SPAN))
+        return read_when(text, utc_now())
     except GrammarError as error:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} {error}{'' if is_date else ' Or give a date, like 2027-01-04.'}"
-        ) from None
-    return min(_LATEST, max(_EARLIEST, moment))
-
-
-def _name(row: Record, by: str) -> str:
-    return wording.printable(row[by] or (f"({wording.OUTSIDE})" if by == "repo" else f"({wording.UNKNOWN})"))
+        raise argparse.ArgumentTypeError(f"{text!r} {error}") from None
 
 
 def _as_table(document: Record) -> str:
@@ -147,7 +176,7 @@ def _as_table(document: Record) -> str:
         return f"{heading}: none.\n"
     rows = [["HELD", "BUSY", "LOAD", "LOAD UNKNOWN"], *map(_figures, [*document["rows"], total])]
     widths = [max(map(len, column)) for column in zip(*rows)][: 4 if total["unknown_hours"] else 3]
-    names = [by.upper(), *(_name(row, by) for row in document["rows"]), "Total"]
+    names = [by.upper(), *(name_in(row, by) for row in document["rows"]), "Total"]
     table = [[name, *map(str.rjust, row, widths)] for name, row in zip(names, rows)]
     return wording.paragraphs([heading], list(text_table(table)))
 
@@ -161,8 +190,5 @@ def _figures(row: Record) -> list[str]:
 
 
 def _as_csv(document: Record) -> str:
-    by, amounts, stream = document["by"], list(document["total"]), io.StringIO()
-    # A spreadsheet would run a name that starts like a formula.
-    rows = [[re.sub(r"^(?=[=+@-])", "'", _name(row, by)), *map(row.get, amounts)] for row in document["rows"]]
-    csv.writer(stream, lineterminator="\n").writerows([[by, *amounts], *rows])
-    return stream.getvalue()
+    by, amounts = document["by"], list(document["total"])
+    return csv_text([[by, *amounts], *([name_in(row, by), *map(row.get, amounts)] for row in document["rows"])])

@@ -11,6 +11,7 @@ from ...module_utils._base.times import format_time
 from ...module_utils._report.cards import Record
 from ...module_utils._report.status import PARTS, Status
 from ...module_utils._report.wording import UNKNOWN, printable
+from .use import card_hours
 
 REPORT_FORMAT = 1
 
@@ -20,7 +21,7 @@ _LONGEST_ERROR = 300
 
 def build_document(results: Mapping[str, Mapping[str, Any]], now: datetime) -> Record:
     hosts = [{"name": name, **_host(result)} for name, result in sorted(results.items())]
-    return {"format": REPORT_FORMAT, "generated_at": format_time(now), "hosts": hosts}
+    return {"format": REPORT_FORMAT, "generated_at": format_time(now), "hosts": hosts, "card_hours": card_hours(hosts)}
 
 
 def _host(result: Mapping[str, Any]) -> Record:

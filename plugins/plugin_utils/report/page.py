@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 from ...module_utils._access.grants import ACTIVE, EXPIRED
@@ -11,8 +13,8 @@ from ...module_utils._cards.gpu import OK
 from ...module_utils._declare.grants import POOL
 from ...module_utils._report import wording
 from ...module_utils._report.cards import Record, on_no_card, outsiders
-from ...module_utils._report.pool import claim_text, summary
-from .use import idle_reservations, use_by_day, use_by_repo
+from ...module_utils._report.pool import manner, summary
+from .use import idle_reservations, use_chart, use_gaps, use_heading, use_tables
 
 
 def as_page(document: Record) -> Record:
@@ -20,8 +22,11 @@ def as_page(document: Record) -> Record:
     page = {
         "generated_at": document["generated_at"],
         "totals": _totals(hosts),
-        "chart": use_by_day(document),
-        "use_by_repo": use_by_repo(document),
+        "queue": _queue(hosts),
+        "use_heading": use_heading(document),
+        "chart": use_chart(document),
+        "use_tables": use_tables(document),
+        "use_gaps": use_gaps(document),
         "idle_reservations": idle_reservations(document),
         "hosts": list(map(_section, hosts)),
     }
@@ -50,6 +55,7 @@ def _totals(hosts: list[Record]) -> Record:
         "load": wording.percent(round(sum(loads) / len(loads)) if loads else None),
         "cards_with_a_load": counted(len(loads), "card"),
         "free_cards": sum(_is_free(card) for host in fully_known for card in host["cards"]),
+        "waiting": sum(len(host["pool"]["waiting"]) for host in hosts if host["pool"]),
         "problems": sum(len(host["problems"]) for host in hosts),
     }
 
@@ -65,20 +71,45 @@ def _reserves(grant: Record) -> bool:
     return bool(grant["exclusive"]) and grant["state"] != EXPIRED
 
 
+def _queue(hosts: list[Record]) -> list[Record]:
+    """A sweep queues hundreds of containers, so a person has one row on a host: the next of theirs, and a count."""
+    lines = defaultdict(list)
+    for number, host in enumerate(hosts, 1):
+        for each in sorted(host["pool"]["waiting"], key=itemgetter("place")) if host["pool"] else ():
+            lines[number, host["name"], each["repo"], each["account"]].append(each)
+    rows = [
+        {**first, "host": name, "host_number": number, "asked": first["asked"] + manner(first), "more": len(others)}
+        for (number, name, _repo, _account), (first, *others) in lines.items()
+    ]
+    return sorted(rows, key=lambda row: row["asked_at"] or "")
+
+
 def _section(host: Record) -> Record:
-    # Only repos that have something get a column, so that a host with fifty of them stays readable.
-    repos = sorted({record["repo"] for record in (*host["grants"], *host["holders"])})
-    rows = [_row(card["id"], _card(card), card["grants"], card["holders"], repos) for card in host["cards"]]
-    grants, holders = on_no_card(host, "grants"), on_no_card(host, "holders")
-    rows += [_row("Other devices", None, grants, holders, repos)] if grants or holders else []
+    # Only repos that have a grant get a column, so that a host with fifty of them stays readable.
+    repos = sorted({grant["repo"] for grant in host["grants"]})
     age, pool = host["inventory_age_seconds"], host["pool"]
+    claims = {claim["id"]: claim for claim in pool["claims"]} if pool else {}
+    places: list[tuple[str, Record | None, list[Record], list[Record]]] = [
+        (card["id"], _card(card), card["grants"], card["holders"]) for card in host["cards"]
+    ]
+    grants, holders = on_no_card(host, "grants"), on_no_card(host, "holders")
+    places += [("Other devices", None, grants, holders)] if grants or holders else []
+    rows = [
+        {
+            "title": title,
+            "card": card,
+            "holders": [_holder(holder, claims.get(holder["id"])) for holder in held],
+            "cells": [[grant for grant in granted if grant["repo"] == repo] for repo in repos],
+        }
+        for title, card, granted, held in places
+    ]
     with_cards = {*repos, *(pool["shares"] if pool else ())}
     return {
         **{key: host[key] for key in ("name", "state", "platform", "problems", "unknown", "bypass")},
         "inventory_age": None if age is None else wording.age(age),
         "repos": repos,
         "idle_repos": [repo["name"] for repo in host["repos"] if repo["name"] not in with_cards],
-        "pool": pool and {"summary": summary(pool), "claims": list(map(claim_text, pool["claims"]))},
+        "pool": pool and summary(pool),
         "rows": rows,
     }
 
@@ -90,19 +121,14 @@ def _card(card: Record) -> Record:
         "name": card["name"],
         "uuid": card["uuid"],
         "facts": facts,
-        "health": wording.condition(card),
+        "health": card["state"].replace("_", " "),
+        "outage": card["outage"],
         "load": card["load"]["percent"],
         "memory_used": wording.gibibytes(card["load"]["memory_used_mib"], card["memory_mib"]),
         "outsiders": list(dict.fromkeys(map(wording.outsider, outsiders(card)))),
     }
 
 
-def _row(title: str, card: Record | None, grants: list[Record], holders: list[Record], repos: list[str]) -> Record:
-    cells = [
-        {
-            "grants": [grant for grant in grants if grant["repo"] == repo],
-            "holders": [holder for holder in holders if holder["repo"] == repo],
-        }
-        for repo in repos
-    ]
-    return {"title": title, "card": card, "cells": cells}
+def _holder(holder: Record, claim: Record | None) -> Record:
+    terms = {"manner": manner(claim), "until": claim["until"]} if claim else {"manner": "", "until": None}
+    return {**holder, **terms}

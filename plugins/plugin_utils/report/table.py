@@ -10,9 +10,8 @@ from ...module_utils._report import wording
 from ...module_utils._report.bypass import EVERYONE
 from ...module_utils._report.cards import Record, on_no_card, outsiders
 from ...module_utils._report.pool import claim_text, summary
-from ...module_utils._report.usage import RECENT_DAYS
 from ...module_utils._report.wording import NOTHING, UNKNOWN
-from .use import idle_reservations, use_by_repo
+from .use import idle_reservations, use_gaps, use_heading, use_tables
 
 _COLUMNS = ("HOST", "CARD", "NAME", "HEALTH", "GRANTS", "IN USE BY", "LOAD")
 _UUID = re.compile(r"(=(?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]{27}$")
@@ -26,15 +25,22 @@ def as_text(document: Record) -> str:
     bypass = [f"{host['name']}: {_bypasser(entry)}" for host in hosts for entry in host["bypass"]]
     idle = [f"{e['host']}: {e['device']} of repo {e['repo']}, {e['text']}" for e in idle_reservations(document)]
     pools = [f"{host['name']}: {line}" for host in hosts if host["pool"] for line in _pool(host["pool"])]
-    use = [[each["repo"], each["held"], each["busy"]] for each in use_by_repo(document)]
+    heading = use_heading(document)
     return wording.paragraphs(
         wording.aligned([_COLUMNS, *(row for host in hosts for row in _rows(host))]),
-        wording.aligned([[f"CARD-HOURS IN {RECENT_DAYS} DAYS", "HELD", "BUSY"], *use]) if use else [],
+        [f"Card-hours {heading}"] if heading else [],
+        *map(_use, use_tables(document)),
+        wording.bullets("Left out of the card-hours:", use_gaps(document)),
         wording.bullets("Pools:", pools),
         wording.bullets("Reservations that sit idle:", idle),
         wording.bullets("Problems:", problems) or ["Problems: none"],
         wording.bullets("Accounts that can bypass the gate, besides root:", bypass),
     )
+
+
+def _use(table: Record) -> list[str]:
+    rows = [[row["name"], row["held"], row["busy"]] for row in table["rows"]]
+    return wording.aligned([[table["by"].upper(), "HELD", "BUSY"], *rows])
 
 
 def _pool(pool: Record) -> list[str]:

@@ -118,12 +118,13 @@ def test_the_report_and_prometheus_show_load_use_and_idle_reservations(host, tmp
     run = playbook.play(
         {host: VARIABLES},
         "playbooks/report.yml",
-        *("-e", f"gpugate_report_html={tmp_path}/fleet.html"),
+        *("-e", f"gpugate_report_html={tmp_path}/fleet.html", "-e", f"gpugate_report_csv={tmp_path}/fleet.csv"),
         env={"ANSIBLE_CONFIG": os.fspath(PROJECT / "ansible.cfg")},
     )
     assert run.says("team-a/train 50%") and run.says("carol (outside the gate) 100%")
     assert run.says(f"usage: {GPU1} of repo other, unused for")
-    assert (tmp_path / "fleet.html").read_text().count('class="day"') == 28
+    assert (tmp_path / "fleet.html").read_text().count('class="period"') == 28
+    assert ",usage,(outside the gate),carol," in (tmp_path / "fleet.csv").read_text()
     twice = "systemctl start gpugate-metrics; " * 2
     metrics = host.run(f"{twice} promtool check metrics < {METRICS} && cat {METRICS}").stdout
     assert f'gpugate_card_load_ratio{{card="{FIRST}"}} 0.5\n' in metrics

@@ -1,5 +1,6 @@
 """Faults, drains and cordons in each view."""
 
+import re
 from dataclasses import asdict, replace
 
 import pytest
@@ -12,6 +13,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.health import 
 from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import write_sample
 from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
 from support.load import card, sample
+from support.report import render
 from support.status import gpu, inventory
 
 FIRST, SECOND = "0000:00:00.0", "0000:01:00.0"
@@ -34,6 +36,14 @@ def test_every_view_shows_an_xid_a_cordon_and_a_drain(host, gpugate):
     for view in (gpugate("list"), gpugate("top", "--once"), report["text"]):
         assert (view.count("unhealthy, cordoned"), view.count("ok, drained"), view.count(XID_79)) == (1, 1, 1)
     assert (report["page"]["totals"]["unhealthy_cards"], report["page"]["totals"]["free_cards"]) == (1, 0)
+    # A badge with no class of its own is red.
+    badges = re.findall(r'class="badge ?(\w*)"[^>]*>(\w+)</span>', render(report).partition("<tbody>")[2])
+    assert [badge for badge in badges if "unknown" not in badge] == [
+        ("", "unhealthy"),
+        ("cordoned", "cordoned"),
+        ("ok", "ok"),
+        ("drained", "drained"),
+    ]
     assert {
         f'gpugate_card_state{{card="{FIRST}",state="unhealthy"}} 1',
         f'gpugate_card_fault{{card="{FIRST}",kind="xid"}} 1',

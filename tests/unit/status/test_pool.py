@@ -24,6 +24,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._report.meter import 
 from ansible_collections.gpugate.host.plugins.module_utils._report.metrics import metrics
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
 from support.load import card, sample
+from support.report import render, words_on_page
 from support.status import MARKUP, NOW, grant
 
 OWN = "nvidia.com/gpu=any:{}:0123456789abcdef"
@@ -91,6 +92,20 @@ def test_a_claim_is_no_problem_and_shows_everywhere(pooled, gpugate):
     assert (report["page"]["totals"]["free_cards"], report["page"]["hosts"][0]["idle_repos"]) == (1, [])
     assert 'gpugate_pool_waiting_containers{repo="beta"} 1' in metrics(pooled.status())
     assert idle_reservations(GRANTS, sample(card(0), card(1)), NOW) == {}
+
+
+def test_the_page_names_each_holder_of_a_card_and_who_waits(pooled):
+    part = replace(TRAIN, id="2" * 64, container="notebook", repo="beta", account="carol")
+    later = [replace(SWEEP, id=str(n) * 64, container=f"sweep-{n}") for n in (3, 4)]
+    odd = replace(SWEEP, id="5" * 64, container=MARKUP, account=MARKUP, asked_at=NOW - timedelta(hours=1))
+    write_book(claims_path(paths.LEDGER), Book((TRAIN, part, SWEEP, *later, odd)))
+    pooled.holders.append(replace(pooled.holders[0], repo="beta", container="notebook", id=part.id))
+    report = gpu_report({"gpu01": pooled.result()})
+    words = words_on_page(report)
+    assert "alice alpha/train until 2027-01-05T09:00:00Z carol beta/notebook until 2027-01-05T09:00:00Z" in words
+    assert "Waiting 4 containers" in words
+    assert words.index("onerror") < words.index("bob beta gpu01 sweep and 2 more nvidia.com/gpu=any:2 2027-01-04T09")
+    assert "<img" not in render(report)
 
 
 def test_a_damaged_book_is_a_problem_and_hides_nothing_else(pooled):

@@ -1,8 +1,8 @@
 import html
 import re
+from dataclasses import replace
 from pathlib import Path
 
-import jinja2
 import pytest
 from ansible.errors import AnsibleFilterError
 
@@ -12,15 +12,8 @@ from ansible_collections.gpugate.host.plugins.module_utils._cards.sample import 
 from ansible_collections.gpugate.host.plugins.plugin_utils.report.document import build_document
 from ansible_collections.gpugate.host.plugins.plugin_utils.report.page import as_page
 from support.load import IDLE, card, job, record_use, sample
+from support.report import TEMPLATES, UNREACHABLE, render, words_on_page
 from support.status import MARKUP, NOW, gpu, grant, holder, inventory
-
-TEMPLATES = Path(__file__).parents[3] / "playbooks" / "templates"
-UNREACHABLE = {"unreachable": True, "msg": "No route\nto host."}
-
-
-def render(report):
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), undefined=jinja2.StrictUndefined)
-    return environment.get_template("report.html.j2").render(page=report["page"])
 
 
 @pytest.fixture
@@ -44,6 +37,12 @@ gpu01  -             other devices  -        beta: nvidia.com/gpu=7 (missing, ex
 gpu02  unknown       unknown        unknown  unknown                                               unknown      unknown
 gpu03  unknown       unknown        unknown  unknown                                               unknown      unknown
 
+Card-hours from 2026-12-08T00:00:00Z to 2027-01-04T09:00:00Z: none
+
+Left out of the card-hours:
+  - gpu02: its use could not be read
+  - gpu03: its use could not be read
+
 Problems:
   - gpu01: The grant of nvidia.com/gpu=7 to repo beta is missing: it has gone.
   - gpu02: The host is unreachable (No route to host). Check that it is up, and its connection settings.
@@ -66,14 +65,10 @@ def test_the_document_has_a_format_and_one_shape_for_every_host(report):
 def test_the_grid_puts_each_grant_under_its_repo_and_beside_its_card(report):
     section = report["page"]["hosts"][0]
     assert section["repos"] == ["alpha", "beta"]
-    grid = {row["title"]: [(len(c["grants"]), len(c["holders"])) for c in row["cells"]] for row in section["rows"]}
-    assert grid == {
-        "0000:00:00.0": [(1, 1), (1, 0)],
-        "0000:01:00.0": [(0, 0), (0, 0)],
-        "Other devices": [(0, 0), (1, 0)],
-    }
+    grid = {row["title"]: (len(row["holders"]), *map(len, row["cells"])) for row in section["rows"]}
+    assert grid == {"0000:00:00.0": (1, 1, 1), "0000:01:00.0": (0, 0, 0), "Other devices": (0, 0, 1)}
     page = render(report)
-    assert (page.count("<td"), page.count('class="grant '), page.count("<section")) == (12, 3, 3)
+    assert (page.count("<td"), page.count('class="grant '), page.count("<section")) == (15, 3, 4)
 
 
 @pytest.mark.parametrize(
@@ -137,13 +132,20 @@ def test_load_use_and_idle_reservations(host):
     assert "<img" not in render(report)
 
 
+def test_the_page_names_who_started_a_container_on_a_grant(host):
+    assert "unknown alpha/train" in words_on_page(gpu_report({"gpu01": host.result()}))
+    write_sample(sample(card(0, IDLE, replace(job("alpha", "alice"), id=host.holders[0].id))))
+    assert "alice alpha/train" in words_on_page(gpu_report({"gpu01": host.result()}))
+
+
 def test_the_chart_has_four_weeks_and_keeps_an_unknown_load_apart(host):
     record_use(sample(card(0, IDLE, job("alpha", "alice")), card(1, Load(), job("beta", "bob"))), hours=2, end=NOW)
     page = as_page(build_document({"gpu01": host.result(), "gpu02": host.result()}, NOW))
-    assert (len(page["chart"]["days"]), page["chart"]["ticks"]) == (28, ["8", "4", "0"])
-    assert page["chart"]["days"][-1]["bar"] == {"busy": 0, "unknown": 50, "idle": 50}
-    assert [(row["repo"], row["busy"]) for row in page["use_by_repo"]] == [("alpha", "0.0"), ("beta", "unknown")]
-    assert render({"page": page}).count('class="day"') == 28
+    assert (len(page["chart"]["bars"]), page["chart"]["ticks"]) == (28, ["8", "4", "0"])
+    assert page["chart"]["bars"][-1]["bar"] == {"busy": 0, "unknown": 50, "idle": 50}
+    by_repo = page["use_tables"][0]["rows"]
+    assert [(row["name"], row["busy"]) for row in by_repo] == [("alpha", "0.0"), ("beta", "unknown")]
+    assert render({"page": page}).count('class="period"') == 28
 
 
 def test_the_template_escapes_every_value_itself():
