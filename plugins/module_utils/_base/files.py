@@ -145,3 +145,4 @@ METRICS = FileKind(
 )
 LOGIN_FILE = FileKind("a file of gpugate's", re.escape(HEADER), "Move it away.")
 COMMAND = FileKind("gpugate's command", re.escape(f"#!/bin/sh\n{HEADER}"), "Move it away.")
+COMPLETION = FileKind("gpugate's completion", f"(#compdef gpugate\n)?{re.escape(HEADER)}", "Move it away.")

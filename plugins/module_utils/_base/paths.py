@@ -33,6 +33,8 @@ GATE_PROGRAM = PROGRAM_DIR / "gate.pyz"
 AGENT_PROGRAM = PROGRAM_DIR / "agent.pyz"
 RELEASE_STAMP = PROGRAM_DIR / "release.json"
 COMMAND = Path("/usr/local/bin/gpugate")
+BASH_COMPLETION = Path("/usr/local/share/bash-completion/completions/gpugate")
+ZSH_COMPLETION = Path("/usr/local/share/zsh/site-functions/_gpugate")
 # In a gate's private /tmp. It says that the gate's sandbox has been given the repo's folders.
 GATE_HAS_FOLDERS = "/tmp/has-folders"
 

@@ -15,9 +15,9 @@ from .._base.changes import Changes
 from .._base.codec import Codec, DamagedError
 from .._base.errors import GpugateError
 from .._base.files import locked_unless, read_text, to_json
+from .._base.release import RELEASE
 from .._base.versions import leading_version
 
-RELEASE = "2.0.0-dev1"
 # These wrote no stamp. A migration writes this one while it is under way.
 FIRST_SERIES = "1.x"
 # A run was interrupted before it wrote the stamp, or the stamp is lost.

@@ -5,10 +5,20 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from . import env, image, listing, pool, top, usage, why
+from .._base.release import RELEASE
+from . import completion, env, image, listing, pool, top, usage, why
 
 # Each has HELP, add_arguments(parser) and run(options, parser).
-_VERBS = {"env": env, "list": listing, "top": top, "queue": pool, "usage": usage, "why": why, "image": image}
+_VERBS = {
+    "env": env,
+    "list": listing,
+    "top": top,
+    "queue": pool,
+    "usage": usage,
+    "why": why,
+    "image": image,
+    "completion": completion,
+}
 
 
 def run_command(arguments: Sequence[str]) -> None:
@@ -17,8 +27,10 @@ def run_command(arguments: Sequence[str]) -> None:
         description="Show this host's GPUs and who has them.",
         epilog="To change a grant, edit gpugate_repos and run playbooks/grants.yml.",
     )
+    parser.add_argument("--version", action="version", version=f"gpugate {RELEASE}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, verb in _VERBS.items():
         verb.add_arguments(commands.add_parser(name, help=verb.HELP))
+    parser.set_defaults(whole_parser=parser)
     options = parser.parse_args(arguments or ["--help"])
     _VERBS[options.command].run(options, commands.choices[options.command])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections.abc import Sequence
 from functools import partial
 
@@ -17,6 +16,7 @@ from .._declare.stored import HostConfig, RepoConfig, part, repos_revision
 from .._declare.variables import HostSettings, Repo, RepoSettings, RunSettings
 from .._system.reload_guard import guard_reload
 from . import removal, units
+from .command import install_command
 from .daemon import daemon_config, gate_config, write_extras
 from .damage import closed_ways, failing_services
 from .default_socket import align_default_socket
@@ -71,7 +71,7 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
         for name, text in unit_files.items():
             changes.write(paths.UNIT_DIR / name, text)
         changes.write(NEEDRESTART_FILE, NEEDRESTART_TEXT)
-        changes.write(paths.COMMAND, _command(), 0o755)
+        install_command(host_python(), changes)
         changes.write(paths.HOST_CONFIG, config.to_text())
         _align_network_and_storage(config, changes)
         rollout.carry_out(reload, settings.allow_reload, changes)
@@ -106,10 +106,6 @@ def _unit_files(repos: Sequence[Repo], config: HostConfig) -> dict[str, str]:
     for repo in repos:
         files.update(repo_units(repo))
     return {name: HEADER + text for name, text in files.items()}
-
-
-def _command() -> str:
-    return f'#!/bin/sh\n{HEADER}exec {shlex.quote(host_python())} -I {paths.AGENT_PROGRAM} gpugate "$@"\n'
 
 
 def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: RunSettings, changes: Changes) -> None:

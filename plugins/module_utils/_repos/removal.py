@@ -14,7 +14,7 @@ from .._access.pool.claims import claims_path
 from .._base import paths
 from .._base.changes import Changes
 from .._base.errors import GpugateError
-from .._base.files import COMMAND, INVENTORY, METRICS
+from .._base.files import INVENTORY, METRICS
 from .._declare.grants import Terms
 from .._declare.stored import HostConfig
 from .._declare.variables import RunSettings
@@ -24,6 +24,7 @@ from .._system.inotify_limits import restore_inotify_limits
 from .._system.reload_guard import guard_reload, reload_systemd
 from . import rollout
 from .accounts import empty_group
+from .command import remove_command
 from .default_socket import align_default_socket
 from .host_shells import align_host_shells
 from .installed import installed_config, installed_repos
@@ -124,7 +125,7 @@ def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
             changes.remove(paths.IN_SERVICE)
         changes.remove_own(Path(config.inventory_path), INVENTORY)
         align_default_socket([], changes)
-        changes.remove_own(paths.COMMAND, COMMAND)
+        remove_command(changes)
         changes.remove_folder(paths.PROGRAM_DIR, _PROGRAMS)
         for repo in repos:
             remove_config(repo, changes)

@@ -153,7 +153,7 @@ def test_from_1_0_1_by_grants_yml_and_on_to_a_later_release_under_running_work(f
 
     # Every program holds errors.py, so an edit there makes each a new one.
     later = packaging.install(tmp_path, packaging.tarball(tmp_path)) / "plugins/module_utils"
-    stamp, common = later / "_migrate/stamp.py", later / "_base/errors.py"
+    stamp, common = later / "_base/release.py", later / "_base/errors.py"
     stamp.write_text(re.sub(r'(?m)^RELEASE = ".*"', 'RELEASE = "2.99.0"', stamp.read_text()))
     common.write_text(f"{common.read_text()}# 2.99.0\n")
     in_background(host, "attached", "touch /tmp/keys; tail -f /tmp/keys | docker run -i --net none busybox cat")

@@ -86,6 +86,14 @@ def test_another_program_called_gpugate_is_neither_replaced_nor_removed(machine)
     assert command.read_text() == "somebody's own\n"
 
 
+def test_somebodys_own_completion_stays_and_stops_no_run(machine):
+    own = machine.put("/usr/local/share/zsh/site-functions/_gpugate")
+    assert any("not gpugate's completion" in each for each in machine.converge(Repo("a")).warnings)
+    assert paths.BASH_COMPLETION.exists()
+    machine.uninstall()
+    assert (own.read_text(), paths.BASH_COMPLETION.exists()) == ("somebody's own\n", False)
+
+
 def test_a_copy_of_a_repos_settings_is_not_taken_for_a_repo(machine):
     machine.converge(Repo("a"))
     copy = machine.put("/etc/gpugate/repos/a-old/gate.json", json.dumps({"repo": "a"}))
