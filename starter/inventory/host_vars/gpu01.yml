@@ -1,4 +1,9 @@
 ---
+# Cards that go to whoever asks, with `--gpus 1`. `--label gpugate.queue=true` waits for one.
+gpugate_pool:
+  devices: [nvidia.com/gpu=1, nvidia.com/gpu=2, nvidia.com/gpu=3] # `nvidia-smi -L` lists the host's
+  max_time: 7d # a job is stopped after this long
+
 gpugate_repos:
   - name: vision
     groups: [ml-vision] # Unix groups, local or from your directory
@@ -6,11 +11,11 @@ gpugate_repos:
     writable_paths: ["~"]
     read_only_paths: [/data/sets]
     limits: {memory: 64G, cpus: 16}
-    grants:
+    grants: # a card of its own, outside the pool
       - device: nvidia.com/gpu=0
         exclusive: true
+    pool: {cards: 1} # with `--device nvidia.com/gpu=any`, since `--gpus` means its own card
   - name: nlp
     users: [alice, bob] # accounts that exist on the host
     ports: [8100-8199] # kept for this repo alone
-    grants:
-      - nvidia.com/gpu=1
+    pool: {cards: 3, cards_per_person: 2} # how many it may hold at once
