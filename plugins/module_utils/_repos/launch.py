@@ -64,7 +64,7 @@ def start(repo: str) -> NoReturn:
 def _environment(repo: str, pid: int) -> dict[str, str]:
     has_proxy, certificates = paths.build_proxy(repo).exists(), read_text(paths.registry_ca(repo))
     step = [sys.executable, "-I", str(paths.AGENT_PROGRAM), "build-step", repo] if has_proxy else []
-    return daemon_environment(Path(f"/proc/{pid}/root"), os.environ, certificates, step)
+    return daemon_environment(Path(f"/proc/{pid}/root"), os.environ, certificates, unit_names.slice_of(repo), step)
 
 
 def add_proxy(repo: str, *runc_arguments: str) -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from lab.playbook import converge
+from lab.process import eventually
 from support.repos import GPU0, SLEEPER, grant, kernel_verdict, pid_of, set_up, use
 from support.shutdown import assert_a_reboot_lets_jobs_save
 
@@ -23,6 +24,18 @@ def shared_mebibytes(host):
 
 def test_a_reboot_lets_jobs_save_and_brings_them_back(host):
     assert_a_reboot_lets_jobs_save(host, "my-team")
+
+
+def test_a_build_step_stays_in_the_repo_whatever_cgroup_it_asks_for(host):
+    host.write("/tmp/build/Dockerfile", "FROM busybox\nRUN sleep 987 || true\n")
+    build = "DOCKER_HOST=unix:///run/gpugate/my-team.sock docker build --no-cache --cgroup-parent elsewhere /tmp/build"
+    assert "gpugate:" in host.run(f"DOCKER_BUILDKIT=0 {build}", check=False).output
+
+    host.run(f"systemd-run --unit build -p RemainAfterExit=yes env {build}")
+    step = eventually(lambda: host.run("pgrep -xf 'sleep 987'", check=False).stdout, "the step").strip()
+    assert "0::/gpugate.slice/gpugate-my.team.slice/" in host.read(f"/proc/{step}/cgroup")
+    host.run(f"kill {step}")
+    eventually(lambda: host.run("systemctl show -P SubState build").stdout == "exited\n", "the build to succeed")
 
 
 def test_containers_under_a_process_limit_are_fenced_and_stopped_like_any_other(host):

@@ -18,10 +18,22 @@ _CONTAINERD_FOLDER, _RUNC_FOLDER, _CA_FOLDER = "/run/gpugate-path", "/run/gpugat
 # Go's own list, which the variable replaces.
 _SYSTEM_CA_FOLDERS = "/etc/ssl/certs:/etc/pki/tls/certs"
 _BUS = "DBUS_SYSTEM_BUS_ADDRESS"
+# A BuildKit client may name any cgroup for its steps, over a channel that the gate cannot read. So each step gets one
+# spelt as the daemon's default is, which runc makes beside the daemon's own. This is no Python program, since that
+# would slow every step, and the view may hide the interpreter.
+_CONFINE_STEP = r"""
+previous=
+for argument; do [ "$previous" = --bundle ] && spec=$argument/config.json; previous=$argument; done
+cgroup="\"cgroupsPath\":\"$slice:build:$$\""
+LC_ALL=C sed -E -i 's/"cgroupsPath": *"([^"\\]|\\.)*"/'"$cgroup/g" "$spec" && grep -qF "$cgroup" "$spec" || {
+  echo "gpugate: this step cannot be kept in its repo's cgroup. Build with DOCKER_BUILDKIT=0, and report this." >&2
+  exit 1
+}
+"""
 
 
 def daemon_environment(
-    root: Path, inherited: Mapping[str, str], certificates: str | None, before_build_step: Sequence[str]
+    root: Path, inherited: Mapping[str, str], certificates: str | None, slice_: str, before_build_step: Sequence[str]
 ) -> dict[str, str]:
     """Return what to start a daemon with whose root folder is `root`, and put there what that refers to.
 
@@ -31,10 +43,10 @@ def daemon_environment(
     """
     environment = {**inherited, _BUS: "unix:path=/nonexistent"}
     _wrap(root, _CONTAINERD_FOLDER, "containerd", f"unset {_BUS}", environment)
-    if before_build_step:
-        # BuildKit looks for runc on the daemon's path. Containers are started by containerd, which has its own.
-        hook = f'case " $* " in *" run --bundle "*) {shlex.join(before_build_step)} "$@" ;; esac'
-        _wrap(root, _RUNC_FOLDER, "runc", hook, environment)
+    # BuildKit looks for runc on the daemon's path. Containers are started by containerd, which has its own.
+    more = f'{shlex.join(before_build_step)} "$@"' if before_build_step else ""
+    hook = f'case " $* " in *" --bundle "*)\nslice={shlex.quote(slice_)}{_CONFINE_STEP}{more}\nesac'
+    _wrap(root, _RUNC_FOLDER, "runc", hook, environment)
     if certificates:
         write_atomically(Path(f"{root}{_CA_FOLDER}/ca.pem"), certificates)
         environment["SSL_CERT_DIR"] = f"{_CA_FOLDER}:{_SYSTEM_CA_FOLDERS}"
