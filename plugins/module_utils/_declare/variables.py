@@ -225,6 +225,13 @@ class HostSettings:
         "Each repo's link takes eight addresses. It must not overlap a route of the host.",
     )
     dns: tuple[str, ...] = row(several(readers.address), (), "IPv4 resolvers for the repos", shown="the host's")
+    link_local_access: tuple[str, ...] = row(
+        several(readers.address),
+        (),
+        "[Link-local and metadata addresses](security.md#link-local-addresses) that repos may reach. A cloud's "
+        "metadata service gives them the host's credentials.",
+        since="2.0.0",
+    )
     host_ports: Ranges = row(
         _PORTS,
         (),

@@ -29,6 +29,7 @@ from .members import Census, take_census
 from .network import firewall
 from .network.firewall import ROUTE_PROTOCOL
 from .network.ports import listening_ports, read_leases
+from .network.resolver import Resolver
 from .storage.host_folders import HostFolder, early_visitors, host_folders
 from .storage.quota import quota_dangers, quota_problems
 from .storage.repo_folder import is_foreign, is_ours
@@ -62,9 +63,10 @@ def kernel_gaps() -> Iterator[str]:
     if "\toverlay\n" not in Path("/proc/filesystems").read_text() and not has_module(os.uname().release, "overlay"):
         yield f"This kernel has no overlay filesystem, which Docker needs for images. {_KERNEL_CURE}"
     sample = HostConfig(network="10.0.0.0/16", repos={"probe": RepoConfig(0, ((1, 2),))})
+    rules = firewall.script(sample, Resolver(loopback="127.0.0.1"))
     for feature, program, script in (
         ("veth and bridge links", ("ip", "-batch", "-"), _LINKS),
-        ("the nftables features of gpugate's firewall", ("nft", "-f", "-"), firewall.script(sample, "127.0.0.1")),
+        ("the nftables features of gpugate's firewall", ("nft", "-f", "-"), rules),
     ):
         if find_program(program[0]) and (probe := run("unshare", "--net", *program, stdin=script, check=False)).code:
             yield f"This kernel lacks {feature} ({' '.join(probe.stderr.split())[:200]}). {_KERNEL_CURE}"

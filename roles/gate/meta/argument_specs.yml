@@ -63,6 +63,13 @@ argument_specs:
           IPv4 resolvers for the repos. By default the host's.
         type: list
         elements: str
+      gpugate_link_local_access:
+        description: >-
+          Link-local and metadata addresses that repos may reach. A cloud's metadata service gives them the host's
+          credentials.
+        type: list
+        elements: str
+        version_added: 2.0.0
       gpugate_host_ports:
         description: >-
           Ports or ranges on the host itself that repos may connect to, besides DNS. The service must listen on more

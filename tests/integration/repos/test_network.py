@@ -100,6 +100,29 @@ def test_dns_follows_a_resolver_on_the_hosts_loopback(host):
     host.run("rm /etc/resolv.conf; echo nameserver 198.51.100.2 > /etc/resolv.conf")
 
 
+def test_a_link_local_address_answers_only_as_the_hosts_resolver_or_once_it_is_listed(host):
+    # No cloud serves at this address, and the lab's outside routes nowhere.
+    stand_in = "169.254.77.7"
+    host.run(f"ip -n outside address add {stand_in}/32 dev lo; ip route add {stand_in} via 198.51.100.2")
+    inside = "nsenter -n -t $(systemctl show -P MainPID gpugate-view@red)"
+    host.run(f"echo nameserver {stand_in} > /etc/resolv.conf")
+    eventually(lambda: stand_in in host.run(f"{inside} nft list table ip gpugate").stdout, "the new resolver")
+
+    assert fetch(host, stand_in) == "hello from outside"
+    assert host.docker("red", "run --rm busybox wget -qO- outside.test").stdout == "hello from outside\n"
+    assert not fetch_from(host, "red", stand_in)
+    assert not fetch(host, stand_in, inside)
+    build = f"build - <<< $'FROM busybox\\nRUN timeout 3 wget -O- {stand_in}'"
+    assert "Connection refused" in host.docker("red", build, check=False).output
+    # The host's rules hold by themselves.
+    host.run(f"{inside} nft flush table ip gpugate")
+    assert not fetch_from(host, "red", stand_in)
+
+    set_up(host, REPOS, link_local_access=[stand_in])
+    assert fetch_from(host, "red", stand_in) == "hello from outside"
+    host.run("echo nameserver 198.51.100.2 > /etc/resolv.conf")
+
+
 def test_mirrors_proxies_and_host_ports_apply_with_no_container_stopped(host):
     pid = pid_of(host, "red", "web")
     host.write("/tmp/registry.yml", "version: 0.1\nstorage: {inmemory: {}}\nhttp: {addr: ':5000'}\n")

@@ -8,6 +8,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._declare.stored impor
 )
 from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo, RunSettings
 from ansible_collections.gpugate.host.plugins.module_utils._repos.converge import next_config
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network import firewall, link
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.resolver import choose_resolver
 from ansible_collections.gpugate.host.plugins.module_utils._system import unit_names
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.legacy_hook import (
@@ -57,6 +58,19 @@ def test_each_slice_is_a_direct_child_and_names_its_repo(repo):
 )
 def test_repos_get_a_resolver_that_they_can_reach(declared, host_file, expected):
     assert choose_resolver(declared, host_file, "nameserver 192.0.2.9\n").resolv_conf("10.210.0.1") == expected
+
+
+def test_of_link_local_addresses_only_the_resolvers_port_and_the_listed_ones_are_open():
+    config = next_config(
+        HostConfig(), *read_declaration({"repos": [{"name": "a"}], "link_local_access": "169.254.7.8"})
+    )
+    resolver = choose_resolver([], "nameserver 127.0.0.53\n", "nameserver 169.254.7.7\n")
+    for rules in (firewall.script(config, resolver), link.table("a", config, resolver)):
+        assert [line.partition("ip daddr ")[2] for line in rules.splitlines() if "169.254." in line][-3:] == [
+            "169.254.7.7 meta l4proto { tcp, udp } th dport 53 accept",
+            "169.254.7.8 accept",
+            "{ 169.254.0.0/16, 100.100.100.200, 168.63.129.16 } reject",
+        ]
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._repos.daemon import 
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network import firewall, link
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network import leases as ports
 from ansible_collections.gpugate.host.plugins.module_utils._repos.network.ports import Port, read_leases, write_leases
+from ansible_collections.gpugate.host.plugins.module_utils._repos.network.resolver import Resolver
 from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
 
 ANY = (1, 65535)
@@ -140,9 +141,9 @@ def test_a_new_warden_keeps_the_holder_and_the_next_in_line_gets_the_port_later(
 @pytest.mark.parametrize("change", [{"shared_ports": ()}, {"repos": {"a": RepoConfig(0, ((8000, 8000),))}}])
 def test_a_lease_ends_when_the_declaration_no_longer_allows_it(machine, change):
     machine.start("b", "b1", 8000)
-    assert "tcp dport { 8000 } dnat to 10.210.0.10" in firewall.script(machine.config, None, read_leases())
+    assert "tcp dport { 8000 } dnat to 10.210.0.10" in firewall.script(machine.config, Resolver(), read_leases())
     machine.config = replace(machine.config, **change)
-    assert "tcp dport {" not in firewall.script(machine.config, None, read_leases())
+    assert "tcp dport {" not in firewall.script(machine.config, Resolver(), read_leases())
     assert machine.leases() == {}
 
 
@@ -286,6 +287,6 @@ def test_a_mistake_is_named(typed, cause):
 
 
 def test_host_gateway_leads_to_the_host_but_for_the_repos_own_ports(machine):
-    assert link.table("a", machine.config) == ""
+    assert "dnat" not in link.table("a", machine.config, Resolver())
     config = replace(machine.config, host_ports=((8099, 8102), (8102, 8103)))
-    assert "th dport { 8099, 8102-8103 } dnat to 10.210.0.1" in link.table("a", config)
+    assert "th dport { 8099, 8102-8103 } dnat to 10.210.0.1" in link.table("a", config, Resolver())

@@ -13,7 +13,7 @@ from ..._system.news import NetworkNews
 from ..._system.view import view_pid
 from . import firewall, link
 from .ports import Leases, write_leases
-from .resolver import RESOLVER_FILES, host_resolver
+from .resolver import RESOLVER_FILES, Resolver, host_resolver
 
 _LOOK_SECONDS, _FULL_LOOK_SECONDS = 5.0, 120.0
 
@@ -35,7 +35,7 @@ def align_network(changes: Changes, config: HostConfig | None = None) -> None:
             if read_text(paths.resolv_conf(repo)) != text:
                 changes.do(f"write {paths.resolv_conf(repo)}", _write_in_place, repo, text)
             if pid := view_pid(repo):
-                _align_view(repo, config, pid, changes)
+                _align_view(repo, config, resolver, pid, changes)
 
 
 class NetworkKeeper:
@@ -69,14 +69,14 @@ def publish_leases(leases: Leases) -> None:
             firewall.load_tables(config, host_resolver(config.dns))
 
 
-def _align_view(repo: str, config: HostConfig, pid: int, changes: Changes) -> None:
+def _align_view(repo: str, config: HostConfig, resolver: Resolver, pid: int, changes: Changes) -> None:
     if not link.is_connected(config.link(repo), pid):
         with changes.warning_of(f"Repo {repo} has no network."):
             changes.do(f"connect {repo} to the host", link.connect, config.link(repo), pid)
-    table = link.table(repo, config)
+    table = link.table(repo, config, resolver)
     with changes.warning_of(f"In repo {repo}, host-gateway does not reach gpugate_host_ports."):
         if not link.is_loaded(table, pid):
-            changes.do(f"lead {repo}'s host-gateway to the host", link.load, table, pid)
+            changes.do(f"load the rules inside {repo}'s network", link.load, table, pid)
 
 
 def _write_in_place(repo: str, text: str) -> None:

@@ -22,17 +22,29 @@ FILTER_TABLE, NAT_TABLE = TABLES = ("inet gpugate", "ip gpugate")
 REMOVAL = "".join(f"add table {table}\ndelete table {table}\n" for table in TABLES)
 _LINKS = '"gpugate*"'
 _TRANSPORT = "meta l4proto { tcp, udp } th dport"
+# A cloud gives the host's credentials to whoever asks from its address. Alibaba's and Azure's have an address of
+# their own besides.
+_LINK_LOCAL = "169.254.0.0/16, 100.100.100.200, 168.63.129.16"
 _FORWARDING = Path("/proc/sys/net/ipv4/ip_forward")
 # Marks our route as ours; the number is unassigned.
 ROUTE_PROTOCOL = "213"
 
 
-def _chains(config: HostConfig, loopback_resolver: str | None, leases: Leases) -> dict[str, list[str]]:
+def link_local_rules(config: HostConfig, resolver: Resolver) -> list[str]:
+    """They end a chain. On some clouds the resolver has the metadata service's address, so only its port is open."""
+    return [
+        *(f"ip daddr {server} {_TRANSPORT} 53 accept" for server in resolver.servers),
+        *(f"ip daddr {address} accept" for address in config.link_local_access),
+        f"ip daddr {{ {_LINK_LOCAL} }} reject",
+    ]
+
+
+def _chains(config: HostConfig, resolver: Resolver, leases: Leases) -> dict[str, list[str]]:
     """A repo reaches the outside, the host's DNS and `host_ports`. It is reached only through the ports that it has."""
     links = {repo: config.link(repo) for repo in sorted(config.repos)}
     published = [(links[name], ports) for name in links for ports in _published(name, config, leases)]
     public = [f"{ports} dnat to {link.repo_address}" for link, ports in published]
-    relay = [loopback_resolver] if loopback_resolver else []
+    relay = [resolver.loopback] if resolver.loopback else []
     return {
         # The links route loopback addresses, so nothing may arrive on them with one.
         "arrival": [
@@ -77,14 +89,15 @@ def _chains(config: HostConfig, loopback_resolver: str | None, leases: Leases) -
             f"iifname {_LINKS} ct status dnat reject",
             f"oifname {_LINKS} ct status dnat accept",
             f"oifname {_LINKS} reject",
+            *(f"iifname {_LINKS} {rule}" for rule in link_local_rules(config, resolver)),
         ],
     }
 
 
-def script(config: HostConfig, loopback_resolver: str | None, leases: Leases | None = None) -> str:
+def script(config: HostConfig, resolver: Resolver, leases: Leases | None = None) -> str:
     """Return one transaction that replaces our tables and touches no other."""
     bodies = dict.fromkeys(TABLES, "")
-    for name, rules in _chains(config, loopback_resolver, leases or {}).items():
+    for name, rules in _chains(config, resolver, leases or {}).items():
         table = NAT_TABLE if rules[0].startswith("type nat") else FILTER_TABLE
         bodies[table] += f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in rules) + "  }\n"
     return REMOVAL + "".join(f"table {table} {{\n{body}}}\n" for table, body in bodies.items())
@@ -109,7 +122,7 @@ def is_loaded(config: HostConfig, resolver: Resolver) -> bool:
     if not all(map(find_program, ("nft", "iptables", "ip"))):
         return False
     return (
-        read_text(receipt_file()) == _receipt(script(config, resolver.loopback, read_leases()))
+        read_text(receipt_file()) == _receipt(script(config, resolver, read_leases()))
         and let_us_decide()
         and config.network in _our_routes()
         and _FORWARDING.read_text().strip() == "1"
@@ -117,7 +130,7 @@ def is_loaded(config: HostConfig, resolver: Resolver) -> bool:
 
 
 def load_tables(config: HostConfig, resolver: Resolver) -> None:
-    text = script(config, resolver.loopback, read_leases())
+    text = script(config, resolver, read_leases())
     run("nft", "-f", "-", stdin=text)
     write_atomically(receipt_file(), _receipt(text))
 

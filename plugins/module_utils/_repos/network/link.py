@@ -1,7 +1,8 @@
 """What joins a repo's network namespace to the host: the veth pair, and the way to `host-gateway`.
 
 To a repo's daemon that name is its own bridge, where the repo's published ports answer. So the name stays as it is, and
-a table in the repo's namespace passes `gpugate_host_ports` on to the host.
+a table in the repo's namespace passes `gpugate_host_ports` on to the host. That table also refuses link-local
+addresses, as the host's does, since no flush of the host's firewall touches it.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ from ..._base.commands import run
 from ..._base.files import read_text, write_atomically
 from ..._base.ports import merged, spelt, without
 from ..._declare.stored import HostConfig, Link
+from .firewall import link_local_rules
+from .resolver import Resolver
 
 _REMOVAL = "add table ip gpugate\ndelete table ip gpugate\n"
 
@@ -57,26 +60,21 @@ def _loopback_routing(link: Link) -> Path:
     return Path("/proc/sys/net/ipv4/conf", link.interface, "route_localnet")
 
 
-def table(repo: str, config: HostConfig) -> str:
-    ports = without(merged(config.host_ports), config.repos[repo].ports)
-    if not ports:
-        return ""
-    rule = (
-        "ip daddr != 127.0.0.0/8 fib daddr type local "
-        f"meta l4proto {{ tcp, udp }} th dport {{ {spelt(ports)} }} dnat to {config.link(repo).host_address}"
-    )
-    return f"""\
-table ip gpugate {{
-  chain from_bridges {{
-    type nat hook prerouting priority -99; policy accept;
-    iifname != "eth0" {rule}
-  }}
-  chain from_here {{
-    type nat hook output priority -99; policy accept;
-    {rule}
-  }}
-}}
-"""
+def table(repo: str, config: HostConfig, resolver: Resolver) -> str:
+    leaving = ['oifname != "eth0" accept', "ct state established,related accept", *link_local_rules(config, resolver)]
+    chains = {
+        "leaving_bridges": ["type filter hook forward priority -1; policy accept;", *leaving],
+        "leaving_here": ["type filter hook output priority -1; policy accept;", *leaving],
+    }
+    if ports := without(merged(config.host_ports), config.repos[repo].ports):
+        rule = (
+            "ip daddr != 127.0.0.0/8 fib daddr type local "
+            f"meta l4proto {{ tcp, udp }} th dport {{ {spelt(ports)} }} dnat to {config.link(repo).host_address}"
+        )
+        chains["from_bridges"] = ["type nat hook prerouting priority -99; policy accept;", f'iifname != "eth0" {rule}']
+        chains["from_here"] = ["type nat hook output priority -99; policy accept;", rule]
+    lines = [line for name, rules in chains.items() for line in (f"chain {name} {{", *rules, "}")]
+    return "".join(f"{line}\n" for line in ("table ip gpugate {", *lines, "}"))
 
 
 def is_loaded(text: str, view_pid: int) -> bool:
