@@ -27,9 +27,9 @@ from .._system.view import view_pid
 from .accounts import find_group
 from .members import Census, take_census
 from .network import firewall
-from .network.firewall import ROUTE_PROTOCOL
 from .network.ports import listening_ports, read_leases
 from .network.resolver import Resolver
+from .network.routing import ROUTE_PROTOCOL, rule_steps
 from .storage.host_folders import HostFolder, early_visitors, host_folders
 from .storage.quota import quota_dangers, quota_problems
 from .storage.repo_folder import is_foreign, is_ours
@@ -66,6 +66,7 @@ def kernel_gaps() -> Iterator[str]:
     rules = firewall.script(sample, Resolver(loopback="127.0.0.1"))
     for feature, program, script in (
         ("veth and bridge links", ("ip", "-batch", "-"), _LINKS),
+        ("routing rules", ("ip", "-4", "-batch", "-"), "".join(f"{step}\n" for step in rule_steps(sample, []))),
         ("the nftables features of gpugate's firewall", ("nft", "-f", "-"), rules),
     ):
         if find_program(program[0]) and (probe := run("unshare", "--net", *program, stdin=script, check=False)).code:

@@ -9,7 +9,7 @@ import weakref
 from pathlib import Path
 
 _NETLINK_NETFILTER, _NFTABLES = 12, 1 << 6
-_LINKS_ADDRESSES_ROUTES_AND_SETTINGS = 0x1 | 0x10 | 0x40 | 1 << 23
+_LINKS_ADDRESSES_ROUTES_RULES_AND_SETTINGS = 0x1 | 0x10 | 0x40 | 0x80 | 1 << 23
 _LEGACY_TABLES = Path("/proc/net/ip_tables_names")
 
 
@@ -38,8 +38,12 @@ class NetworkNews:
         # The old iptables announces nothing.
         return any([*map(_drain, self._sockets), _LEGACY_TABLES.exists() and "filter" in _LEGACY_TABLES.read_text()])
 
+    def of_the_firewall(self) -> list[socket.socket]:
+        """Return what is readable from a change of nftables until the next `take`."""
+        return [source for source in self._sockets if source.proto == _NETLINK_NETFILTER]
+
     def _subscribe(self) -> None:
-        sources = {socket.NETLINK_ROUTE: _LINKS_ADDRESSES_ROUTES_AND_SETTINGS, _NETLINK_NETFILTER: _NFTABLES}
+        sources = {socket.NETLINK_ROUTE: _LINKS_ADDRESSES_ROUTES_RULES_AND_SETTINGS, _NETLINK_NETFILTER: _NFTABLES}
         try:
             for protocol, groups in sources.items():
                 self._sockets.append(socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, protocol))

@@ -83,6 +83,19 @@ def test_the_rules_come_back_after_another_tool_deletes_them(host):
     eventually(lambda: fetch(host, f"{HOST}:8100", OUTSIDE) == "red", "the warden to load the rules")
 
 
+def test_repos_stay_apart_while_the_firewall_is_flushed(host):
+    host.run("systemctl stop gpugate-warden; nft flush ruleset")
+    try:
+        assert fetch(host, "10.210.0.10:8200") == "blue"
+        assert not fetch_from(host, "red", "10.210.0.10:8200")
+        host.run("ip rule delete iif gpugate0; ip rule delete iif gpugate1")
+        assert fetch_from(host, "red", "10.210.0.10:8200") == "blue"
+    finally:
+        host.run("systemctl start gpugate-warden")
+    eventually(lambda: fetch(host, f"{HOST}:8100", OUTSIDE) == "red", "the warden to load the rules")
+    eventually(lambda: host.run("ip rule").stdout.count("prohibit") == len(REPOS), "the routing rules")
+
+
 def test_dns_follows_a_resolver_on_the_hosts_loopback(host):
     def resolves(name):
         return host.docker("red", f"run --rm busybox timeout 3 wget -qO- {name}", check=False).code == 0

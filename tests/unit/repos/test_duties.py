@@ -28,7 +28,8 @@ def test_the_firewall_is_listed_only_after_a_sign(machine, monkeypatch, sign):
 
     machine.converge(Repo("a"))
     looks, news, warnings = [], [], ["no link"] if sign == "a warning" else []
-    monkeypatch.setattr(align, "NetworkNews", lambda: SimpleNamespace(take=lambda: news and news.pop()))
+    kernel = SimpleNamespace(take=lambda: news and news.pop(), of_the_firewall=list)
+    monkeypatch.setattr(align, "NetworkNews", lambda: kernel)
     monkeypatch.setattr(align, "align_network", look)
     keeper = align.NetworkKeeper()
     turn(keeper.take_turn)

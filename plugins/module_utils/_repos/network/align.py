@@ -59,7 +59,7 @@ class NetworkKeeper:
             self._view_pids = list(filter(None, map(view_pid, config.repos)))
             align_network(changes)
             self._signs, self._due = signs, 0.0 if changes.warnings else time.monotonic() + _FULL_LOOK_SECONDS
-        return Again(_LOOK_SECONDS)
+        return Again(_LOOK_SECONDS, readable=self._news.of_the_firewall(), settle_seconds=0.5)
 
 
 def publish_leases(leases: Leases) -> None:

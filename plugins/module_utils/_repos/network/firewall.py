@@ -1,4 +1,4 @@
-"""Our nftables tables and our route.
+"""Our nftables tables, and loading them with all else that the repos' traffic needs on the host.
 
 Ubuntu 22.04's nftables takes many more words for keywords, `version` among them, and no chain may be named by one.
 """
@@ -16,6 +16,7 @@ from ..._declare.stored import HostConfig
 from .passes import add_passes, let_us_decide, remove_passes
 from .ports import PROTOCOLS, Leases, read_leases
 from .resolver import Resolver
+from .routing import is_routed, set_routing
 
 # Address translation has a table of the family `ip`, since WSL's older kernels cannot use `fib` in the other.
 FILTER_TABLE, NAT_TABLE = TABLES = ("inet gpugate", "ip gpugate")
@@ -26,8 +27,6 @@ _TRANSPORT = "meta l4proto { tcp, udp } th dport"
 # their own besides.
 _LINK_LOCAL = "169.254.0.0/16, 100.100.100.200, 168.63.129.16"
 _FORWARDING = Path("/proc/sys/net/ipv4/ip_forward")
-# Marks our route as ours; the number is unassigned.
-ROUTE_PROTOCOL = "213"
 
 
 def link_local_rules(config: HostConfig, resolver: Resolver) -> list[str]:
@@ -124,7 +123,7 @@ def is_loaded(config: HostConfig, resolver: Resolver) -> bool:
     return (
         read_text(receipt_file()) == _receipt(script(config, resolver, read_leases()))
         and let_us_decide()
-        and config.network in _our_routes()
+        and is_routed(config)
         and _FORWARDING.read_text().strip() == "1"
     )
 
@@ -137,9 +136,7 @@ def load_tables(config: HostConfig, resolver: Resolver) -> None:
 
 def load(config: HostConfig, resolver: Resolver) -> None:
     load_tables(config, resolver)
-    # A repo that has not started has no link, and traffic to its ports must not follow the default route.
-    run("ip", "route", "flush", "proto", ROUTE_PROTOCOL)
-    run("ip", "route", "add", "unreachable", config.network, "proto", ROUTE_PROTOCOL, "metric", "1000")
+    set_routing(config)
     _FORWARDING.write_text("1")
     add_passes()
 
@@ -151,7 +148,7 @@ def is_present() -> bool:
 def remove() -> None:
     """Forwarding stays on: the machine's Docker may have come to rely on it."""
     remove_passes()
-    run("ip", "route", "flush", "proto", ROUTE_PROTOCOL)
+    set_routing(HostConfig())
     run("nft", "-f", "-", stdin=REMOVAL)
 
 
@@ -167,7 +164,3 @@ def _receipt(script: str) -> str:
 
 def _listing(table: str) -> str:
     return run("nft", "--stateless", "list", "table", *table.split(), check=False).stdout
-
-
-def _our_routes() -> list[str]:
-    return run("ip", "route", "show", "proto", ROUTE_PROTOCOL).stdout.split()
