@@ -61,13 +61,27 @@ def test_needrestart_ends_no_job_after_libc_is_replaced(host):
     assert main_pids(host, "gpugate-warden") != warden
 
 
-def test_ufw_stops_no_declared_traffic_and_still_guards_the_host(host):
+def await_port(host, is_open):
+    """The repo's port follows the host's firewall. From the host itself it always answers."""
+    probe = f"{OUTSIDE} curl -sm 1 {HOST}:8100"
+    eventually(lambda: bool(host.run(probe, check=False).stdout) == is_open, f"the port to be {is_open=}", 15)
+    assert host.run(f"curl -sm 2 127.0.0.1:8100 {HOST}:8100").stdout == "served\n" * 2
+    assert "cannot be applied" not in host.run("journalctl -t gpugate-warden").stdout
+
+
+def test_ufw_opens_and_closes_a_repos_port_and_stops_no_other_declared_traffic(host):
     host.run("ufw --force enable")
     try:
+        await_port(host, False)
+        host.run("ufw limit 22/tcp; ufw allow 8100/tcp comment 'not -j DROP'; ufw reload")
         await_traffic(host)
         assert host.run(f"{OUTSIDE} curl -sm 1 {HOST}:9001", check=False).code
+        host.run(f"ufw insert 1 reject in on uplink from 198.51.100.2 to {HOST} port 8100")
+        await_port(host, False)
     finally:
         host.run("ufw disable")
+    await_port(host, True)
+    eventually(lambda: "gpugate" not in host.run("iptables -t mangle -S").stdout, "the copy to go")
 
 
 def test_our_passes_come_first_again_after_the_machines_docker_restarts(host):
@@ -84,11 +98,17 @@ def test_under_firewalld_a_daemon_leaves_the_hosts_rules_alone_and_traffic_passe
     host.run("systemctl stop gpugate-view@team")
     host.docker("team", f"run -d {SLEEPER}")
 
+    eventually(lambda: host.run("curl -sm 1 127.0.0.1:8100", check=False).stdout, "the repo's container")
+    await_port(host, False)
+    host.run("firewall-cmd --add-port 8100/tcp --add-port 8101/tcp; firewall-cmd --add-service ftp")
     await_traffic(host)
     assert host.run("iptables -t nat -S").stdout == rules
     assert host.run(f"{OUTSIDE} curl -sm 1 {HOST}:9001", check=False).code
     host.run("firewall-cmd --reload")
+    await_port(host, False)
+    host.run("firewall-cmd --add-rich-rule 'rule family=ipv4 source address=198.51.100.2 accept'")
     await_traffic(host)
 
     play({host: {}}, "playbooks/uninstall.yml")
     assert host.run("firewall-cmd --zone trusted --list-interfaces").stdout.strip() == ""
+    assert "gpugate" not in host.run("nft list tables; ip rule").stdout

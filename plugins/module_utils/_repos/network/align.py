@@ -12,8 +12,9 @@ from ..._declare.stored import HostConfig, read_host_config
 from ..._system.news import NetworkNews
 from ..._system.view import view_pid
 from . import firewall, link
-from .ports import Leases, write_leases
+from .ports import Leases, read_leases, write_leases
 from .resolver import RESOLVER_FILES, Resolver, host_resolver
+from .screen import align_screen
 
 _LOOK_SECONDS, _FULL_LOOK_SECONDS = 5.0, 120.0
 
@@ -23,10 +24,13 @@ def align_network(changes: Changes, config: HostConfig | None = None) -> None:
     with locked_unless(changes.check_mode, paths.PLUMBING_LOCK):
         if config and not config.repos and firewall.is_present():
             changes.do("remove the firewall rules", firewall.remove)
+        if config and not config.repos:
+            align_screen(config, {}, changes)
         # Read under the lock, so that a slow caller cannot bring back rules that a run has just replaced.
         config = config or read_host_config()
         if not config.repos:
             return
+        align_screen(config, read_leases(), changes)
         resolver = host_resolver(config.dns)
         if not firewall.is_loaded(config, resolver):
             changes.do("load the firewall rules", firewall.load, config, resolver)
@@ -41,7 +45,7 @@ def align_network(changes: Changes, config: HostConfig | None = None) -> None:
 class NetworkKeeper:
     """The duty. Other tools flush every table, and DHCP changes resolvers.
 
-    A full look starts five programs, so it is taken after a sign of change, and otherwise seldom.
+    A full look starts a dozen programs, so it is taken after a sign of change, and otherwise seldom.
     """
 
     def __init__(self) -> None:
@@ -66,6 +70,8 @@ def publish_leases(leases: Leases) -> None:
     with locked(paths.PLUMBING_LOCK):
         write_leases(leases)
         if (config := read_host_config()).repos:
+            # The duty is woken by the new rules, and says what there is to say.
+            align_screen(config, leases, Changes(check_mode=False))
             firewall.load_tables(config, host_resolver(config.dns))
 
 
