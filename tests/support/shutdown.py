@@ -13,11 +13,13 @@ until [ "$saving" ]; do sleep 1; done
 head -c 1000000 /dev/zero | tr '\\0' '\\n'
 sleep $1
 echo saved >> $0
+echo saved to $0
+printf goodbye >&2
 """
 _JOBS = {
     "saver": (f"--stop-timeout 90 --restart unless-stopped --device {GPU0}", 13),
     "slow": ("--stop-timeout 4 --restart always", 8),
-    "paused": ("--stop-timeout 90", 0),
+    "paused": ("--stop-timeout 90 --log-driver local", 0),
 }
 
 
@@ -41,4 +43,7 @@ def assert_a_reboot_lets_jobs_save(host, repo):
     running = "pgrep -f '/w/save[r] [0-9]' && pgrep -f '/w/slo[w] [0-9]'"
     eventually(lambda: host.run(running, check=False).code == 0, "the restart policies", timeout=300)
     assert sorted(host.docker(repo, "ps --format {{.Names}}").stdout.split()) == ["saver", "slow"]
+    for name in ("saver", "paused"):
+        logs = host.docker(repo, f"logs --tail 5 {name}")
+        assert (logs.stdout.strip(), logs.stderr.strip()) == (f"saved to /w/{name}", "goodbye"), logs
     host.docker(repo, f"rm -f {' '.join(_JOBS)}")

@@ -16,13 +16,18 @@ from .._access.containers import Container, all_containers, stored_container
 from .._access.enforce import put_on_record
 from .._access.host import Host
 from .._access.stops import KILL_SECONDS, Stop
+from .._base.errors import GpugateError
+from .._declare.stored import read_host_config
 from .._system import cgroups, unit_names
+from .._system.engine.files import containers_folder
+from .._system.engine.logs import LastWords
 from .._system.engine.process import emptying_outputs
 
 # No tenant holds up a reboot for longer. systemd gives up on a clean one after 30 minutes.
 LONGEST_SHUTDOWN_SECONDS = 600
 
 _POLL_SECONDS = 0.05
+_LAST_ROUNDS = 20
 
 
 def grace_seconds(own_timeout: int, longest: int) -> int:
@@ -57,13 +62,22 @@ def kill_the_rest(repo: str) -> None:
 def _end(repo: str, stop: Stop) -> None:
     container = Container(stop.holder)
     deadline = time.monotonic() + (stop.pending_seconds or stop.grace_seconds)
+    words = LastWords()
     # The shims are what is left of the daemon's unit.
-    with emptying_outputs(cgroups.processes(repo, unit_names.engine(repo)), stop.holder.id) as empty_outputs:
+    shims = cgroups.processes(repo, unit_names.engine(repo))
+    with emptying_outputs(shims, stop.holder.id, words.hear) as empty_outputs:
         if not stop.pending_seconds:
             container.send_stop_signal()
         while not container.ends_within(_POLL_SECONDS) and time.monotonic() < deadline:
             empty_outputs()
-    _kill(repo, unit_names.scope(stop.holder.id))
+        _kill(repo, unit_names.scope(stop.holder.id))
+        # The shim is a little behind the job.
+        for _round in range(_LAST_ROUNDS):
+            time.sleep(_POLL_SECONDS)
+            if not empty_outputs():
+                break
+    with contextlib.suppress(GpugateError):
+        words.add_to_log(containers_folder(read_host_config().engine_data(repo)) / stop.holder.id)
 
 
 def _kill(repo: str, units: str, spare: str | None = None) -> None:

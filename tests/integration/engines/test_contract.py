@@ -156,7 +156,7 @@ def test_with_no_daemon_a_job_that_prints_ends_once_its_pipes_are_emptied(engine
     emptying = f"""
 time.sleep(0.5)
 was_stuck = {job!r} in cgroups.containers(repo)
-with process.emptying_outputs(cgroups.processes(repo, {engine.unit!r}), {job!r}) as empty:
+with process.emptying_outputs(cgroups.processes(repo, {engine.unit!r}), {job!r}, lambda *_: None) as empty:
     for _round in range(2000):
         if {job!r} in cgroups.containers(repo):
             empty()

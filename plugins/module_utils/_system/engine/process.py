@@ -70,22 +70,32 @@ def add_to_build_step(runc_arguments: Sequence[str], variables: Callable[[Iterab
 
 
 @contextlib.contextmanager
-def emptying_outputs(shim_pids: Iterable[int], container_id: str) -> Iterator[Callable[[], None]]:
-    """Yield a function that empties a container's pipes. With no daemon they fill, and a job that prints would hang."""
+def emptying_outputs(
+    shim_pids: Iterable[int], container_id: str, hear: Callable[[str, bytes], None]
+) -> Iterator[Callable[[], bool]]:
+    """Yield a function that empties a container's pipes. With no daemon they fill, and a job that prints would hang.
 
-    def empty() -> None:
-        for output in outputs:
+    It tells whether the job had printed, and gives that to `hear`, with the stream's name. What an exec prints is lost.
+    """
+
+    def empty() -> bool:
+        has_printed = False
+        for output, (process, _, stream) in outputs.items():
             with contextlib.suppress(BlockingIOError):
-                os.read(output, 2**20)
+                if (data := os.read(output, 2**20)) and process in ("init", container_id):
+                    hear(stream, data)
+                    has_printed = True
+        return has_printed
 
     # The shims see the daemon's /run. A pipe's name starts with `init` or with an id, by the engine's version.
     listings = (glob.glob(f"/proc/{shim}/root/run/docker/containerd/{container_id}/*-std[oe]*") for shim in shim_pids)
-    outputs: list[int] = []
+    outputs: dict[int, tuple[str, str, str]] = {}
     with contextlib.ExitStack() as stack:
         for pipe in next(filter(None, listings), []):
             with contextlib.suppress(OSError):
-                outputs.append(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
-                stack.callback(os.close, outputs[-1])
+                output = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+                stack.callback(os.close, output)
+                outputs[output] = Path(pipe).name.rpartition("-")
         yield empty
 
 
