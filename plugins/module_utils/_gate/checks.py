@@ -26,7 +26,7 @@ from .policy.calls import Call, judge_body
 from .policy.containers import Creation, judge_creation, marked, stored_devices
 from .policy.devices import require_grants
 from .policy.host_binds import confine_neighbours, require_entry, require_own_socket
-from .policy.mounts import require_current_roots, require_own_volume
+from .policy.mounts import require_current_roots, require_fresh_folders, require_own_volume
 from .policy.pool import Queue, concerns_the_pool, with_own_name, without_own_name
 from .policy.refusal import Refusal
 from .policy.routes import Step
@@ -289,6 +289,7 @@ class _HomeGuard:
 def _prepare_start(container: dict[str, Any], uid: int, settings: Settings) -> Admission | None:
     """Return what its devices were judged by, if it has any."""
     require_current_roots(container.get("Mounts") or [], settings, partial(read_root_facts, settings))
+    require_fresh_folders(container.get("Mounts") or [], partial(read_root_facts, settings))
     require_own_socket(container, uid, settings)
     admission = _admission(settings) if (devices := stored_devices(container)) else None
     if admission:

@@ -64,6 +64,22 @@ def test_new_containers_see_the_mounts_of_today_while_an_old_one_holds_the_folde
     assert host.docker("team", f"exec job cat {folder}/a/early/file").stdout == "early\n"
 
 
+def test_a_container_that_starts_again_never_reads_a_dataset_that_was_replaced(host):
+    folder = FOLDERS[1]
+    host.run(mount(folder, "first"))
+    eventually(lambda: read(host, folder, "file") == "first\n", "the first dataset", 15)
+    host.docker("team", f"run -d --name holder --net none -v {folder}:/d {SLEEPER}")
+    host.docker("team", f"run --name reader --net none -v {folder}:/d busybox cat /d/file")
+
+    host.run(mount(folder, "second"))
+    eventually(lambda: read(host, folder, "file") == "second\n", "the second dataset", 15)
+
+    assert "the folder has been replaced" in host.docker("team", "start -a reader", check=False).stderr
+    host.docker("team", "rm -f holder")
+    assert eventually(lambda: host.docker("team", "start -a reader", check=False).stdout, "a start", 15) == "second\n"
+    host.docker("team", "rm reader")
+
+
 @pytest.mark.parametrize(
     "damage",
     [

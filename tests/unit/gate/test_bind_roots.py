@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,8 +9,13 @@ from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.folders 
     reserved_volume,
     root_of,
 )
-from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts import plan_mounts, require_current_roots
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.mounts import (
+    plan_mounts,
+    require_current_roots,
+    require_fresh_folders,
+)
 from ansible_collections.gpugate.host.plugins.module_utils._gate.policy.refusal import Refusal
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage.mounts import with_outdated
 from support.gate import WORKSPACE, gate_settings
 
 SETTINGS = gate_settings(former_workspaces=["/old/alpha/workspace"])
@@ -56,3 +63,23 @@ def test_a_container_starts_while_the_repo_may_still_bind_its_root(root, is_writ
         assert not is_current
     else:
         assert is_current
+
+
+@pytest.mark.parametrize(
+    ("turns", "starts"),
+    [
+        pytest.param([("A", True), ("A", True)], True, id="nothing changed"),
+        pytest.param([("A", False), ("B", True), ("B", True)], False, id="replaced under a running container"),
+        pytest.param([("A", True), ("", True), ("B", True)], False, id="missing in between"),
+        pytest.param([("A", True), ("", True), ("A", True)], True, id="put back"),
+        pytest.param([("A", True), ("B", True), ("B", False), ("B", True)], True, id="the last holder ended"),
+        pytest.param([("B", True), ("B", True)], True, id="after a boot"),
+    ],
+)
+def test_a_container_does_not_start_on_a_folder_that_was_replaced(turns, starts):
+    volume, facts = reserved_volume("/data/sets", "7"), {}
+    for folder, is_mounted in turns:
+        facts = with_outdated({"/data/sets": RootFacts(identity=folder)}, facts, ["cache", *[volume] * is_mounted])
+    require_fresh_folders([{"Name": reserved_volume("/data/sets", "8")}, {"Type": "tmpfs"}], lambda: facts)
+    with nullcontext() if starts else pytest.raises(Refusal, match="has been replaced"):
+        require_fresh_folders([{"Name": volume, "Destination": "/d"}], lambda: facts)

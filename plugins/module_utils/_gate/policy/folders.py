@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -38,6 +38,10 @@ class RootFacts:
     obstacle: str = ""
     # Of the workspace.
     group: int | None = None
+    # What tells the folder from another that had its name. Empty while it is missing.
+    identity: str = ""
+    # The volumes that running containers keep on a folder that this one has replaced, each with that one's identity.
+    outdated: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -162,6 +162,18 @@ def require_current_roots(mount_points: list[dict[str, Any]], settings: Settings
             raise Refusal(f"this container's bind at {quoted(mount.get('Destination', ''))} is refused: {objection}")
 
 
+def require_fresh_folders(mount_points: list[dict[str, Any]], read_facts: ReadFacts) -> None:
+    """The engine mounts a volume anew only when no container has it, so a start would join the others on old files."""
+    reserved = [mount for mount in mount_points if is_reserved(mount.get("Name", ""))]
+    outdated = {volume for facts in read_facts().values() for volume in facts.outdated} if reserved else set()
+    if mount := next((mount for mount in reserved if mount["Name"] in outdated), None):
+        raise Refusal(
+            f"this container's bind at {quoted(mount.get('Destination', ''))} is refused: the folder has been "
+            "replaced, and it would see the old one. Create the container again, or first stop those that "
+            f"`docker ps --filter volume={mount['Name']}` lists."
+        )
+
+
 def clean_path(path: str) -> str:
     """Go's filepath.Clean, for an absolute path. Python alone would keep two leading slashes."""
     return posixpath.normpath("/" + path.lstrip("/"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from ..._base.duty import Again
 from ..._base.errors import GpugateError
 from ..._base.files import locked_unless, read_text, write_atomically
 from ..._declare.stored import HostConfig, read_host_config
-from ..._gate.policy.folders import ROOTS_FILE, BindRoots, RootFacts
+from ..._gate.policy.folders import ROOTS_FILE, BindRoots, RootFacts, is_reserved, root_of
 from ..._system import systemd, unit_names
 from ..._system.cgroups import gate_cgroup, gate_processes
 from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mounts
@@ -73,7 +73,28 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
             roots |= {
                 each.real: _listed_facts(each, reachable) for each in sorted(listed, key=lambda f: not f.obstacle)
             }
+            if view:
+                points = map(Path, view.mounts())
+                volumes = [each.parent.name for each in points if each.name == "_data"]
+                roots = with_outdated(roots, _recorded_roots(repo), volumes)
             _tell_gates(repo, workspace, roots, gates)
+
+
+def with_outdated(
+    roots: Mapping[str, RootFacts], before: Mapping[str, RootFacts], mounted_volumes: Collection[str]
+) -> dict[str, RootFacts]:
+    """A volume that is mounted when its root is replaced stays on the old folder until it is unmounted.
+
+    Asking the volume itself would hang where the old folder's server is gone, and its name tells nothing after a boot.
+    """
+
+    def outdated(root: str) -> dict[str, str]:
+        last, now = before.get(root, RootFacts()), roots[root]
+        own = (name for name in mounted_volumes if is_reserved(name) and root_of(name) == root)
+        shown = {name: last.outdated.get(name, last.identity) for name in own}
+        return {name: folder for name, folder in shown.items() if folder not in ("", now.identity)}
+
+    return {root: replace(facts, outdated=outdated(root)) for root, facts in roots.items()}
 
 
 class MountKeeper:
@@ -91,7 +112,8 @@ class MountKeeper:
         align_mounts(repo, config, changes)
         own = _own_folders(repo, config)
         seconds = _OWN_FOLDERS_SECONDS if own else _REST_SECONDS
-        if changes.actions or changes.warnings:
+        # No sign comes when the last container lets go of an outdated volume.
+        if changes.actions or changes.warnings or any(each.outdated for each in _recorded_roots(repo).values()):
             seconds = _RETRY_SECONDS
         if gate_cgroup(repo).exists() and not any(_folders_note(pid).exists() for pid in gate_processes(repo)):
             seconds = _NEW_GATE_SECONDS
@@ -144,11 +166,15 @@ def _gate_paths(repo: str, config: HostConfig) -> dict[Path, bool]:
 
 def _shown_before(repo: str) -> set[tuple[str, bool]]:
     """Return the writable paths and homes that were open at the last turn, and whether each was for writing."""
-    try:
-        roots = (ROOTS_FILE.read(paths.bind_roots(repo)) or BindRoots({})).roots
-    except GpugateError:
-        return set()
+    roots = _recorded_roots(repo)
     return {(root, each.is_writable) for root, each in roots.items() if each.listed_as and not each.obstacle}
+
+
+def _recorded_roots(repo: str) -> Mapping[str, RootFacts]:
+    try:
+        return (ROOTS_FILE.read(paths.bind_roots(repo)) or BindRoots({})).roots
+    except GpugateError:
+        return {}
 
 
 def _tell_gates(repo: str, workspace: str, roots: dict[str, RootFacts], gates: Sequence[Namespace]) -> None:
@@ -177,8 +203,9 @@ def _listed_facts(folder: HostFolder, on_host: Mounts) -> RootFacts:
 
 
 def _facts(root: str, on_host: Mounts) -> RootFacts:
-    below = mounts_below(root, on_host)
+    below, folder = mounts_below(root, on_host), identity(root)
     return RootFacts(
-        edition=hashlib.sha256(repr((identity(root), below)).encode()).hexdigest()[:8],
+        edition=hashlib.sha256(repr((folder, below)).encode()).hexdigest()[:8],
+        identity="{}:{}".format(*folder) if folder else "",
         mounts=tuple(os.path.relpath(point, root) for point in below if below[point].filesystem != "autofs"),
     )
