@@ -1,6 +1,6 @@
 # Every target installs what it needs first. The lab needs root, or a running Docker that you may use.
 
-export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.cache/registry/usr/bin:$(PATH):/usr/sbin
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.cache/registry/usr/bin:$(CURDIR)/.cache/promtool/usr/bin:$(PATH):/usr/sbin
 export PYTHONPATH := $(CURDIR)/molecule
 
 PYTHON := .venv/bin/python
@@ -13,7 +13,7 @@ SIDE_BY_SIDE := --no-print-directory --output-sync
 SCENARIOS := $(patsubst molecule/%/molecule.yml,molecule-%,$(wildcard molecule/*/molecule.yml))
 
 .PHONY: test lint sanity sanity-full unit coverage unit-oldest integration molecule demo bench fuzz system
-.PHONY: lab $(SCENARIOS)
+.PHONY: lab promtool $(SCENARIOS)
 
 # The integration tests come after Molecule, so that the lab never has more than two hosts.
 test:
@@ -32,11 +32,11 @@ sanity: $(TOOLS)
 sanity-full: $(TOOLS)
 	.ci/sanity --python $$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 
-unit: $(TOOLS)
+unit: $(TOOLS) promtool
 	$(PYTHON) -m pytest -q --numprocesses=auto --maxprocesses=4 tests/unit
 
 # The unit tests, and then the branch coverage of the rules. pyproject.toml lists the packages and the floor.
-coverage: $(TOOLS)
+coverage: $(TOOLS) promtool
 	$(PYTHON) -m coverage run -m pytest -q tests/unit
 	$(PYTHON) -m coverage report
 
@@ -90,6 +90,9 @@ fuzz: $(TOOLS)
 system:
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The controller needs Python 3.11 or newer.")'
 	@.ci/system-packages
+
+promtool: system
+	@.ci/system-packages promtool
 
 $(TOOLS): requirements.txt requirements-dev.txt | system
 	python3 -m venv .venv

@@ -73,7 +73,8 @@ def _passed(row: Row, value: object) -> object:
 
 
 def _texts(value: object) -> list[str]:
-    """Hiding the hosts in `no_proxy`, such as localhost, would garble messages."""
+    """Hiding the hosts in `no_proxy`, such as localhost, or the names of events would garble messages."""
     if isinstance(value, Mapping):
-        return [text for key, item in value.items() if not str(key).lower().startswith("no") for text in _texts(item)]
+        secret = (item for key, item in value.items() if not str(key).lower().startswith(("no", "event")))
+        return [text for item in secret for text in _texts(item)]
     return [text for item in value for text in _texts(item)] if isinstance(value, list) else [str(value or "").strip()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Sequence
 
 from ._base.errors import GpugateError
@@ -10,8 +11,18 @@ from ._base.errors import GpugateError
 log = logging.getLogger(__name__)
 
 
+class JournalFormatter(logging.Formatter):
+    """journald takes a line's priority from a prefix, so that `journalctl -p err` finds the errors."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        priority = 3 if record.levelno >= logging.ERROR else 4 if record.levelno >= logging.WARNING else 6
+        return "\n".join(f"<{priority}>{line}" for line in super().format(record).split("\n"))
+
+
 def main(argv: Sequence[str]) -> int:
-    logging.basicConfig(format="gpugate: %(message)s", level=logging.INFO)
+    handler, is_in_journal = logging.StreamHandler(), list(argv) == ["warden"] and "JOURNAL_STREAM" in os.environ
+    handler.setFormatter((JournalFormatter if is_in_journal else logging.Formatter)("gpugate: %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.INFO)
     try:
         _run(*argv)
     except GpugateError as error:

@@ -81,7 +81,7 @@ def _gather(row: Row, given: Mapping[str, object], findings: Findings) -> Any:
     value, kind = given.get(row.name, ()), row.kind
     needs_value = kind.choices or (kind.ansible_type != "str" and row.typed_default not in (None, []))
     if (needs_value and value is None) or (
-        value == "" and (needs_value or kind.ansible_type in ("bool", "int", "dict"))
+        value == "" and (needs_value or row.is_secret or kind.ansible_type in ("bool", "int", "dict"))
     ):
         findings.refuse(row.variable, NO_VALUE)
         return None

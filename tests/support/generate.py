@@ -35,7 +35,7 @@ def _option(row):
     default = str(row.typed_default) if row.kind.ansible_type == "str" else row.typed_default
     terms = {
         "type": row.kind.ansible_type,
-        "elements": ("dict" if row.name == "repos" else "str") if row.kind.ansible_type == "list" else None,
+        "elements": ("dict" if row.name in ("repos", "notify") else "str") if row.kind.ansible_type == "list" else None,
         "required": "true" if is_required else None,
         "default": None if row.typed_default in (None, []) else json.dumps(default),
         "version_added": None if row.since == "1.0.0" else row.since,

@@ -126,7 +126,7 @@ class Access:
     def problems(self) -> list[str]:
         """Name what keeps the host from being as the inventory says."""
         troubles = [f"{title(grant)} {why}" for grant in self.ledger.grants if (why := trouble(grant, self.now))]
-        return [*troubles, *(_describe_wait(grant, holders, self.ledger) for grant, holders in self.waits())]
+        return [*troubles, *(describe_wait(grant, holders, self.ledger) for grant, holders in self.waits())]
 
 
 def access(ledger: Ledger, observed: Observed, now: datetime) -> Access:
@@ -291,7 +291,7 @@ def _strays(
     return {repo: frozenset().union(*(cards for owner, cards in on if owner == repo)) for repo, some in on if some}
 
 
-def _describe_wait(grant: Grant, holders: Sequence[Holder], ledger: Ledger) -> str:
+def describe_wait(grant: Grant, holders: Sequence[Holder], ledger: Ledger) -> str:
     heir = "the pool" if grant.heir == POOL else f"repo {grant.heir}"
     passing = f"{grant.device} passes to {heir}{' alone' * grant.shared_before} only once it is empty"
     if not holders:

@@ -1,4 +1,4 @@
-"""The audit log: one JSON line for each thing that happened to a grant, a job or a member. Lines are only added."""
+"""The audit log: one JSON line for each thing that happened to a grant, job, member or card. Lines are only added."""
 
 from __future__ import annotations
 
@@ -59,6 +59,12 @@ def container_entry(
 
 def member_entry(repo: str, event: str, member: str, reason: str, account: str, now: datetime) -> dict[str, Any]:
     return entry(event, {**_blank(repo, "", reason), "member": member}, account, now)
+
+
+def card_entry(
+    event: str, address: str, known_as: Sequence[str], kind: str, cause: str, account: str, now: datetime
+) -> dict[str, Any]:
+    return entry(event, {**_blank("", "", cause), "cards": list(known_as), "card": address, "kind": kind}, account, now)
 
 
 def _blank(repo: str, device: str, reason: str) -> dict[str, Any]:

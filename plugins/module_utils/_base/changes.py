@@ -44,10 +44,11 @@ class Changes:
             del self.actions[max(done, len(self.actions) - 1) :]
             self.warnings.append(f"{trouble} {error}")
 
-    def write(self, path: Path, text: str, mode: int = 0o644) -> None:
+    def write(self, path: Path, text: str, mode: int = 0o644, is_secret: bool = False) -> None:
         before = read_text(path)
         if before != text or stat.S_IMODE(path.stat().st_mode) != mode:
-            self._note_diff(path, before or "", text)
+            if not is_secret:
+                self._note_diff(path, before or "", text)
             self.do(f"write {path}", write_atomically, path, text, mode)
 
     def remove(self, path: Path) -> None:

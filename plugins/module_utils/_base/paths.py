@@ -12,6 +12,7 @@ DEFAULT_DATA_ROOT = Path("/srv/gpugate")
 
 CONFIG_DIR = Path("/etc/gpugate")
 HOST_CONFIG = CONFIG_DIR / "host.json"
+NOTIFY_CONFIG = CONFIG_DIR / "notify.json"
 SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
 REPO_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", "registry-ca.pem", "build-proxy.json")
 
@@ -21,6 +22,7 @@ FORMER_GRANTS = STATE_DIR / "grants.json"
 IN_SERVICE = STATE_DIR / "in-service.json"
 DRIVER_UPGRADE = STATE_DIR / "driver-upgrade.json"
 HEALTH = STATE_DIR / "health.json"
+OUTBOX = STATE_DIR / "outbox.json"
 
 RUN_DIR = Path("/run/gpugate")
 # Guards the firewall, the links and the mounts. Programs of every release must agree on its name.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import queue
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,8 @@ from .._system.machine import boot_id
 from .gpu import LOST, RESEAT, WORKING, Fault, Gpu
 from .kernel_log import KERNEL_LOG, MEANINGS, XID_KIND, KernelLog, Notice, fault_of, read_notices
 from .live import read_live_devices
+
+log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 1.0
 # A reset leaves no line in the kernel's log. So an XID that the driver's report never bears out ends after this long.
@@ -146,13 +149,14 @@ class HealthKeeper:
             self._record, self._knows_this_boot = replace(self._record, cards=cards), True
         with changes.warning_of("XIDs go unseen, since the kernel's log cannot be read."):
             self._read_kernel_log()
-        faults = [each.describe(at) for at, card in self._record.cards.items() for each in card.faults(at)]
+        faults = {each.describe(at): each for at, card in self._record.cards.items() for each in card.faults(at)}
         if self._knows_this_boot and self._stored != (self._record, fingerprint([paths.HEALTH])):
             with changes.warning_of("The cards' health is not on record."):
                 self._store(is_well=not faults)
-        changes.warnings += faults
+        for text in (text for text in faults if text not in self._faults):
+            log.log(logging.ERROR if faults[text].is_disabling else logging.WARNING, "%s", text)
         changes.actions += [f"no longer so: {fault.rstrip('.')}" for fault in self._faults if fault not in faults]
-        self._faults = faults
+        self._faults = list(faults)
         return Again(_LOOK_SECONDS)
 
     def _read_kernel_log(self) -> None:

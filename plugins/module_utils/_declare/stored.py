@@ -13,7 +13,7 @@ from .._base import paths
 from .._base.codec import Codec
 from .._base.files import read_text, to_json
 from .._base.ports import Ranges, without
-from .variables import HostSettings, RepoSettings
+from .variables import HostSettings, NotifySettings, RepoSettings
 
 
 def part(kind: type[Any], whole: object) -> dict[str, Any]:
@@ -75,6 +75,8 @@ class HostConfig(HostSettings):
 
 
 _CODEC = Codec(HostConfig, 2, "Restore it, or remove it and run site.yml.")
+# It exists only while there is a receiver.
+NOTIFY_FILE = Codec(NotifySettings, 1, "Run site.yml.", 0o600)
 
 
 def read_host_config(path: Path | None = None) -> HostConfig:

@@ -14,6 +14,7 @@ from .._base import paths
 from .._base.ports import Ranges, merged
 from . import folders, readers, values
 from .grants import DeclaredGrant
+from .receivers import Receiver, gather_receivers
 from .rows import Kind, Row, one, one_of, read_elsewhere, row, rows_of, several
 
 # The parts of each playbook, as `read_by` names them.
@@ -312,6 +313,33 @@ class DaemonSettings:
 
 
 @dataclass(frozen=True)
+class NotifySettings:
+    """These are in notify.json, which only root can read. A new row changes its format."""
+
+    READ_BY = "gate"
+    SINCE = "2.0.0"
+
+    receivers: tuple[Receiver, ...] = row(
+        Kind(gather_receivers, "list"),
+        (),
+        "Up to ten webhooks to [tell](notifications.md) when something needs you. Each has a `url`, and optionally "
+        "`events` and a `proxy`.",
+        name="notify",
+        is_secret=True,
+    )
+    long_wait_seconds: int = row(
+        one(values.duration), 4 * 3600, "A wait in the queue is long after this", name="notify_wait_time", shown="`4h`"
+    )
+    idle_seconds: int = row(
+        one(values.duration, shortest=600),
+        3 * 86400,
+        "A reservation is told of once it has sat idle for this long, which is at least `10m`",
+        name="notify_idle_time",
+        shown="`3d`",
+    )
+
+
+@dataclass(frozen=True)
 class SetupSettings:
     install_docker: bool = row(
         _SWITCH, True, "Install the distribution's Docker where there is none, if it is new enough", read_by="preflight"
@@ -367,7 +395,7 @@ class Consent:
 
 
 @dataclass(frozen=True)
-class RunSettings(Consent, SetupSettings, DaemonSettings, HostSettings):
+class RunSettings(Consent, SetupSettings, NotifySettings, DaemonSettings, HostSettings):
     """All that a run needs, beside the repos, to set them up or to remove them."""
 
     def of_repo(self, repo: Repo) -> RunSettings:

@@ -49,6 +49,7 @@ _HELP = {
     "ungranted_containers": "Running containers that hold a card for which their repo has no grant.",
     "pool_claimed_cards": "The pool's cards that the repo holds. A part counts by its size.",
     "pool_waiting_containers": "The repo's containers in the pool's queue.",
+    "pool_oldest_wait_seconds": "How long the repo's oldest container in the queue has waited, or 0 with none.",
     "refusals_total": "Requests that the repo's gate has refused since the host booted.",
     "admitted_devices_total": "Devices that the repo's gate has admitted to starting containers since the host booted.",
 }
@@ -155,6 +156,9 @@ def _pool(status: Status) -> Iterator[Sample]:
         for repo in sorted({*pool["shares"], *held, *waiting}):
             yield "pool_claimed_cards", {"repo": repo}, sum(c["size"] for c in pool["claims"] if c["repo"] == repo)
             yield "pool_waiting_containers", {"repo": repo}, waiting[repo]
+            asked = (each["asked_at"] for each in pool["waiting"] if each["repo"] == repo and each["asked_at"])
+            waits = (_timestamp(status.checked_at) - _timestamp(moment) for moment in asked)
+            yield "pool_oldest_wait_seconds", {"repo": repo}, max([0, *waits])
 
 
 def _counts(status: Status) -> Iterator[Sample]:

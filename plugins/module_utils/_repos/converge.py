@@ -12,8 +12,8 @@ from .._base.changes import Changes
 from .._base.commands import within
 from .._base.errors import GpugateError
 from .._base.files import HEADER, read_text, to_json
-from .._declare.stored import HostConfig, RepoConfig, part, repos_revision
-from .._declare.variables import HostSettings, Repo, RepoSettings, RunSettings
+from .._declare.stored import NOTIFY_FILE, HostConfig, RepoConfig, part, repos_revision
+from .._declare.variables import HostSettings, NotifySettings, Repo, RepoSettings, RunSettings
 from .._system.reload_guard import guard_reload
 from . import removal, units
 from .command import install_command
@@ -73,6 +73,7 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
         changes.write(NEEDRESTART_FILE, NEEDRESTART_TEXT)
         install_command(host_python(), changes)
         changes.write(paths.HOST_CONFIG, config.to_text())
+        _write_receivers(settings, changes)
         _align_network_and_storage(config, changes)
         rollout.carry_out(reload, settings.allow_reload, changes)
         align_sockets(config.repos, changes)
@@ -106,6 +107,14 @@ def _unit_files(repos: Sequence[Repo], config: HostConfig) -> dict[str, str]:
     for repo in repos:
         files.update(repo_units(repo))
     return {name: HEADER + text for name, text in files.items()}
+
+
+def _write_receivers(settings: RunSettings, changes: Changes) -> None:
+    if settings.receivers:
+        text = NOTIFY_FILE.text(NotifySettings(**part(NotifySettings, settings)))
+        changes.write(paths.NOTIFY_CONFIG, text, 0o600, is_secret=True)
+    else:
+        changes.remove(paths.NOTIFY_CONFIG)
 
 
 def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: RunSettings, changes: Changes) -> None:

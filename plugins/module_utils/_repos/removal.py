@@ -40,7 +40,7 @@ from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
 
 _LONGEST_GRACE_SECONDS = 10
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
-_CONFIG_FILES = (paths.HOST_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
+_CONFIG_FILES = (paths.HOST_CONFIG.name, paths.NOTIFY_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
 _PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz", paths.RELEASE_STAMP.name)
 _RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
 _USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
@@ -114,7 +114,7 @@ def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
         align_host_shells(changes, deny=False)
-        for file in (paths.DRIVER_UPGRADE, paths.HEALTH, paths.FORMER_GRANTS, claims_path(paths.LEDGER)):
+        for file in (paths.DRIVER_UPGRADE, paths.HEALTH, paths.OUTBOX, paths.FORMER_GRANTS, claims_path(paths.LEDGER)):
             changes.remove(file)
         if purge:
             for repo in repo_folder.kept_repos(config):

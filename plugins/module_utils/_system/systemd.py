@@ -55,7 +55,11 @@ def parse_show(text: str) -> dict[str, Properties]:
 
 
 def running_units(*patterns: str) -> set[str]:
+    return units_in("active,activating", *patterns)
+
+
+def units_in(states: str, *patterns: str) -> set[str]:
     if not is_running():
         return set()
-    listing = run("systemctl", "list-units", "--plain", "--no-legend", "--state=active,activating", "--", *patterns)
+    listing = run("systemctl", "list-units", "--plain", "--no-legend", f"--state={states}", "--", *patterns)
     return {line.split()[0] for line in listing.stdout.splitlines() if line.strip()}

@@ -19,8 +19,10 @@ from .._base.duty import Again, Duty
 from .._base.errors import GpugateError
 from .._cards.health import HealthKeeper
 from .._declare.stored import read_host_config
+from .._report.fault_log import FaultLog
 from .._report.history import Historian
 from .._report.meter import Meter
+from .._report.notify.notifier import Notifier
 from .._report.sampler import Sampler
 from .._repos.host_shells import keep_shells_off_cards
 from .._repos.members import follow_directory, member_uids
@@ -45,6 +47,8 @@ def watch() -> NoReturn:
         "pool": pool.take_turn,
         "sampler": sampler.take_turn,
         "health": health.take_turn,
+        "fault log": FaultLog().take_turn,
+        "notifications": Notifier(lambda: sampler.sample).take_turn,
         "usage": Meter(lambda: sampler.sample).take_turn,
         "network": NetworkKeeper().take_turn,
         "shared ports": ports.follow_declaration,

@@ -169,6 +169,23 @@ argument_specs:
         type: str
         default: "auto"
         version_added: 1.1.0
+      gpugate_notify:
+        description: >-
+          Up to ten webhooks to tell when something needs you. Each has a C(url), and optionally C(events) and a
+          C(proxy).
+        type: list
+        elements: dict
+        version_added: 2.0.0
+      gpugate_notify_wait_time:
+        description: >-
+          A wait in the queue is long after this. By default C(4h).
+        type: str
+        version_added: 2.0.0
+      gpugate_notify_idle_time:
+        description: >-
+          A reservation is told of once it has sat idle for this long, which is at least C(10m). By default C(3d).
+        type: str
+        version_added: 2.0.0
       gpugate_install_docker:
         description: >-
           Install the distribution's Docker where there is none, if it is new enough.

@@ -11,6 +11,7 @@ import yaml
 from ansible_collections.gpugate.host.plugins.modules import gpu_info
 from lab import Host, playbook
 from lab.process import PROJECT, eventually
+from support.repos import audit
 
 METRICS = "/var/lib/prometheus/node-exporter/gpugate.prom"
 INVENTORY = "/etc/lab-inventory/gpus.json"
@@ -26,6 +27,21 @@ VARIABLES = {
     ],
 }
 UNREACHABLE = {Host("gone"): {"ansible_ssh_common_args": "-o ProxyCommand=false"}}
+HOOK = """
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        with open("/root/posts", "ab") as posts:
+            posts.write(self.rfile.read(int(self.headers["Content-Length"])) + b"\\n")
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *_arguments):
+        pass
+
+HTTPServer(("127.0.0.1", 8099), Hook).serve_forever()
+"""
 
 
 @dataclass
@@ -70,6 +86,40 @@ def files_and_units(host):
         "| grep -vE 'gpugate/(load|usage|history)/';"
         "systemctl list-units --plain --no-legend --state=running 'gpugate-*' docker.service"
     ).stdout
+
+
+def test_a_webhook_hears_of_a_sick_card_and_a_failed_job_and_its_url_is_shown_nowhere(restore):
+    host, token = restore("told"), "s3cr3t-t0k3n"
+    host.write("/root/hook.py", HOOK)
+    host.run("touch /root/posts; systemd-run --unit=hook python3 /root/hook.py")
+    receivers = [{"url": f"http://127.0.0.1:8099/{token}", "events": ["default", "job_failed"]}]
+    variables = {"gpugate_repos": [{"name": "alpha", "users": ["alice"]}], "gpugate_notify": receivers}
+    run = playbook.converge(host, variables, "--diff", "-vvv")
+
+    def heard():
+        events = [e for post in host.read("/root/posts").splitlines() for e in json.loads(post)["gpugate"]["events"]]
+        return sorted((event["event"], event["state"], event["account"]) for event in events)
+
+    host.load_busybox("alpha")
+    host.docker("alpha", "run --rm busybox false", user="alice", check=False)
+    host.run("lab-hardware fault 1 ecc; gpugate top")
+    eventually(lambda: ("card_unhealthy", "problem", "") in heard(), "the sick card")
+    assert f"{SECOND} is unhealthy" in host.run("journalctl -u gpugate-warden -p err").stdout
+    host.run("lab-hardware reset 1; gpugate top")
+    eventually(lambda: len(heard()) > 3, "the recovery and the job")
+    assert heard() == [
+        ("card_unhealthy", "problem", ""),
+        ("card_unhealthy", "resolved", ""),
+        ("hello", "news", ""),
+        ("job_failed", "news", "alice"),
+    ]
+    assert [entry["event"] for entry in audit(host) if entry.get("card") == SECOND] == ["fault", "recover"]
+    journal = host.run("journalctl").stdout
+    assert [token in text for text in (run.output, journal)] == [False, False]
+    assert "Nobody is told" not in journal
+    assert host.run(f"grep -rl {token} /etc/gpugate /var/lib/gpugate").stdout == "/etc/gpugate/notify.json\n"
+    # The other tests need a bare host, and the lab has room for two in all.
+    host.destroy()
 
 
 def test_the_examples_run_on_a_host_that_was_never_set_up(host):

@@ -56,3 +56,8 @@ def test_the_secrets_are_a_proxys_urls_however_it_is_written():
         "gpugate_registry_mirrors": ["https://m.test"],
     }
     assert look_up("gate", typed, secrets=True) == ["http://u:one@h", "http://u:two@h"]
+
+
+def test_a_webhooks_url_is_a_secret_and_its_events_are_not():
+    typed = {"gpugate_notify": [{"URL": "https://chat.test/abc", "events": ["default", "jobs"]}]}
+    assert look_up("gate", typed, secrets=True) == ["https://chat.test/abc"]

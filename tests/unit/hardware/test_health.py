@@ -9,6 +9,7 @@ import pytest
 
 from ansible_collections.gpugate.host.plugins.module_utils._access.access import access, observe_cards
 from ansible_collections.gpugate.host.plugins.module_utils._access.ledger import Ledger
+from ansible_collections.gpugate.host.plugins.module_utils._agent import JournalFormatter
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._cards import health, kernel_log
@@ -253,3 +254,10 @@ def test_a_cordon_outlasts_a_boot_until_the_driver_has_answered(watched):
     watched.restart()
     assert watched.after(is_sampled=False) == [0]
     assert watched.after() == []
+
+
+def test_a_fault_that_disables_is_one_error_in_the_journal(watched, caplog):
+    watched.after("fault 0 remap-pending", "fault 1 ecc")
+    watched.after()
+    lines = map(JournalFormatter().format, caplog.records)
+    assert [(line[:3], "is unhealthy" in line) for line in lines] == [("<4>", False), ("<3>", True)]

@@ -106,6 +106,15 @@ def test_a_reservation_is_lent_only_to_borrowers_and_only_while_its_owner_leaves
     assert borrower.is_running
 
 
+def test_the_time_that_a_borrower_has_run_is_no_part_of_its_wait(host):
+    host.submit("c")
+    host.submit("c", labels=BORROWS)
+    host.after(hours=5)
+    host.submit("a")
+    (entry,) = host.book.waiting
+    assert (host.now() - entry.asked_at).total_seconds() < 300
+
+
 def test_a_borrower_queues_again_when_the_card_is_no_longer_lent(host):
     host.declare([], {}, LENT)
     host.after(minutes=1)

@@ -5,6 +5,7 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.receivers import Receiver
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import (
     HostConfig,
     read_host_config,
@@ -128,3 +129,21 @@ def test_what_is_untested_stops_a_new_host_and_only_warns_an_old_one(machine, mo
         preflight.check_host_fits([], strict, HostConfig())
     assert cause in preflight.check_host_fits([], strict, HostConfig(network=strict.network))[0]
     assert preflight.check_host_fits([], allowed, HostConfig()) == []
+
+
+def test_a_webhooks_url_is_in_one_file_for_root_and_in_no_result(machine):
+    for token in ("first-s3cr3t", "second-s3cr3t"):
+        changes = machine.converge(TEAM, receivers=(Receiver(f"https://chat.test/{token}"),))
+        assert f"write {paths.NOTIFY_CONFIG}" in changes.actions
+        assert "s3cr3t" not in repr(changes)
+        assert [file for file in machine.files() if token in machine.path(file).read_text()] == [
+            "/etc/gpugate/notify.json"
+        ]
+    assert paths.NOTIFY_CONFIG.stat().st_mode & 0o777 == 0o600
+    assert "s3cr3t" not in repr(machine.converge(TEAM))
+    assert not paths.NOTIFY_CONFIG.exists()
+
+    machine.converge(TEAM, receivers=(Receiver("https://chat.test/s3cr3t"),))
+    paths.OUTBOX.write_text("{}")
+    machine.uninstall()
+    assert (paths.NOTIFY_CONFIG.exists(), paths.OUTBOX.exists()) == (False, False)

@@ -118,3 +118,10 @@ def test_a_part_is_counted_by_its_size():
     jobs = tuple(Job("alpha", name, name, name, ("GPU-0",), mib) for name, mib in (("al", 10240), ("bo", 20480)))
     held = shares(CardSample("0", "A100", "ok", memory_mib=81920, jobs=jobs))
     assert {user.account: use.held for user, use in held.items()} == {"al": 0.125, "bo": 0.25}
+
+
+def test_the_metrics_give_each_repos_oldest_wait(pooled):
+    older = replace(SWEEP, id="2" * 64, asked_at=NOW - timedelta(hours=2))
+    write_book(claims_path(paths.LEDGER), Book((TRAIN, SWEEP, older)))
+    waits = [line for line in metrics(pooled.status()).splitlines() if line.startswith("gpugate_pool_oldest")]
+    assert [line.partition("{")[2] for line in waits] == ['repo="alpha"} 0', 'repo="beta"} 7200']

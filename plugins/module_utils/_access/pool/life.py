@@ -20,6 +20,7 @@ _ASK_AGAIN = timedelta(seconds=2)
 _LEFT_TO_KEEP = 100
 # The reason for a release that `gpugate why` does not take for a start that failed.
 HAS_RUN = "the container ended"
+WAS_REMOVED = "the container was removed"
 
 
 class Seen(Enum):
@@ -76,7 +77,7 @@ class Desk:
         """For a claim with no errand under way."""
         seen = sight.seen
         if seen is Seen.GONE:
-            self.end(claim, "the container was removed", is_gone=True)
+            self.end(claim, WAS_REMOVED, is_gone=True)
         elif not claim.holds or seen is Seen.UNKNOWN:
             return
         elif claim.state == STARTING and sight.last_start == claim.last_start:
@@ -146,7 +147,9 @@ class Desk:
         """It keeps its place, which is ahead of all that were made after it."""
         self._release(claim, reason)
         waiting = replace(claim, state=WAITING, queues=True, resumes=False, restart=None, ending="", returns=False)
-        waiting = replace(waiting, fraction=1.0, over_since=None)
+        # The time for which it has run is no part of its wait.
+        asked_at = self._now if claim.holds and not claim.has_yet_to_run else claim.asked_at
+        waiting = replace(waiting, asked_at=asked_at, fraction=1.0, over_since=None)
         self.put(replace(waiting, devices=(), cards=frozenset(), since=None, max_seconds=None, idle_since=None))
 
     def _release(self, claim: Claim, reason: str, account: str = "") -> None:

@@ -1,0 +1,1 @@
+"""gpugate_notify: what needs an operator, what became of jobs, and posting that to webhooks."""
