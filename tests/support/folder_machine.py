@@ -3,6 +3,7 @@
 import builtins
 import grp
 import io
+import json
 import os
 import pwd
 import subprocess
@@ -13,6 +14,7 @@ from types import SimpleNamespace
 from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
 from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import RunSettings
 from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts, converge, removal
+from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
 
 _PACKAGE = commands.__name__.rpartition("._common")[0]
 _MOVED = ("/etc", "/run", "/srv", "/sys", "/usr/local", "/var", "/proc/sys")
@@ -43,6 +45,8 @@ class FolderMachine:
         self.root, self.commands, self.groups, self.accounts = root, [], {}, {"alice": 1001, "bob": 1002}
         # The numbers of groups, and of accounts' primary groups, where they matter.
         self.gids = {}
+        # Each container that was stopped, with the seconds that it got.
+        self.signalled = []
         for (owner, name), is_write in _WRITES.items():
             monkeypatch.setattr(owner, name, _confined(getattr(owner, name), is_write, root))
         for module in [module for name, module in sys.modules.items() if name.startswith(_PACKAGE)]:
@@ -51,6 +55,7 @@ class FolderMachine:
                     monkeypatch.setattr(module, name, self.path(value))
         monkeypatch.setattr(commands, "subprocess", SimpleNamespace(**{**vars(subprocess), "Popen": self._start}))
         monkeypatch.setattr(converge, "host_python", lambda: "/usr/bin/python3")
+        monkeypatch.setattr(removal, "end_containers", self.end_containers)
         monkeypatch.setattr(os, "chown", lambda *_arguments, **_options: None)
         monkeypatch.setattr(grp, "getgrnam", self._group)
         monkeypatch.setattr(pwd, "getpwnam", self._account)
@@ -89,6 +94,17 @@ class FolderMachine:
         elif argv[:2] == ("gpasswd", "--delete"):
             self.groups[argv[3]].remove(argv[2])
         return SimpleNamespace(communicate=lambda *_arguments: ("", ""), returncode=0)
+
+    def start(self, repo, name, seconds=None, policy="no"):
+        folder = f"/srv/gpugate/{repo}/docker/containers/{name}"
+        self.put(f"{folder}/config.v2.json", json.dumps({"Name": f"/{name}", "Config": {"StopTimeout": seconds}}))
+        self.put(f"{folder}/hostconfig.json", json.dumps({"RestartPolicy": {"Name": policy}}))
+        self.put(cgroups.container_cgroup(repo, name).relative_to(self.root) / "cgroup.events", "populated 1")
+
+    def end_containers(self, repo, stops):
+        for stop in stops:
+            self.signalled.append((stop.holder.container, stop.grace_seconds))
+            (cgroups.container_cgroup(repo, stop.holder.id) / "cgroup.events").write_text("populated 0")
 
     def path(self, absolute):
         return self.root / str(absolute).lstrip("/")

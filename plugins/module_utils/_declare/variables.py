@@ -373,7 +373,8 @@ class Consent:
     allow_stop: bool = row(
         _SWITCH,
         False,
-        "Allows stopping the repos' running containers for the step from release 1 to release 2",
+        "Allows stopping running containers to [remove their repo](operations.md#offboard), or for the step from "
+        "release 1 to release 2",
         read_by="preflight gate",
         since="2.0.0",
     )

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from .._base.errors import GpugateError
-from .._base.text import excerpt
 from .._declare.stored import HostConfig, read_host_config
 from .._declare.variables import RunSettings
+from .._repos.consent import Running, describe_job, running_in
 from .._repos.installed import installed_config, installed_repos
-from .._repos.shutdown import LONGEST_SHUTDOWN_SECONDS
-from .._system import cgroups, systemd, unit_names
-from .._system.engine.files import StoredContainer, read_container
+from .._system import systemd, unit_names
 from .._system.reload_guard import guard_reload
 from .formats import former_book, former_config, former_ledger
 from .stamp import FIRST_SERIES, other_release, stamped_release
-
-Running = Sequence[tuple[str, StoredContainer]]
 
 
 def config_to_check(settings: RunSettings) -> HostConfig:
@@ -38,9 +32,7 @@ def check_readiness(allow_stop: bool, allow_reload: bool) -> HostConfig:
 
 
 def running_containers(config: HostConfig) -> Running:
-    repos = sorted(installed_repos(config))
-    found = [(r, read_container(config.engine_data(r), each)) for r in repos for each in cgroups.containers(r)]
-    return sorted(found, key=lambda pair: (pair[0], pair[1].name))
+    return running_in(installed_repos(config), config)
 
 
 def busy_error(running: Running) -> GpugateError:
@@ -62,13 +54,3 @@ def busy_error(running: Running) -> GpugateError:
         "when they have ended, or with -e gpugate_allow_stop=true: each then gets its own stop signal and timeout, "
         f"and those with a restart policy come back. {meanwhile}"
     )
-
-
-def describe_job(repo: str, container: StoredContainer) -> str:
-    owner = f" of {excerpt(container.owner)}" if container.owner else ""
-    policy = ", has a restart policy" if container.has_restart_policy else ""
-    return f"{excerpt(container.name)}{owner} in repo {repo} ({stop_timeout(container)} s to stop{policy})"
-
-
-def stop_timeout(container: StoredContainer) -> int:
-    return container.stop_seconds if container.stop_seconds >= 0 else LONGEST_SHUTDOWN_SECONDS

@@ -16,13 +16,14 @@ from .._base.changes import Changes
 from .._base.errors import GpugateError
 from .._declare.stored import HostConfig
 from .._driver.installer import release_harmful_holds
+from .._repos.consent import describe_job, stop_timeout
 from .._repos.removal import stop_running
 from .._repos.rollout import BOOT_LINK, exclusively
 from .._repos.shutdown import end_containers, plan_stops, record_end_of_containers
 from .._repos.storage.seal import SEAL_MARKER
 from .._system import systemd, unit_names
 from .formats import former_book, former_config, former_ledger, merged_files
-from .readiness import busy_error, check_readiness, describe_job, running_containers, stop_timeout
+from .readiness import busy_error, check_readiness, running_containers
 from .stamp import FIRST_SERIES, STAMP, TOMBSTONE, ReleaseStamp, other_release
 
 _REASON = "the host left release 1.x"

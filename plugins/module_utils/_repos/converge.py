@@ -59,6 +59,8 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
             guard_reload(settings.allow_reload)
 
         leaving = sorted(installed_repos(installed) - set(config.repos))
+        if leaving and not (settings.allow_stop or check_mode):
+            removal.close_idle_repos(leaving, installed)
         for name in leaving:
             removal.remove_repo(name, installed, "its repo was taken out of gpugate_repos", changes)
         if installed.metrics_file != config.metrics_file:

@@ -25,6 +25,8 @@ from .._system.machine import has_module
 from .._system.mounts import Mounts, mount_of, mounts_below, point_of, read_mounts
 from .._system.view import view_pid
 from .accounts import find_group
+from .consent import require_idle
+from .installed import installed_repos
 from .members import Census, take_census
 from .network import firewall
 from .network.ports import listening_ports, read_leases
@@ -203,6 +205,8 @@ def check_host_fits(repos: Sequence[Repo], settings: RunSettings, installed: Hos
     check_folders(repos, members, settings, installed, mounts, findings)
     findings.warnings += unreachable_services(settings)
     findings.raise_mistakes()
+    if not settings.allow_stop:
+        require_idle(installed_repos(installed) - {repo.name for repo in repos}, installed)
     return findings.warnings
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from .._system.reload_guard import guard_reload, reload_systemd
 from . import rollout
 from .accounts import empty_group
 from .command import remove_command
+from .consent import require_idle, running_in, stop_timeout
 from .default_socket import align_default_socket
 from .host_shells import align_host_shells
 from .installed import installed_config, installed_repos
@@ -38,13 +40,25 @@ from .storage.quota import lift_quota
 from .storage.seal import sealed_by_us, unseal
 from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
 
-_LONGEST_GRACE_SECONDS = 10
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
 _CONFIG_FILES = (paths.HOST_CONFIG.name, paths.NOTIFY_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
 _PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz", paths.RELEASE_STAMP.name)
 _RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
 _USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
 _HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
+
+
+def close_idle_repos(repos: Sequence[str], config: HostConfig) -> None:
+    """Let no job start in them any more. Where one has started since the run looked, they open again."""
+    require_idle(repos, config)
+    services = [name(repo) for repo in repos for name in (unit_names.gate, unit_names.engine)]
+    ways_in = sorted(systemd.running_units(*services, *(unit for repo in repos for unit in unit_names.sockets(repo))))
+    systemd.act("stop", ways_in)
+    try:
+        require_idle(repos, config)
+    except GpugateError:
+        systemd.act("start", ways_in)
+        raise
 
 
 def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) -> None:
@@ -90,7 +104,8 @@ def _stop(repo: str, config: HostConfig, reason: str) -> None:
     # The sockets go first, or a request would start it all again. With the daemon gone, no restart policy applies.
     services = (unit_names.gate(repo), unit_names.engine(repo), unit_names.view(repo))
     stop_running(*unit_names.sockets(repo), unit_names.gate(repo), unit_names.engine(repo))
-    end_containers(repo, record_end_of_containers(plan_stops(repo, reason, _LONGEST_GRACE_SECONDS), operators_host()))
+    longest = max((stop_timeout(each) for _repo, each in running_in([repo], config)), default=0)
+    end_containers(repo, record_end_of_containers(plan_stops(repo, reason, longest), operators_host()))
     stop_running(unit_names.view(repo))
     if survivors := processes(repo, "*.scope"):
         raise GpugateError(

@@ -159,7 +159,7 @@ argument_specs:
         default: false
       gpugate_allow_stop:
         description: >-
-          Allows stopping the repos' running containers for the step from release 1 to release 2.
+          Allows stopping running containers to remove their repo, or for the step from release 1 to release 2.
         type: bool
         default: false
         version_added: 2.0.0

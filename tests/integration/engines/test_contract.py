@@ -55,7 +55,7 @@ def engine(host, request):
         next_engine.bring_packages(host)
         host.run(next_engine.UPGRADE, timeout=300)
     declared = [{"name": repo, "ports": 8100, "read_only_paths": ["/opt/lab"]}]
-    set_up(host, declared, image_store=store, build_proxy={"http": "http://proxy.test:3128"})
+    set_up(host, declared, allow_stop=True, image_store=store, build_proxy={"http": "http://proxy.test:3128"})
     host.load_busybox(repo)
     return Engine(host, repo)
 

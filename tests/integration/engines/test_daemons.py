@@ -68,7 +68,7 @@ def test_a_retired_repo_is_listed_and_its_services_come_back_with_it(host):
     host.docker("team", "stop stopped")
     host.run("fallocate -l 300M /srv/gpugate/team/workspace/weights")
 
-    converge(host, {"gpugate_repos": []})
+    converge(host, {"gpugate_repos": [], "gpugate_allow_stop": True})
     assert running(host) == []
     row = eventually(lambda: host.run("gpugate list | grep '^team .* MB'", user="bob", check=False).stdout, "its size")
     assert row.split()[1] == "/srv/gpugate/team"

@@ -126,11 +126,18 @@ def test_a_fork_and_a_copy_get_the_files_once_and_no_grants(host):
 def test_removal_stops_the_repo_and_frees_its_card_and_only_a_purge_deletes_data(host):
     host.run(f"echo results > {WORKSPACE}/kept")
     host.docker("team", f"run -d --name job --restart always --device {GPU0} {SLEEPER}")
+    saves = "sh -c 'trap \"sleep 11; echo saved > /w/checkpoint; exit\" USR1; sleep 9999 & wait'"
+    host.docker("team", f"run -d --name slow --stop-signal USR1 --stop-timeout 60 -v {WORKSPACE}:/w busybox {saves}")
     pid = pid_of(host, "team", "job")
     heir = [{"name": "heir", "grants": [exclusive(GPU0)]}]
 
-    converge(host, {"gpugate_repos": heir})
+    refused = converge(host, {"gpugate_repos": heir}, check=False)
+    assert refused.says("slow of root in repo team (60 s to stop)")
+    assert (refused.changed, pid_of(host, "team", "job")) == (0, pid)
 
+    converge(host, {"gpugate_repos": heir}, "-e", "gpugate_allow_stop=true")
+
+    assert host.read(f"{WORKSPACE}/checkpoint") == "saved\n"
     assert host.run(f"test -e /proc/{pid} || pgrep -f 'gpugate.*tea[m]|containerd-shi[m]'", check=False).code
     assert host.run("find /run/gpugate /etc/gpugate /etc/systemd -name '*team*'").stdout == ""
     assert set(stored(host)) == {("heir", GPU0)}
@@ -142,6 +149,6 @@ def test_removal_stops_the_repo_and_frees_its_card_and_only_a_purge_deletes_data
     assert pid_of(host, "team", "job") == 0
 
     host.run("mkdir -p /srv/gpugate/www/html")
-    assert set_up(host, heir, purge_repos=["team", "www"]).says("/srv/gpugate/www was not purged")
+    assert set_up(host, heir, purge_repos=["team", "www"], allow_stop=True).says("/srv/gpugate/www was not purged")
     assert host.run("ls -d /srv/gpugate/team /srv/gpugate/www/html", check=False).stdout == "/srv/gpugate/www/html\n"
     assert set_up(host, heir, purge_repos=["team"]).changed == 0

@@ -8,7 +8,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._migrate import readiness, step
 from ansible_collections.gpugate.host.plugins.module_utils._repos import rollout
-from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups, systemd
+from ansible_collections.gpugate.host.plugins.module_utils._system import systemd
 from support.folder_machine import FolderMachine
 from support.former_hosts import CAPTURES
 
@@ -18,7 +18,7 @@ class FormerMachine(FolderMachine):
 
     def __init__(self, root, monkeypatch):
         super().__init__(root, monkeypatch)
-        self.units, self.signalled = set(), []
+        self.units = set()
         monkeypatch.setattr(systemd, "running_units", self._running_units)
         monkeypatch.setattr(systemd, "act", self.act)
         monkeypatch.setattr(step, "end_containers", self.end_containers)
@@ -37,22 +37,11 @@ class FormerMachine(FolderMachine):
         self.signalled = []
         return self
 
-    def start(self, repo, name, seconds=None, policy="no"):
-        folder = f"/srv/gpugate/{repo}/docker/containers/{name}"
-        self.put(f"{folder}/config.v2.json", json.dumps({"Name": f"/{name}", "Config": {"StopTimeout": seconds}}))
-        self.put(f"{folder}/hostconfig.json", json.dumps({"RestartPolicy": {"Name": policy}}))
-        self.put(cgroups.container_cgroup(repo, name).relative_to(self.root) / "cgroup.events", "populated 1")
-
     def _running_units(self, *patterns):
         return {unit for unit in self.units if any(fnmatch(unit, pattern) for pattern in patterns)}
 
     def act(self, verb, units):
         self.units = self.units | set(units) if verb == "start" else self.units - set(units)
-
-    def end_containers(self, repo, stops):
-        for stop in stops:
-            self.signalled.append((stop.holder.container, stop.grace_seconds))
-            (cgroups.container_cgroup(repo, stop.holder.id) / "cgroup.events").write_text("populated 0")
 
     def migrate(self, allow_stop=False, check_mode=False):
         changes = Changes(check_mode)

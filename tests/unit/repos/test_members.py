@@ -110,7 +110,7 @@ def test_a_run_names_what_is_running_even_in_check_mode(machine, monkeypatch, re
         config = {"Name": f"/{name}", "Config": {"Labels": {"gpugate.owner": owner}}}
         machine.put(f"/srv/gpugate/a/docker/containers/{name}/config.v2.json", json.dumps(config))
     monkeypatch.setattr(cgroups, "containers", lambda _repo: dict.fromkeys(owners, 1))
-    assert any(words in each for each in machine.converge(*repos, check_mode=True).warnings)
+    assert any(words in each for each in machine.converge(*repos, check_mode=True, allow_stop=True).warnings)
     assert len(logged()) == 1
 
 
