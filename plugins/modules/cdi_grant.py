@@ -68,7 +68,7 @@ options:
   on_unhealthy:
     description:
       - V(report) names a sick card, and V(cordon) also starts no new container on it until it has recovered.
-      - It is remembered like O(drain), and at first V(report).
+      - It is remembered like O(drain), and at first V(cordon).
     type: str
     version_added: 1.1.0
   accept_moved_cards:

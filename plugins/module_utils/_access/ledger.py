@@ -31,7 +31,7 @@ class Ledger:
     drains: Mapping[str, Cards] = field(default_factory=dict)
     on_revoke: str = "report"
     grace_seconds: int = 30
-    on_unhealthy: str = "report"
+    on_unhealthy: str = "cordon"
     platform: str = "native"
     # The audit entries of the latest change, so that a writer killed before logging them loses none.
     last_entries: tuple[dict[str, Any], ...] = field(default=(), compare=False)

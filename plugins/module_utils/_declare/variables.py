@@ -173,7 +173,10 @@ class GrantSettings:
         since="1.1.0",
     )
     on_unhealthy: str = row(
-        one_of("report", "cordon"), "report", "`report` or `cordon` a [sick card](maintenance.md#health)", since="1.1.0"
+        one_of("report", "cordon"),
+        "cordon",
+        "`cordon` a [sick card](maintenance.md#health), or only `report` it",
+        since="1.1.0",
     )
 
 

@@ -39,9 +39,9 @@ argument_specs:
         version_added: 1.1.0
       gpugate_on_unhealthy:
         description: >-
-          C(report) or C(cordon) a sick card.
+          C(cordon) a sick card, or only C(report) it.
         type: str
-        default: "report"
+        default: "cordon"
         version_added: 1.1.0
       gpugate_data_root:
         description: >-

@@ -85,15 +85,12 @@ def test_a_drain_lets_a_job_finish_and_holds_its_restart_until_it_is_lifted(host
     assert job_reaches(host, "job", "/dev/nvidia0")
 
 
-def test_a_sick_card_is_reported_then_cordoned_and_returns_by_itself(host):
+def test_a_sick_card_is_cordoned_and_returns_by_itself(host):
     host.docker("a", f"run -d --name job --net none --device {GPU1} {SLEEPER}")
     forged = "$'\\nNVRM: Xid (PCI:0000:01:00): 79, '"
     host.run(f"lab-hardware xid 0 13; lab-hardware xid 0 31 {forged}; lab-hardware xid 1 48")
     eventually(lambda: "0000:c1:00.0 is unhealthy: its memory has had a double-bit ECC error (XID 48)" in listing(host))
-    assert refusal(host, GPU1) == ""
-
-    grant(host, GRANTS, on_unhealthy="cordon")
-    assert "is cordoned, so no new container starts on it: its memory" in refusal(host, GPU1)
+    eventually(lambda: "is cordoned, so no new container starts on it: its memory" in refusal(host, GPU1))
     assert refusal(host, GPU0) == ""
     assert job_reaches(host, "job", "/dev/nvidia1")
 

@@ -86,7 +86,9 @@ def test_a_torn_line_spoils_no_later_entry(tmp_path):
 
 def test_format_2_opens_whole(tmp_path):
     (tmp_path / "ledger.json").write_text(FORMAT_2)
-    assert read_ledger(tmp_path / "ledger.json") == Ledger(NEW, Terms({"b": 1}, 60), {"all": frozenset()}, "stop", 5)
+    assert read_ledger(tmp_path / "ledger.json") == Ledger(
+        NEW, Terms({"b": 1}, 60), {"all": frozenset()}, "stop", 5, on_unhealthy="report"
+    )
 
 
 def test_no_repo_can_pass_for_the_pool(tmp_path):

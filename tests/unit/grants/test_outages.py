@@ -44,7 +44,7 @@ def test_a_drain_refuses_every_name_of_the_card_to_restart_policies_too_and_leav
 
 def test_check_mode_and_the_defaults_write_nothing(host):
     assert declare(host, ["all"], check_mode=True)["changed"]
-    assert not declare(host, [], on_unhealthy="report")["changed"]
+    assert not declare(host, [], on_unhealthy=read_variable("on_unhealthy", None))["changed"]
 
 
 def test_a_drain_stays_with_a_card_whose_index_has_passed_to_another(host):
@@ -62,12 +62,12 @@ def test_a_card_that_has_gone_can_be_drained_and_a_slip_cannot(host):
         declare(host, ["nvidia.com/gpu=00"])
 
 
-def test_a_sick_card_is_refused_only_under_cordon(host):
+def test_a_sick_card_is_refused_unless_the_operator_chose_report(host):
     paths.HEALTH.write_text(HealthRecord(cards={"0000:01:00.0": SICK}).to_text())
-    assert host.admission("a").refusal(FIRST) is None
-    declare(host, on_unhealthy="cordon")
     assert host.admission("a").granted == {SECOND}
     assert "is cordoned, so no new container starts on it: it is on fire." in host.admission("a").refusal(FIRST)
+    declare(host, on_unhealthy="report")
+    assert host.admission("a").refusal(FIRST) is None
 
 
 def test_an_upgrades_drain_outlasts_a_run_of_the_inventory(host):

@@ -157,6 +157,7 @@ def test_the_queue_follows_a_rename(host):
 
 
 def test_a_sick_card_of_the_pool_is_cordoned_in_every_view_under_report(host, monkeypatch):
+    host.run(scope=frozenset(), on_unhealthy="report")
     sick = {f"0000:0{n}": CardHealth((card,), (LOST_FAULT,)) for n, card in enumerate(("GPU-a", "GPU-c"))}
     monkeypatch.setattr(host_module, "observe_cards", lambda _folder: Observed(sick))
     decided = host.look().access

@@ -71,6 +71,7 @@ def test_the_warden_outranks_a_recorded_fault(host, reported, state):
 def test_an_unfinished_upgrade_and_a_damaged_record_are_problems(host):
     paths.DRIVER_UPGRADE.write_text("{}")
     paths.HEALTH.write_text("{")
-    damage, upgrade = host.status().problems
+    damage, upgrade, cordon = host.status().problems
     assert damage.startswith(f"{paths.HEALTH} is unreadable")
     assert upgrade.startswith("Every card is drained, so no new container starts on it: playbooks/driver.yml")
+    assert cordon == f"Every card is drained, so no new container starts on it: {damage}"
