@@ -47,6 +47,11 @@ def _run(verb: str, *arguments: str) -> None:
         from ._repos.storage.seal import align_data_root
 
         align_data_root(read_host_config(), Changes(check_mode=False))
+    elif verb == "shells":
+        from ._base.changes import Changes
+        from ._repos.host_shells import guard_nodes
+
+        guard_nodes(Changes(check_mode=False))
     elif verb == "metrics":
         from ._report.metrics import write_metrics
 

@@ -253,7 +253,7 @@ pool:
   type: dict
   version_added: 1.1.0
 bypass:
-  description: The accounts other than root that can reach a card with no grant. The account V(*) means every account.
+  description: The people other than root who can reach a card with no grant. The account V(*) means every account.
   returned: success
   type: list
   elements: dict

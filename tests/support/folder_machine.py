@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
 from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import RunSettings
-from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts, converge, removal
+from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts, converge, host_shells, removal
 from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
 
 _PACKAGE = commands.__name__.rpartition("._common")[0]
@@ -45,6 +45,8 @@ class FolderMachine:
         self.root, self.commands, self.groups, self.accounts = root, [], {}, {"alice": 1001, "bob": 1002}
         # The numbers of groups, and of accounts' primary groups, where they matter.
         self.gids = {}
+        # Plain files that stand in for the cards' nodes, and the accounts' shells where they matter.
+        self.nodes, self.shells = [], {}
         # Each container that was stopped, with the seconds that it got.
         self.signalled = []
         for (owner, name), is_write in _WRITES.items():
@@ -59,11 +61,10 @@ class FolderMachine:
         monkeypatch.setattr(os, "chown", lambda *_arguments, **_options: None)
         monkeypatch.setattr(grp, "getgrnam", self._group)
         monkeypatch.setattr(pwd, "getpwnam", self._account)
-        monkeypatch.setattr(accounts, "with_primary_group", self._with_primary_group)
+        monkeypatch.setattr(accounts, "list_accounts", self._list_accounts)
+        monkeypatch.setattr(host_shells, "_nodes", lambda: self.nodes)
         monkeypatch.setattr(accounts, "groups_of", lambda _name, gid: [gid])
-        monkeypatch.setattr(
-            pwd, "getpwuid", lambda uid: SimpleNamespace(pw_name={n: a for a, n in self._accounts().items()}[uid])
-        )
+        monkeypatch.setattr(pwd, "getpwuid", self._account_with)
         self.put("/proc/sys/net/ipv4/ip_forward", "0")
 
     def _group(self, name):
@@ -71,10 +72,15 @@ class FolderMachine:
 
     def _account(self, name):
         uid, home = self.accounts[name], str(self.path(f"/home/{name}"))
-        return pwd.struct_passwd((name, "x", uid, self.gids.get(name, uid), "", home, "/bin/sh"))
+        return pwd.struct_passwd((name, "x", uid, self.gids.get(name, uid), "", home, self.shells.get(name, "/bin/sh")))
 
-    def _with_primary_group(self, gid):
-        return [name for name in self.accounts if self._account(name).pw_gid == gid]
+    def _account_with(self, uid):
+        name = {number: name for name, number in self._accounts().items()}[uid]
+        return SimpleNamespace(pw_name=name, pw_shell=self.shells.get(name, "/bin/sh"))
+
+    def _list_accounts(self):
+        entries = map(self._account, self.accounts)
+        return [accounts.Listed(each.pw_name, each.pw_uid, each.pw_gid, each.pw_shell) for each in entries]
 
     def _accounts(self):
         return {"operator": os.getuid(), **self.accounts}

@@ -169,6 +169,15 @@ def user_name(value: object, where: str) -> str:
     return user
 
 
+def account_or_group(value: object, where: str) -> str:
+    entry = text(value, where)
+    if not entry.startswith(("@", "%")):
+        return user_name(entry, where)
+    if not re.fullmatch(r"@[^-%@,:][^,:]*", entry):
+        raise DeclarationError(where, f'{entry!r} is not one group. Write a group like "@video", in quotes.')
+    return entry
+
+
 def group_name(value: object, where: str) -> str:
     # A directory's groups may have spaces in their names.
     group = text(value, where)

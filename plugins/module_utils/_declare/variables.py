@@ -205,8 +205,8 @@ class HostSettings:
     )
     host_shells: str = row(
         one_of("report", "deny"),
-        "report",
-        "`report` members' own processes on a card, or [`deny`](security.md#host-shells) them the cards",
+        "deny",
+        "[`deny`](security.md#host-shells) people's own processes the cards, or only `report` those that use one",
         since="1.1.0",
     )
     stock_flags: str = row(
@@ -354,6 +354,13 @@ class SetupSettings:
         "[unfit](platforms.md)",
         read_by="preflight gate",
         since="1.1.0",
+    )
+    shell_access: tuple[str, ...] = row(
+        several(values.account_or_group, _once_each, split=","),
+        (),
+        'Accounts and groups whose [shells keep the cards](security.md#host-shells), as in `[ops, "@video"]`',
+        read_by="preflight gate",
+        since="2.0.0",
     )
     persistenced_directories: tuple[str, ...] = row(
         one(folders.socket_folders, "list"),

@@ -10,7 +10,8 @@ import stat
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from .._repos.host_shells import denied_uids
+from .._repos.accounts import name_of
+from .._repos.host_shells import admitted_uids, denied_uids
 from .cards import Record
 
 EVERYONE = "*"
@@ -32,7 +33,8 @@ def find_bypassers(cards: Sequence[Record]) -> list[Record]:
         with contextlib.suppress(KeyError):
             group = grp.getgrgid(status.st_gid)
             groups[group.gr_name] = group
-    return bypassers(pwd.getpwall(), list(groups.values()), nodes, denied_uids())
+    admitted = None if (uids := admitted_uids()) is None else list(map(name_of, uids))
+    return bypassers(pwd.getpwall(), list(groups.values()), nodes, denied_uids(), admitted)
 
 
 def bypassers(
@@ -40,10 +42,14 @@ def bypassers(
     groups: Sequence[grp.struct_group],
     nodes: Mapping[str, os.stat_result],
     denied: Collection[int] = (),
+    admitted: Collection[str] | None = None,
 ) -> list[Record]:
-    """Return each account but root, with the ways that it has. `denied` are the uids that can open no node."""
+    """Return each account but root, with the ways that it has.
+
+    `denied` are the uids that can open no node. Where shells are denied, `admitted` are the people who still can.
+    """
     ways = defaultdict(list)
-    for account, way in _ways(accounts, groups, nodes, denied):
+    for account, way in _ways(accounts, groups, nodes, denied, admitted):
         if account != "root":
             ways[account].append(way)
     return [{"account": account, "through": ways[account]} for account in sorted(ways)]
@@ -54,11 +60,12 @@ def _ways(
     groups: Sequence[grp.struct_group],
     nodes: Mapping[str, os.stat_result],
     denied: Collection[int],
+    admitted: Collection[str] | None,
 ) -> Iterator[tuple[str, str]]:
     yield from ((account.pw_name, "uid 0") for account in accounts if account.pw_uid == 0)
     if open_to_all := [node for node, status in nodes.items() if status.st_mode & stat.S_IWOTH]:
-        exception = ", unless it is a repo's member" if denied else ""
-        yield EVERYONE, f"a shell on the host, which may open {_first_of(open_to_all)}{exception}"
+        shells = [EVERYONE] if admitted is None else admitted
+        yield from _each(shells, f"a shell on the host, which may open {_first_of(open_to_all)}")
     for group in groups:
         members = {*group.gr_mem, *(account.pw_name for account in accounts if account.pw_gid == group.gr_gid)}
         owned = [node for node, status in nodes.items() if node not in open_to_all and _admits(status, group)]

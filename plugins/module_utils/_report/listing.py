@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._base import paths
+from .._base.errors import GpugateError
 from .._base.files import to_json
 from .._base.text import human_size
 from .._cards.record import read_record
 from .._declare.stored import read_host_config
+from .._repos.host_shells import EXPLANATION, denied_uids
 from . import wording
 from .cards import Record
 from .pool import cards_table, summary
@@ -95,6 +98,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
+    if options.detect and os.geteuid() in denied_uids():
+        raise GpugateError(f"{EXPLANATION} So it cannot ask the drivers. Use `gpugate top`, or ask as root.")
     if options.output == "table":
         show(listing(take_status(detect=options.detect)))
     elif options.detect:

@@ -11,13 +11,20 @@ import re
 import threading
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from .._access.members import Roster
 from .._base.changes import Changes
 from .._base.commands import run
+from .._base.files import read_text
 from .._system import unit_names
 
-_LOGINS = Path("/run/user")
+LOGINS = Path("/run/user")
+_LOGIN_DEFS = Path("/etc/login.defs")
+_USUAL_UID_MIN, _NOBODY = 1000, 65534
+_NO_SHELLS = ("nologin", "false")
+# A file's access list holds 8,191 entries. A larger directory is treated like one that lists nobody.
+_MOST_LISTED = 4000
 # It goes into /etc/group.
 _FIT_NAME = re.compile(r"[^-:,\x00-\x1f][^:,\x00-\x1f]*")
 _USUAL_GROUPS = 64
@@ -27,22 +34,65 @@ _LIBC = ctypes.CDLL(None)
 _LISTING = threading.Lock()
 
 
-class _PasswdStart(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("word", ctypes.c_char_p), ("uid", ctypes.c_uint), ("gid", ctypes.c_uint))
+class _Passwd(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("name", "word")),
+        *((name, ctypes.c_uint) for name in ("uid", "gid")),
+        *((name, ctypes.c_char_p) for name in ("comment", "home", "shell")),
+    )
 
 
-_LIBC.getpwent.restype = ctypes.POINTER(_PasswdStart)
+_LIBC.getpwent.restype = ctypes.POINTER(_Passwd)
+
+
+class Listed(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    shell: str
+
+
+def list_accounts() -> list[Listed]:
+    accounts = []
+    with _LISTING:
+        _LIBC.setpwent()
+        while pointer := _LIBC.getpwent():
+            entry = pointer.contents
+            accounts.append(Listed(os.fsdecode(entry.name), entry.uid, entry.gid, os.fsdecode(entry.shell or b"")))
+        _LIBC.endpwent()
+    return accounts
 
 
 def with_primary_group(gid: int) -> list[str]:
-    names = []
-    with _LISTING:
-        _LIBC.setpwent()
-        while entry := _LIBC.getpwent():
-            if entry.contents.gid == gid:
-                names.append(os.fsdecode(entry.contents.name))
-        _LIBC.endpwent()
-    return names
+    return [account.name for account in list_accounts() if account.gid == gid]
+
+
+def login_uids(known: Collection[int]) -> set[int]:
+    """Return people's accounts: those that the host lists, that are logged in, or that are `known` from before.
+
+    One of the last two that the host does not find counts, since an outage and a deletion look alike.
+    """
+    setting = re.search(r"^\s*UID_MIN\s+([0-9]+)", read_text(_LOGIN_DEFS) or "", re.M)
+    lowest = int(setting[1]) if setting else _USUAL_UID_MIN
+
+    def is_a_persons(uid: int, shell: str) -> bool:
+        return uid >= lowest and uid != _NOBODY and os.path.basename(shell) not in _NO_SHELLS
+
+    shells = {account.uid: account.shell for account in reversed(list_accounts())}
+    seen = {*known, *(int(folder.name) for folder in LOGINS.glob("*") if folder.name.isdecimal())}
+    for uid in seen - set(shells):
+        shells[uid] = ""
+        with contextlib.suppress(KeyError):
+            shells[uid] = pwd.getpwuid(uid).pw_shell
+    people = {uid for uid, shell in shells.items() if is_a_persons(uid, shell)}
+    return people if len(people) <= _MOST_LISTED else people & seen
+
+
+def name_of(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"uid {uid}"
 
 
 def groups_of(user: str, primary_gid: int) -> list[int]:
@@ -92,7 +142,7 @@ def read_roster(name: str, before: Roster | None) -> Roster | None:
 
 def _logged_in() -> list[str]:
     names = []
-    for folder in _LOGINS.glob("[0-9]*"):
+    for folder in LOGINS.glob("[0-9]*"):
         with contextlib.suppress(KeyError, ValueError):
             names.append(pwd.getpwuid(int(folder.name)).pw_name)
     return names

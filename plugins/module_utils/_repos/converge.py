@@ -20,7 +20,7 @@ from .command import install_command
 from .daemon import daemon_config, gate_config, write_extras
 from .damage import closed_ways, failing_services
 from .default_socket import align_default_socket
-from .host_shells import align_host_shells
+from .host_shells import deny_host_shells, release_host_shells
 from .installed import installed_config, installed_repos
 from .limits import align_limits, spare_running_jobs, with_limits
 from .members import install_members, take_census
@@ -87,7 +87,10 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
 
         for name in leaving:
             removal.remove_config(name, changes)
-        align_host_shells(changes, deny=settings.host_shells == "deny")
+        if settings.host_shells == "deny":
+            deny_host_shells(settings.shell_access, changes)
+        else:
+            release_host_shells(changes)
         for name in settings.purge_repos:
             purge(name, config, changes)
         return changes, repos_revision()

@@ -53,7 +53,7 @@ def sshd_text(repos: Sequence[str]) -> str:
 
 def align_default_socket(repos: Sequence[str], changes: Changes) -> None:
     """With no repos, the files are removed."""
-    _align(PROFILE, profile_text(repos) if repos else "", changes)
+    align_login_file(PROFILE, profile_text(repos) if repos else "", changes)
     reads_drop_ins = bool(repos) and _reads_drop_ins()
     if repos and not reads_drop_ins:
         changes.warnings.append(
@@ -64,7 +64,7 @@ def align_default_socket(repos: Sequence[str], changes: Changes) -> None:
     is_due = (read_text(SSHD_DROP_IN) if LOGIN_FILE.is_at(SSHD_DROP_IN) else "") != text
     if is_due and not changes.check_mode:
         write_atomically(_RELOAD_IS_DUE, "")
-    _align(SSHD_DROP_IN, text, changes)
+    align_login_file(SSHD_DROP_IN, text, changes)
     if is_due or _RELOAD_IS_DUE.exists():
         with changes.warning_of("sshd has not read its settings again, so DOCKER_HOST is as it was."):
             changes.do("reload sshd", _reload_sshd)
@@ -74,7 +74,7 @@ def _address(repo: str) -> str:
     return f"unix://{paths.gate_socket(repo)}"
 
 
-def _align(file: Path, text: str, changes: Changes) -> None:
+def align_login_file(file: Path, text: str, changes: Changes) -> None:
     if text:
         LOGIN_FILE.require_room(file)
         changes.write(file, text)

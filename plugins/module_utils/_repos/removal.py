@@ -28,7 +28,7 @@ from .accounts import empty_group
 from .command import remove_command
 from .consent import require_idle, running_in, stop_timeout
 from .default_socket import align_default_socket
-from .host_shells import align_host_shells
+from .host_shells import release_host_shells
 from .installed import installed_config, installed_repos
 from .members import dismiss_members
 from .network.align import align_network
@@ -128,7 +128,7 @@ def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
             guard_reload(settings.allow_reload)
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
-        align_host_shells(changes, deny=False)
+        release_host_shells(changes)
         for file in (paths.DRIVER_UPGRADE, paths.HEALTH, paths.OUTBOX, paths.FORMER_GRANTS, claims_path(paths.LEDGER)):
             changes.remove(file)
         if purge:
@@ -166,7 +166,8 @@ def _is_history(file: Path) -> bool:
 
 def _remove_services(repos: list[str], config: HostConfig, settings: RunSettings, changes: Changes) -> None:
     changes.remove(rollout.BOOT_LINK)
-    changes.do("stop the warden", stop_running, unit_names.WARDEN, unit_names.SEAL, unit_names.TARGET)
+    at_boot = (unit_names.SEAL, unit_names.SHELLS, unit_names.TARGET)
+    changes.do("stop the warden", stop_running, unit_names.WARDEN, *at_boot)
     remove_metrics(config, changes)
     for repo in repos:
         remove_repo(repo, config, "gpugate was uninstalled", changes)

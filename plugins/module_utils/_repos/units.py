@@ -218,6 +218,7 @@ def host_units(config: HostConfig, python: str) -> dict[str, str]:
     return {
         unit_names.TARGET: _target(config),
         unit_names.SEAL: _seal(config.data_root, agent),
+        unit_names.SHELLS: _shells(agent),
         unit_names.WARDEN: _warden(agent),
         **shared_slice_units(),
         "gpugate-view@.service": _view(config.data_root, agent),
@@ -231,7 +232,8 @@ def host_units(config: HostConfig, python: str) -> dict[str, str]:
 def wanted_units(config: HostConfig) -> list[str]:
     """Return what is up on an idle host. A repo's daemon and gate start with its first request."""
     sockets = [socket for repo in sorted(config.repos) for socket in unit_names.sockets(repo)]
-    return [unit_names.SEAL, unit_names.WARDEN, *sockets, *([METRICS_TIMER] if config.metrics_file else [])]
+    timers = [METRICS_TIMER] if config.metrics_file else []
+    return [unit_names.SEAL, unit_names.SHELLS, unit_names.WARDEN, *sockets, *timers]
 
 
 def _lines(*lines: str) -> str:
@@ -253,6 +255,21 @@ Before=systemd-user-sessions.service cron.service crond.service
 Type=oneshot
 RemainAfterExit=yes
 ExecStart={agent} seal
+"""
+
+
+def _shells(agent: str) -> str:
+    return f"""\
+[Unit]
+Description=gpugate: keep login accounts off the cards
+After=systemd-modules-load.service
+Before=systemd-user-sessions.service cron.service crond.service atd.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart={agent} shells
+TimeoutStartSec=60
 """
 
 

@@ -39,9 +39,12 @@ def open_to(gid: int) -> Acl:
 
 
 def denying(acl: Acl, denied: Collection[int], released: Collection[int]) -> Acl:
-    """Return the list with nothing for `denied`, and without such entries for `released`. The rest is kept."""
+    """Return the list with nothing for `denied`, and without such entries for `released`.
+
+    The rest is kept. So is what somebody has given one of `denied` by name, as logind does for a desktop.
+    """
     after = {key: bits for key, bits in acl.items() if bits or key[0] != _USER or key[1] not in released}
-    after.update({(_USER, uid): 0 for uid in denied})
+    after = {**{(_USER, uid): 0 for uid in denied}, **after}
     if after == acl:
         return acl
     mask = after.pop(_MASK, after[_GROUP])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 TARGET = "gpugate.target"
 SEAL = "gpugate-seal.service"
+SHELLS = "gpugate-shells.service"
 WARDEN = "gpugate-warden.service"
 
 

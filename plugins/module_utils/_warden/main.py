@@ -24,7 +24,7 @@ from .._report.history import Historian
 from .._report.meter import Meter
 from .._report.notify.notifier import Notifier
 from .._report.sampler import Sampler
-from .._repos.host_shells import keep_shells_off_cards
+from .._repos.host_shells import follow_accounts, guard_nodes
 from .._repos.members import follow_directory, member_uids
 from .._repos.network.align import NetworkKeeper
 from .._repos.network.leases import PortKeeper
@@ -53,7 +53,8 @@ def watch() -> NoReturn:
         "network": NetworkKeeper().take_turn,
         "shared ports": ports.follow_declaration,
         "folder modes": keep_folder_modes,
-        "host shells": keep_shells_off_cards,
+        "login accounts": follow_accounts,
+        "host shells": guard_nodes,
         "retired repos": Measurer().take_turn,
     }
     # What a gate may ask for, by verb.

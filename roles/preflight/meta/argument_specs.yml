@@ -32,9 +32,9 @@ argument_specs:
         default: "warn"
       gpugate_host_shells:
         description: >-
-          C(report) members' own processes on a card, or C(deny) them the cards.
+          C(deny) people's own processes the cards, or only C(report) those that use one.
         type: str
-        default: "report"
+        default: "deny"
         version_added: 1.1.0
       gpugate_stock_flags:
         description: >-
@@ -152,6 +152,12 @@ argument_specs:
         type: bool
         default: false
         version_added: 1.1.0
+      gpugate_shell_access:
+        description: >-
+          Accounts and groups whose shells keep the cards, as in C([ops, "@video"]).
+        type: list
+        elements: str
+        version_added: 2.0.0
       gpugate_allow_reload:
         description: >-
           Allows a systemd reload, although it cuts a C(--gpus) container of the machine's own Docker off its card.

@@ -103,15 +103,17 @@ def test_a_sick_card_is_cordoned_and_returns_by_itself(host):
     eventually(lambda: refusal(host, GPU0) == "")
 
 
-def test_members_shells_lose_the_cards_and_nothing_else_does(host):
+def test_peoples_shells_get_no_card_and_nothing_else_loses_one(host):
     def opening(user, node="/dev/nvidia0"):
-        return verdict(host.run(f"cat {node}", user=user, check=False))
+        return verdict(host.run(f"cat {node}", user=user, check=False)).rpartition(": ")[2].strip()
 
-    host.run("groupadd team")
-    set_up(host, [{**REPOS[0], "groups": ["team"]}], host_shells="deny")
-    host.run("gpasswd --add carol team")
-    assert "Permission denied" in opening("alice")
-    assert (opening("root"), opening("bob")) == ("open", "open")
+    closed = "Permission denied"
+    host.run("useradd --system service; useradd --shell /bin/bash dora; groupadd ops")
+    assert [opening(user) for user in ("alice", "bob", "root", "service")] == [closed, closed, "open", "open"]
+    eventually(lambda: opening("dora") == closed, "a new account to be kept off")
+    asked = host.run("bash -lic 'nvidia-smi --no-such-option'", user="alice", check=False)
+    assert (asked.code != 0, "get no GPU on this host" in asked.stderr) == (True, True)
+    assert "Use `gpugate top`" in host.run("gpugate list --detect", user="alice", check=False).stderr
     host.run("lab-hardware load 0 73")
     eventually(lambda: "73%" in listing(host))
     assert host.run("stat -c %a /dev/nvidia0").stdout == "666\n"
@@ -119,10 +121,21 @@ def test_members_shells_lose_the_cards_and_nothing_else_does(host):
     assert verdict(host.docker("a", as_herself, user="alice", check=False)) == "open"
 
     host.run("lab-hardware unload-uvm; lab-hardware load-uvm")
-    eventually(lambda: "Permission denied" in opening("alice", "/dev/nvidia-uvm"))
-    eventually(lambda: "Permission denied" in opening("carol"), "a new member of the group to be kept off")
-    set_up(host, REPOS)
-    assert (opening("alice"), opening("carol")) == ("open", "open")
+    eventually(lambda: opening("alice", "/dev/nvidia-uvm") == closed)
+
+    set_up(host, REPOS, shell_access=["bob", "@ops"])
+    host.run("gpasswd --add carol ops")
+    eventually(lambda: opening("carol") == "open", "a new member of the group to get the cards")
+    assert (opening("alice"), opening("bob")) == (closed, "open")
+    set_up(host, REPOS, host_shells="report")
+    assert opening("alice") == "open"
+
+    assert set_up(host, REPOS).changed
+    host.run("systemctl stop gpugate-warden; lab-hardware unload-uvm; lab-hardware load-uvm")
+    assert opening("alice", "/dev/nvidia-uvm") == "open"
+    host.run("systemctl restart gpugate-shells")
+    assert opening("alice", "/dev/nvidia-uvm") == closed
+    host.run("systemctl start gpugate-warden")
 
 
 def test_driver_yml_plans_fails_without_harm_resumes_and_holds(host):

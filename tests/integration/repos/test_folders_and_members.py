@@ -199,7 +199,7 @@ def test_a_run_names_what_a_removed_member_leaves_running(host):
     run = set_up(host, [{**TEAM, "users": []}])
     assert run.says("alice leaves repo team, and these containers of theirs keep running: train.")
     assert "is closed to you" in shell(host, "carol", "docker exec train ls /h", check=False).stderr
-    assert host.run("ls /etc/profile.d /etc/ssh/sshd_config.d | grep gpugate", check=False).stdout == ""
+    assert host.run("ls /etc/profile.d /etc/ssh/sshd_config.d | grep -F gpugate.", check=False).stdout == ""
 
 
 def test_a_service_comes_back_with_its_home_after_a_reboot(host):

@@ -43,3 +43,8 @@ def test_whoever_may_open_a_cards_node():
         "*": ["a shell on the host, which may open /dev/nvidia0 and 1 more"],
         "alice": ["the group render, which may open /dev/dri/renderD128"],
     }
+
+
+def test_where_shells_are_denied_only_the_exceptions_are_named():
+    found = bypassers([account("bob", 1002)], [], {"/dev/nvidia0": node(0o666)}, {1002}, ["ops"])
+    assert found == [{"account": "ops", "through": ["a shell on the host, which may open /dev/nvidia0"]}]
