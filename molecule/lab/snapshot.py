@@ -15,7 +15,10 @@ NO_REPOS: Mapping[str, object] = {"gpugate_repos": []}
 _SOURCES = ("ansible.cfg", "site.yml", "galaxy.yml", "meta", "playbooks", "plugins", "roles", "molecule/lab")
 # The engine does not look into these for changes.
 _VOLUMES = ("/srv", "/var/lib/docker")
-_LEFT_OUT = ("/tmp/", "/var/tmp/", "/var/log/journal/", "/root/", "/run/", "/var/cache/lab-bytecode")
+_LEFT_OUT = (
+    *("/tmp/", "/var/tmp/", "/var/log/journal/", "/root/", "/run/"),
+    *("/var/cache/lab-bytecode", "/var/lib/gpugate.ballast"),
+)
 _COMPILE_PROGRAMS = "python3 -c 'import sys, lab_bytecode; lab_bytecode.fill(*sys.argv[1:])' /usr/local/lib/*/*.pyz"
 _TAR = "tar --create --directory / --xattrs --acls --numeric-owner --sparse --no-recursion --files-from -"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -14,7 +15,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
+from . import paths
 from .errors import GpugateError
+
+_BALLAST_STEP = 2**20
 
 
 def read_text(path: Path) -> str | None:
@@ -59,9 +63,21 @@ def write_atomically(path: Path, text: str, mode: int = 0o644) -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             aside.unlink()
-        raise GpugateError(
-            f"Cannot write {path}: {error.strerror}. Free space or repair that filesystem, then run again."
-        ) from error
+        if not (error.errno == errno.ENOSPC and _draw_on_ballast(path, len(text))):
+            raise GpugateError(
+                f"Cannot write {path}: {error.strerror}. Free space or repair that filesystem, then run again."
+            ) from error
+        write_atomically(path, text, mode)
+
+
+def _draw_on_ballast(path: Path, size: int) -> bool:
+    """Return whether that has made room. It is only for what decides who may use a card."""
+    with contextlib.suppress(OSError):
+        ballast = paths.BALLAST.stat()
+        if path.parent == paths.STATE_DIR and ballast.st_size and ballast.st_dev == path.parent.stat().st_dev:
+            os.truncate(paths.BALLAST, max(0, ballast.st_size - size - _BALLAST_STEP))
+            return True
+    return False
 
 
 def _sync_directory(path: Path) -> None:

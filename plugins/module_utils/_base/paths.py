@@ -9,6 +9,8 @@ from pathlib import Path, PurePosixPath
 CDI_DIR = Path("/etc/cdi")
 DEFAULT_INVENTORY = Path("/etc/rediacc/gpu/inventory.json")
 DEFAULT_DATA_ROOT = Path("/srv/gpugate")
+# In each repo's folder.
+MARKER = "gpugate.json"
 
 CONFIG_DIR = Path("/etc/gpugate")
 HOST_CONFIG = CONFIG_DIR / "host.json"
@@ -23,6 +25,7 @@ IN_SERVICE = STATE_DIR / "in-service.json"
 DRIVER_UPGRADE = STATE_DIR / "driver-upgrade.json"
 HEALTH = STATE_DIR / "health.json"
 OUTBOX = STATE_DIR / "outbox.json"
+BALLAST = STATE_DIR.with_name("gpugate.ballast")
 
 RUN_DIR = Path("/run/gpugate")
 # Guards the firewall, the links and the mounts. Programs of every release must agree on its name.

@@ -223,6 +223,13 @@ class HostSettings:
         since="1.1.0",
     )
     metrics_file: str | None = row(one(readers.metrics_file), None, "A `.prom` file for [Prometheus](reporting.md)")
+    disk_reserve: int | None = row(
+        one(values.size, least_mebibytes=1, user="a reserve"),
+        None,
+        "The free space below which [pulls, loads and builds are refused](limits.md#the-hosts-reserve)",
+        shown="5% of the disk, at most `100G`",
+        since="2.0.0",
+    )
     network: str = row(
         one(readers.network),
         "10.210.0.0/16",

@@ -13,6 +13,7 @@ from .policy.refusal import MAX_CONNECTIONS, MAX_STREAMS, Refusal
 from .relay.client import error_response
 from .session import Session, SharedState, StreamLimit
 from .settings_file import SettingsFile
+from .workspace import disk_room
 
 # Connections over the limit that may be waiting for their refusal. Any more are told at once, unread and unlogged.
 _MOST_TURNED_AWAY = 32
@@ -48,7 +49,7 @@ class Server:
         # During a reload two processes wait on this socket, and only one of them wins each connection.
         self._listener.setblocking(False)
         has_ended = threading.Event()
-        threading.Thread(target=self._expel_strangers, args=(has_ended,), daemon=True).start()
+        threading.Thread(target=self._call_the_roll, args=(has_ended,), daemon=True).start()
         events = select.poll()
         events.register(self._listener, select.POLLIN)
         events.register(self._retiring, select.POLLIN)
@@ -71,7 +72,7 @@ class Server:
     def retire(self) -> None:
         self._retiring.set()
 
-    def _expel_strangers(self, has_ended: threading.Event) -> None:
+    def _call_the_roll(self, has_ended: threading.Event) -> None:
         while not has_ended.wait(_ROLL_CALL_SECONDS):
             # Settings that cannot be read remove nobody.
             with contextlib.suppress(Refusal):
@@ -79,6 +80,11 @@ class Server:
                 with self._changed:
                     for session in self._sessions.values():
                         session.expel_stranger(settings)
+                    is_filling = any(session.fills_disk for session in self._sessions.values())
+                if is_filling and (room := disk_room(settings)) and room.is_running_out:
+                    with self._changed:
+                        for session in (each for each in self._sessions.values() if each.fills_disk):
+                            session.end_for_lack_of(room)
 
     def _dispatch(self, connection: socket.socket) -> None:
         with self._changed:

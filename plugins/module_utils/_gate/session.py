@@ -11,11 +11,12 @@ import time
 import traceback
 from dataclasses import dataclass, field
 
+from .._system.disk import Room
 from .checks import Checks
 from .journal import Journal
 from .policy.calls import judge_head
 from .policy.refusal import MAX_REQUEST_SECONDS, Refusal
-from .policy.routes import Flow, Step
+from .policy.routes import Flow, Route, Step
 from .policy.schema import encode
 from .policy.settings import Settings, is_member, require_member
 from .relay.buildkit import copy_build
@@ -24,7 +25,7 @@ from .relay.engine import Clearance, Engine, EngineError, Postponed, Reply, Resp
 from .relay.streams import PollableEvent, SocketCopy, copy_to_end, discard, run_both_ways, shut_down, tunnel
 from .settings_file import SettingsFile
 from .waiting import QueueWatch
-from .workspace import await_folders
+from .workspace import await_folders, disk_room
 
 # A client that is between two requests gets this long to send the second to a retiring gate.
 _RETIRING_GRACE_MS = 2000
@@ -86,6 +87,7 @@ class Session:
         self._copy_input = copy_to_end
         self._is_attached = False
         self._is_expelled = False
+        self.fills_disk = False
 
     def serve(self) -> None:
         # An OSError that gets this far means that the client has gone.
@@ -93,6 +95,7 @@ class Session:
             try:
                 while self._await_request() and self._serve_request():
                     self._end_stream()
+                    self.fills_disk = False
                     self._client.next_request()
                     self.idle_since = time.monotonic()
             except Refusal as refusal:
@@ -127,6 +130,13 @@ class Session:
             shut_down(self._client.socket, socket.SHUT_RDWR)
             self.abandon()
 
+    def end_for_lack_of(self, room: Room) -> None:
+        """The engine cancels a pull, a load or a build whose client has gone. Another thread calls this."""
+        self.fills_disk = False
+        self._journal.log("cut", uid=self._client.uid, message=f"the host's disk {room.describe()}.")
+        shut_down(self._client.socket, socket.SHUT_RDWR)
+        self._engine.abandon()
+
     def turn_away(self, refusal: Refusal) -> None:
         with contextlib.suppress(OSError):
             with contextlib.suppress(Refusal):
@@ -153,6 +163,7 @@ class Session:
         call = judge_head(request.method, request.target, request.headers, settings.translates)
         self._is_attached = call.route.step is Step.ATTACH
         self._client.note_framing(request)
+        self._require_room(call.route, settings)
         flow = call.route.flow
         self._closing = self._client.wants_close or self._retiring.is_set or flow in (Flow.STREAM, Flow.UPLOAD)
         if flow is not Flow.REPLY:
@@ -177,6 +188,17 @@ class Session:
         finally:
             if clearance.afterwards:
                 clearance.afterwards()
+
+    def _require_room(self, route: Route, settings: Settings) -> None:
+        if not (route.fills_disk or route.step is Step.BUILD) or not (room := disk_room(settings)):
+            return
+        if room.is_short and route.fills_disk:
+            raise Refusal(
+                f"the host's disk {room.describe()}. Make room with `docker system prune` or `docker rmi`, or in the "
+                "workspace, or ask the operator.",
+                507,
+            )
+        self.fills_disk = not room.is_short
 
     def _count_as_stream(self) -> None:
         self._streams.enter()

@@ -7,9 +7,11 @@ import os
 import stat
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from .._base import paths
 from .._base.errors import GpugateError
+from .._system.disk import Room, room_at
 from .policy.folders import ROOTS_FILE, RootFacts
 from .policy.mounts import Bind
 from .policy.refusal import Refusal, quoted
@@ -18,6 +20,10 @@ from .policy.settings import Settings
 _SHARED_FOLDER = stat.S_ISGID | 0o775
 _OWN_FOLDER = 0o755
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+
+def disk_room(settings: Settings) -> Room | None:
+    return room_at(Path(settings.workspace).with_name(paths.MARKER), settings.disk_reserve)
 
 
 def await_folders(settings: Settings, deadline: float) -> None:

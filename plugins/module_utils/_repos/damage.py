@@ -11,6 +11,7 @@ from pathlib import Path
 from .._base import paths
 from .._declare.stored import HostConfig
 from .._system import systemd, unit_names
+from .._system.disk import room_at
 from .._system.engine.process import watches
 from .._system.engine.specs import OWN_SPECS
 from .._system.inotify_limits import CURE
@@ -32,6 +33,7 @@ def find_damage(config: HostConfig) -> list[str]:
     return [
         *(f"{each} Run site.yml." for each in damage),
         *closed_ways(config),
+        *short_disk(config),
         *membership_problems(config),
         *failing_services(),
         *deaf_daemons(config),
@@ -68,6 +70,14 @@ def closed_ways(config: HostConfig) -> Iterator[str]:
         with contextlib.suppress(OSError):
             if _is_for_root_alone(folder):
                 yield f"Only root can enter {folder}, so no member reaches a workspace. Run `chmod o+x {folder}`."
+
+
+def short_disk(config: HostConfig) -> Iterator[str]:
+    if config.repos and (room := room_at(Path(config.data_root), config.disk_reserve)) and room.is_short:
+        yield (
+            f"The disk of {config.data_root} {room.describe()}, so pulls, loads and builds are refused. "
+            "Have the repos delete what they can, and give them `limits.disk`."
+        )
 
 
 def _is_for_root_alone(folder: Path) -> bool:

@@ -131,6 +131,8 @@ def held_bytes(current: int, statistics: str) -> int:
 
 def align_limits(repos: Sequence[Repo], config: HostConfig, changes: Changes) -> None:
     controllers = (read_text(_CONTROLLERS) or "").split()
+    if "memory" in controllers:
+        _apply_reserve(cgroups.all_repos_cgroup(), changes)
     for repo in repos:
         for controller, limit in {"memory": repo.memory_bytes, "cpu": repo.cpus, "pids": repo.pids}.items():
             if limit and controller not in controllers:
@@ -141,6 +143,19 @@ def align_limits(repos: Sequence[Repo], config: HostConfig, changes: Changes) ->
         for cgroup, wanted in wanted_files(repo).items():
             _align(cgroup, {name: text for name, text in wanted.items() if name.split(".")[0] in controllers}, changes)
         align_shared_memory(repo.name, repo.memory_bytes, config, changes)
+
+
+def _apply_reserve(cgroup: Path, changes: Changes) -> None:
+    """The slice may be left from before it had a limit. A drop-in of the operator's may lift that."""
+    unlimited = {"memory.max": _UNSET["memory.max"]}
+    if cgroup.is_dir() and not (changes.check_mode or _differences(cgroup, unlimited)):
+        _apply_settings(cgroup)
+        changes.actions += ["keep a reserve of memory for the host"] if _differences(cgroup, unlimited) else []
+
+
+def _apply_settings(cgroup: Path) -> None:
+    """A reload changes only what systemd shows for a running slice. Setting any property makes it apply them all."""
+    systemd.systemctl("set-property", "--runtime", "--", cgroup.name, "MemoryAccounting=yes")
 
 
 def wanted_files(repo: Repo) -> dict[Path, dict[str, str]]:
@@ -162,10 +177,9 @@ def wanted_files(repo: Repo) -> dict[Path, dict[str, str]]:
 
 
 def _align(cgroup: Path, wanted: dict[str, str], changes: Changes) -> None:
-    """A reload changes only what systemd shows for a running slice. Setting any property makes it apply them all."""
     before = _differences(cgroup, wanted)
     if before and not changes.check_mode:
-        systemd.systemctl("set-property", "--runtime", "--", cgroup.name, "MemoryAccounting=yes")
+        _apply_settings(cgroup)
     after = {} if changes.check_mode else _differences(cgroup, wanted)
     for name, found in before.items():
         if name in after:

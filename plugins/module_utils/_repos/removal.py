@@ -129,7 +129,8 @@ def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
             _remove_services(repos, config, settings, changes)
             _revoke_everything(changes)
         release_host_shells(changes)
-        for file in (paths.DRIVER_UPGRADE, paths.HEALTH, paths.OUTBOX, paths.FORMER_GRANTS, claims_path(paths.LEDGER)):
+        state = (paths.DRIVER_UPGRADE, paths.HEALTH, paths.OUTBOX, paths.FORMER_GRANTS, paths.BALLAST)
+        for file in (*state, claims_path(paths.LEDGER)):
             changes.remove(file)
         if purge:
             for repo in repo_folder.kept_repos(config):
@@ -182,6 +183,7 @@ def _remove_services(repos: list[str], config: HostConfig, settings: RunSettings
     changes.do("stop the slices that systemd made for us", stop_running, *slices)
     for name in host_units(config, python=""):
         remove_unit_file(name, changes)
+    changes.remove_runtime_folder(_RUNTIME_PROPERTIES / "gpugate.slice.d")
     changes.do("reload systemd", reload_systemd, settings.allow_reload)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
@@ -23,16 +25,27 @@ _FENCE = "10-fence.conf"
 _OUTLASTS_SHUTDOWN = "[Unit]\nDefaultDependencies=no\n"
 _DAEMON_TASKS = 1024
 _DAEMON_MEMORY = 256 * 2**20
+_RESERVED_MEMORY, _LARGEST_RESERVED_PERCENT = 4 * 2**30, 10
 
 
 def is_hidden(path: str | PurePosixPath) -> bool:
     return any(PurePosixPath(path).is_relative_to(tree) for tree in HIDDEN_TREES)
 
 
+def reserved_percent(memory: int) -> int:
+    """Return the part of the memory that all repos together leave to the host. A figure in bytes would drift."""
+    return min(_LARGEST_RESERVED_PERCENT, math.ceil(100 * _RESERVED_MEMORY / memory))
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def shared_slice_units() -> dict[str, str]:
     closed = ["DevicePolicy=closed", *(f"DeviceAllow={rule}" for rule in sorted(CLOSED, reverse=True))]
     return {
         "gpugate.slice.d/10-shutdown.conf": _OUTLASTS_SHUTDOWN,
+        "gpugate.slice.d/10-reserve.conf": _section("Slice", [f"MemoryMax={100 - reserved_percent(_memory())}%"]),
         # These apply to every gpugate-*.slice, so that a slice is closed even without a file of its own.
         f"gpugate-.slice.d/{_FENCE}": _section("Slice", closed),
         "gpugate-.slice.d/10-shutdown.conf": _OUTLASTS_SHUTDOWN,
@@ -159,7 +172,9 @@ def _gate(config: HostConfig, python: str) -> str:
     # The operator chooses where these two are.
     movable = (PurePosixPath(config.inventory_path).parent, PurePosixPath(python).parent.parent)
     uncovered = [f"-{path}" for path in movable if any(path.is_relative_to(tree) for tree in hidden)]
-    readable = [str(paths.repo_config_dir("%i")), str(paths.STATE_DIR), *uncovered]
+    # The marker shows the disk that the daemon writes to. The workspace may be on another, or show a quota.
+    marker = config.folder("%i") / paths.MARKER
+    readable = [str(paths.repo_config_dir("%i")), str(paths.STATE_DIR), f"-{marker}", *uncovered]
     return f"""\
 [Unit]
 Description=gpugate gate of repo %i
@@ -288,6 +303,7 @@ SyslogIdentifier=gpugate-warden
 Restart=always
 RestartSec=1
 NoNewPrivileges=yes
+OOMScoreAdjust=-900
 # It holds a socket for each shared port that is in use.
 LimitNOFILE=65536
 """

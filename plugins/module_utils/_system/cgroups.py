@@ -12,6 +12,10 @@ _SLICES = Path("/sys/fs/cgroup/gpugate.slice")
 _GATES = Path(r"/sys/fs/cgroup/system.slice/system-gpugate\x2dgate.slice")
 
 
+def all_repos_cgroup() -> Path:
+    return _SLICES
+
+
 def cgroup_of(repo: str) -> Path:
     return _SLICES / unit_names.slice_of(repo)
 

@@ -30,6 +30,7 @@ from .._repos.network.align import NetworkKeeper
 from .._repos.network.leases import PortKeeper
 from .._repos.relays import open_relay
 from .._repos.repair import keep_folder_modes, keep_sockets_and_modes
+from .._repos.storage.ballast import keep_ballast
 from .._repos.storage.mounts import MountKeeper, keep_folders_shared
 from .._repos.storage.retired import Measurer
 from .._repos.upgrades import UpgradeFollower
@@ -55,6 +56,7 @@ def watch() -> NoReturn:
         "folder modes": keep_folder_modes,
         "login accounts": follow_accounts,
         "host shells": guard_nodes,
+        "ballast": keep_ballast,
         "retired repos": Measurer().take_turn,
     }
     # What a gate may ask for, by verb.

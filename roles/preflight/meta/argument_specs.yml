@@ -53,6 +53,11 @@ argument_specs:
         description: >-
           A C(.prom) file for Prometheus.
         type: str
+      gpugate_disk_reserve:
+        description: >-
+          The free space below which pulls, loads and builds are refused. By default 5% of the disk, at most C(100G).
+        type: str
+        version_added: 2.0.0
       gpugate_network:
         description: >-
           Each repo's link takes eight addresses. It must not overlap a route of the host.

@@ -130,6 +130,7 @@ def test_the_gate_sees_only_its_own_repo_and_has_two_capabilities(host):
         "echo srv/gpugate/*/* etc/gpugate/repos/* var/lib/* run/*.sock run/gpugate/*.sock run/*/*/*.sock"
     ).stdout
     assert listing.split() == [
+        "srv/gpugate/alpha/gpugate.json",
         "srv/gpugate/alpha/workspace",
         "etc/gpugate/repos/alpha",
         "var/lib/gpugate",

@@ -55,3 +55,22 @@ def test_containers_under_a_process_limit_are_fenced_and_stopped_like_any_other(
     assert pid_of(host, "my-team", "job") == 0
     set_up(host, [TEAM | {"limits": {"memory": "300M"}}])
     assert shared_mebibytes(host) == 150
+
+
+def test_within_the_disks_reserve_nothing_is_loaded_or_built_and_jobs_write_on(host):
+    def docker(arguments):
+        return host.docker("my-team", arguments, check=False)
+
+    host.write("/tmp/context/Dockerfile", "FROM busybox\nRUN echo built > /built\n")
+    host.docker("my-team", "build /tmp/context")
+    set_up(host, [TEAM], disk_reserve="900T")
+    assert "are kept for running jobs" in docker("import /opt/lab/busybox.tar more").stderr
+    build = docker("build --no-cache /tmp/context")
+    assert (build.code != 0, "507" in build.output) == (True, True), build.output
+    assert "pulls, loads and builds are refused" in host.run("gpugate list").stdout
+    for allowed in ("run --rm --net none busybox touch /file", "builder prune -f", "system prune -f"):
+        host.docker("my-team", allowed)
+    set_up(host, [TEAM])
+    host.load_busybox("my-team")
+    assert host.run("systemctl show -P MemoryMax gpugate.slice").stdout.strip().isdigit()
+    host.run("test -s /var/lib/gpugate.ballast")

@@ -71,6 +71,8 @@ class Route:
     flow: Flow = Flow.REPLY
     step: Step = Step.NONE
     upgrade: bytes | None = None
+    # It is refused while the disk is down to its reserve.
+    fills_disk: bool = False
 
 
 # The arguments go to the host's ps, whose lines the engine filters by their PID column. So that column comes first.
@@ -161,6 +163,7 @@ ROUTES = (
         harmless("path noOverwriteDirNonDir copyUIDGID"),
         flow=Flow.UPLOAD,
         step=Step.COPY_FILES,
+        fills_disk=True,
     ),
     Route("DELETE", "/containers/{link}", harmless("v force link"), step=Step.END_CONTAINER),
     Route("POST", "/containers/{name}/exec", body=EXEC_CREATE, step=Step.ENTER_CONTAINER),
@@ -171,8 +174,14 @@ ROUTES = (
     Route("GET", "/images/json", harmless("all filter filters shared-size digests manifests identity only_ids")),
     Route("GET", "/images/search", harmless("term limit filters")),
     Route("GET", "/images/get", harmless("names platform"), flow=Flow.STREAM),
-    Route("POST", "/images/load", harmless("quiet platform"), flow=Flow.UPLOAD),
-    Route("POST", "/images/create", harmless("fromImage fromSrc repo tag message changes platform"), flow=Flow.UPLOAD),
+    Route("POST", "/images/load", harmless("quiet platform"), flow=Flow.UPLOAD, fills_disk=True),
+    Route(
+        "POST",
+        "/images/create",
+        harmless("fromImage fromSrc repo tag message changes platform"),
+        flow=Flow.UPLOAD,
+        fills_disk=True,
+    ),
     Route("POST", "/images/prune", _FILTERS),
     Route("GET", "/images/{reference}/json", harmless("manifests platform")),
     Route("GET", "/images/{reference}/history", harmless("platform")),
@@ -182,13 +191,14 @@ ROUTES = (
     Route("POST", "/images/{reference}/push", harmless("tag platform"), flow=Flow.STREAM),
     Route("DELETE", "/images/{reference}", harmless("force noprune platforms")),
     Route("GET", "/distribution/{reference}/json"),
-    Route("POST", "/commit", harmless("container repo tag comment author pause changes"), COMMIT),
+    Route("POST", "/commit", harmless("container repo tag comment author pause changes"), COMMIT, fills_disk=True),
     # Builds. BuildKit's two channels are opaque: the daemon's own settings deny its entitlements.
-    Route("POST", "/build", _BUILD, flow=Flow.UPLOAD, step=Step.CLASSIC_BUILD),
+    Route("POST", "/build", _BUILD, flow=Flow.UPLOAD, step=Step.CLASSIC_BUILD, fills_disk=True),
     Route("POST", "/build/prune", harmless("all filters keep-storage reserved-space max-used-space min-free-space")),
     Route("POST", "/build/cancel", harmless("id")),
     Route("POST", "/grpc", flow=Flow.TUNNEL, step=Step.BUILD, upgrade=b"h2c"),
-    Route("POST", "/session", flow=Flow.TUNNEL, upgrade=b"h2c"),
+    # A build needs both channels, and pruning its cache only the first.
+    Route("POST", "/session", flow=Flow.TUNNEL, upgrade=b"h2c", fills_disk=True),
     # Volumes
     Route("GET", "/volumes", _FILTERS, step=Step.LIST_VOLUMES),
     Route("POST", "/volumes/create", body=VOLUME_CREATE, step=Step.CREATE_VOLUME),

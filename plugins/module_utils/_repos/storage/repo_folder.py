@@ -15,6 +15,7 @@ from ..._base.changes import Changes
 from ..._base.commands import run
 from ..._base.errors import GpugateError
 from ..._base.files import make_directory, read_text, to_json, write_atomically
+from ..._base.paths import MARKER
 from ..._declare.stored import HostConfig
 from ..._declare.variables import Repo
 from ..._gate.policy.folders import RESERVED_PREFIX, is_for_writing, root_of
@@ -26,7 +27,6 @@ from ..accounts import find_group, remove_group
 from .trees import copy_tree, share_workspace
 
 # Marks a folder as ours to delete.
-MARKER = "gpugate.json"
 _MARKER_TEXT = re.compile(r'\s*\{\s*"format": *\d+\s*\}\s*$')
 FORK_IN_PROGRESS = ".workspace.new"
 OUR_ENTRIES = {MARKER, f".{MARKER}.new", FORK_IN_PROGRESS, "workspace", "docker", "lost+found"}
