@@ -47,7 +47,7 @@
           ansible.builtin.copy:
             content: "{{ _report.document | to_nice_json(indent=2) }}"
             dest: "{{ _request.json }}"
-            mode: "0644"
+            mode: "0600"
           when: _request.json is not none
           changed_when: false
 
@@ -55,7 +55,7 @@
           ansible.builtin.copy:
             content: "{{ _report.csv }}"
             dest: "{{ _request.csv }}"
-            mode: "0644"
+            mode: "0600"
           when: _request.csv is not none
           changed_when: false
 
@@ -63,7 +63,7 @@
           ansible.builtin.template:
             src: report.html.j2
             dest: "{{ _request.html }}"
-            mode: "0644"
+            mode: "0600"
           vars:
             page: "{{ _report.page }}"
           when: _request.html is not none

@@ -199,7 +199,7 @@ def read_sample() -> Sample | None:
 
 
 def request_sample() -> bool:
-    """Ask the warden to look now, and return whether it listens. Any account may."""
+    """Ask the warden to look now, and return whether it listens. Any member may."""
     return ring(request_pipe())
 
 

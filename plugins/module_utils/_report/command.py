@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from .._base.release import RELEASE
 from . import completion, env, image, listing, pool, top, usage, why
+from .terminal import require_membership
 
 # Each has HELP, add_arguments(parser) and run(options, parser).
 _VERBS = {
@@ -33,4 +34,6 @@ def run_command(arguments: Sequence[str]) -> None:
         verb.add_arguments(commands.add_parser(name, help=verb.HELP))
     parser.set_defaults(whole_parser=parser)
     options = parser.parse_args(arguments or ["--help"])
+    if _VERBS[options.command] in (top, pool, usage, why):
+        require_membership()
     _VERBS[options.command].run(options, commands.choices[options.command])

@@ -18,7 +18,7 @@ from . import wording
 from .cards import Record
 from .pool import cards_table, summary
 from .status import Status, take_status
-from .terminal import add_output_option, show
+from .terminal import add_output_option, require_membership, show
 from .wording import NOTHING, UNKNOWN
 
 HELP = "list the cards, the grantable names, the grants and their use"
@@ -101,6 +101,7 @@ def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
     if options.detect and os.geteuid() in denied_uids():
         raise GpugateError(f"{EXPLANATION} So it cannot ask the drivers. Use `gpugate top`, or ask as root.")
     if options.output == "table":
+        require_membership()
         show(listing(take_status(detect=options.detect)))
     elif options.detect:
         parser.error("-o json prints the inventory as recorded. Leave out --detect, or -o json.")

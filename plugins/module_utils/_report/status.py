@@ -1,4 +1,4 @@
-"""Reading a host's state and its problems. It takes no lock and writes nothing, so any account can do it."""
+"""Reading a host's state and its problems. It takes no lock and writes nothing, so any member can do it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._access.access import access, observe_cards
+from .._access.access import Observed, access, observe_cards
 from .._access.containers import find_holders
 from .._access.ledger import Ledger, read_ledger
 from .._access.planning import shared_reservations
@@ -137,7 +137,8 @@ def take_status(
     now, hardware = utc_now(), detected or recorded or {}
     grants = [grant_record(grant, now) for grant in ledger.grants] if ledger else []
     claims = reader.attempt(holding_claims, claims_path(paths.LEDGER), live.card_map) if live else None
-    observed = replace(observe_cards(paths.LEDGER.parent), claims=claims or (), holders=found or ())
+    watched = reader.attempt(observe_cards, paths.LEDGER.parent) or Observed()
+    observed = replace(watched, claims=claims or (), holders=found or ())
     decided = access(ledger or Ledger(), observed, now)
     pool = reader.attempt(read_pool, decided) if ledger else None
     sample = reader.attempt(read_sample)

@@ -25,6 +25,11 @@ def show(text: str) -> None:
         stream.write(text)
 
 
+def require_membership() -> None:
+    if paths.STATE_DIR.is_dir() and not os.access(paths.STATE_DIR, os.X_OK):
+        raise GpugateError("Only root and the repos' members can see jobs and use. Ask to be added to a repo.")
+
+
 def own_repo(named: str | None, config: HostConfig, how: str = "with --repo or DOCKER_HOST") -> str:
     """Take the one that is named, else that of DOCKER_HOST, else the only one that the account can reach."""
     if named:

@@ -26,6 +26,7 @@ from .limits import align_limits, spare_running_jobs, with_limits
 from .members import install_members, take_census
 from .network.align import align_network
 from .preflight import check_host_fits
+from .readers import align_readers
 from .relays import close_relays
 from .repair import align_folder_modes, align_sockets
 from .requirements import host_python
@@ -80,6 +81,7 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
         rollout.carry_out(reload, settings.allow_reload, changes)
         align_sockets(config.repos, changes)
         align_folder_modes(config, changes)
+        align_readers(changes)
         close_relays([repo.name for repo in repos if not repo.docker_socket], changes)
         align_default_socket(sorted(config.repos) if settings.default_socket else [], changes)
         changes.warnings += [*closed_ways(config), *failing_services()]

@@ -38,6 +38,11 @@ def open_to(gid: int) -> Acl:
     return {_OWNER: 7, _GROUP: 7, (_NAMED_GROUP, gid): 7, _MASK: 7, _OTHERS: 5}
 
 
+def readable_by(uids: Collection[int]) -> Acl:
+    """Return the list of a folder that only its owner and these accounts may enter."""
+    return {_OWNER: 7, _GROUP: 0, _MASK: 5, _OTHERS: 0, **{(_USER, uid): 5 for uid in uids}}
+
+
 def denying(acl: Acl, denied: Collection[int], released: Collection[int]) -> Acl:
     """Return the list with nothing for `denied`, and without such entries for `released`.
 

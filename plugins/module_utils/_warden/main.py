@@ -28,6 +28,7 @@ from .._repos.host_shells import follow_accounts, guard_nodes
 from .._repos.members import follow_directory, member_uids
 from .._repos.network.align import NetworkKeeper
 from .._repos.network.leases import PortKeeper
+from .._repos.readers import align_readers
 from .._repos.relays import open_relay
 from .._repos.repair import keep_folder_modes, keep_sockets_and_modes
 from .._repos.storage.ballast import keep_ballast
@@ -54,6 +55,7 @@ def watch() -> NoReturn:
         "network": NetworkKeeper().take_turn,
         "shared ports": ports.follow_declaration,
         "folder modes": keep_folder_modes,
+        "readers": align_readers,
         "login accounts": follow_accounts,
         "host shells": guard_nodes,
         "ballast": keep_ballast,

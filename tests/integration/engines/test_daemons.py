@@ -70,7 +70,7 @@ def test_a_retired_repo_is_listed_and_its_services_come_back_with_it(host):
 
     converge(host, {"gpugate_repos": [], "gpugate_allow_stop": True})
     assert running(host) == []
-    row = eventually(lambda: host.run("gpugate list | grep '^team .* MB'", user="bob", check=False).stdout, "its size")
+    row = eventually(lambda: host.run("gpugate list | grep '^team .* MB'", check=False).stdout, "its size")
     assert row.split()[1] == "/srv/gpugate/team"
     assert 314 < int(row.split()[2]) < 400
 

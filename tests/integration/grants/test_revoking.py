@@ -189,7 +189,7 @@ def test_a_reserved_card_is_lent_and_comes_back_with_no_run(host):
     assert (pid_of(host, "g", "owners"), kernel_verdict(host, "g", "/dev/nvidia0")) == (0, "fenced")
     created = host.docker("g-x", f"run -d --name borrowers --device {GPU0} {SLEEPER}")
     assert "until 2999-01-01T00:00:00Z. When the loan ends" in created.stderr
-    assert "lent by g" in host.run("gpugate list", user="bob").stdout
+    assert "lent by g" in host.run("gpugate list").stdout
 
     bring_the_end_forward(host, 2, of="2999-01-01T00:00:00Z")
     eventually(lambda: use(host, "g", GPU0, "/dev/nvidia0") == "open", "the card to come back")

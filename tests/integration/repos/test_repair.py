@@ -113,7 +113,7 @@ def test_a_run_mends_what_the_warden_only_names_and_goes_on_without_a_deleted_ac
     assert set_up(host, REPOS[::-1]).says("does not find the account 'carol' at present")
 
     assert is_usable(host)
-    assert "Problems" not in host.run("gpugate list", user="bob").stdout
+    assert "Problems" not in host.run("gpugate list", user="alice").stdout
     assert set_up(host, REPOS).changed == 0
 
 

@@ -67,6 +67,7 @@ def report_on(hosts, folder):
     )
     document = json.loads((folder / "fleet.json").read_text())
     assert document["format"] == 1
+    assert {(folder / name).stat().st_mode & 0o777 for name in ("fleet.json", "fleet.html")} == {0o600}
     return Report(run, {each["name"]: each for each in document["hosts"]}, (folder / "fleet.html").read_text())
 
 
@@ -147,10 +148,13 @@ def test_the_listing_shows_cards_names_grants_and_real_containers(host):
     assert lines[-2:] == ["REPO CONTAINER CARD", f"alpha train {FIRST}"]
 
 
-def test_any_account_can_list_and_sees_no_container_names(host):
+def test_any_member_can_list_and_a_stranger_sees_only_the_hardware(host):
     short_id = host.docker("alpha", "ps -q --filter name=train").stdout.strip()
-    assert listing(host, user="carol")[3:] == [*listing(host)[3:-1], f"alpha {short_id} {FIRST}"]
+    assert listing(host, user="bob")[3:] == [*listing(host)[3:-1], f"alpha {short_id} {FIRST}"]
     assert host.run("gpugate list -o json", user="carol").stdout == host.read(INVENTORY)
+    for verb in ("list", "top --once", "queue", "usage"):
+        assert "Only root and the repos' members" in host.run(f"gpugate {verb}", user="carol", check=False).stderr
+    assert host.run("grep -rs train /var/lib/gpugate /run/gpugate", user="carol", check=False).stdout == ""
 
 
 def test_the_timer_writes_metrics_that_count_use_and_refusals(host):

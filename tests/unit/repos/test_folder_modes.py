@@ -25,7 +25,7 @@ def test_a_run_opens_the_sockets_folder_and_takes_back_what_others_can_write(mac
     assert f"give {store} to root, with mode 644" in machine.converge(Repo("a"), check_mode=True).actions
     assert modes(*harm) == list(harm.values())
     machine.converge(Repo("a"))
-    assert modes(*harm) == [0o755, 0o755, 0o644, 0o755]
+    assert modes(*harm) == [0o755, 0o750, 0o644, 0o755]
 
 
 def test_a_link_and_a_strangers_file_among_the_stores_are_left_alone(machine):
