@@ -13,7 +13,7 @@ from ..._access.pool.life import WAS_REMOVED
 from ..._base import paths
 from ..._declare.receivers import JOB_ENDED, JOB_FAILED, JOB_STARTED
 from ..history import SECOND, Event, parse_events, read_end
-from ..why import Step, steps_of
+from ..why import Happening, steps_of
 from .outbox import NEWS, Bookmark, Message
 
 _ID = re.compile(rb'"id": "([^"]*)"')
@@ -78,7 +78,7 @@ def _by_container(events: Iterable[Event]) -> dict[str, list[Event]]:
     return groups
 
 
-def _numbered(container: str, events: Sequence[Event]) -> Iterator[tuple[tuple[int, str], Step]]:
+def _numbered(container: str, events: Sequence[Event]) -> Iterator[tuple[tuple[int, str], Happening]]:
     """A step is known by its run and not by its time, which changes when the death follows a stop."""
     run = 0
     for step in steps_of("container", container, sorted(set(events))):
@@ -86,7 +86,7 @@ def _numbered(container: str, events: Sequence[Event]) -> Iterator[tuple[tuple[i
         yield (run, step.step), step
 
 
-def _event_of(step: Step) -> str | None:
+def _event_of(step: Happening) -> str | None:
     if step.step == "ended":
         is_meant = step.cause in ("member", "root") or (step.cause in ("exit", "unknown") and step.exit_code == 0)
         return JOB_ENDED if is_meant else JOB_FAILED
