@@ -21,6 +21,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(PROJECT / "collections"), str(PROJECT / "tests")]
 
+from ansible_collections.gpugate.host.plugins.module_utils._gate.policy import folders  # noqa: E402
 from support.engine_model import breaches  # noqa: E402
 from support.gate import Rig, http_response, read_to_end  # noqa: E402
 from support.status import inventory  # noqa: E402
@@ -131,10 +132,10 @@ def furnish(rig):
     other.mkdir()
     (own / "to-other").symlink_to(other)
     roots = {
-        str(home): {"edition": "0", "mounts": [], "listed_as": str(home), "is_writable": True, "owner": uid}
+        str(home): folders.RootFacts("0", listed_as=str(home), is_writable=True, owner=uid)
         for home, uid in ((own, os.getuid()), (other, os.getuid() + 1))
     }
-    (rig.folder / "bind-roots.json").write_text(json.dumps({"format": 1, "roots": roots}))
+    folders.ROOTS_FILE.write(rig.folder / "bind-roots.json", folders.BindRoots(roots))
     (rig.folder / "inventory.json").write_text(json.dumps(inventory(*GPUS)))
     rig.grant(*GRANTS)
     rig.engine.scripts["/json"] = http_response({"Id": "c", "HostConfig": {}, "NetworkSettings": {}})

@@ -49,7 +49,7 @@ def converged(restore):
 def host(converged):
     yield converged
     print(converged.run("gpugate queue; journalctl -u gpugate-warden -n 30 -o cat", check=False).output)
-    converged.run("systemctl start gpugate-warden")
+    converged.run("lab-hardware load 0 0; systemctl start gpugate-warden")
     for repo in MEMBERS:
         shell(converged, repo, "docker ps -aq | xargs -r docker rm -f", check=False)
     await_holders(converged)
