@@ -26,8 +26,10 @@ extends_documentation_fragment:
 EXAMPLES = r"""
 - name: Set up the cards, the repos and the grants
   gpugate.host.converge:
-    variables: "{{ lookup('gpugate.host.variables', 'cdi_specs', 'cdi_refresh', 'gate', 'grants') }}"
-    secrets: "{{ lookup('gpugate.host.variables', 'gate', secrets=true) }}"
+    variables:
+      repos:
+        - name: gpu-a
+          grants: [nvidia.com/gpu=0]
 """
 
 RETURN = r"""

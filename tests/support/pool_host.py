@@ -32,7 +32,7 @@ def shell(host, repo, script, check=True):
 
 
 def queue(host):
-    return json.loads(host.run("gpugate queue -o json", user="carol").stdout)
+    return json.loads(host.run("gpugate queue -o json", user="alice").stdout)
 
 
 def holders(host):

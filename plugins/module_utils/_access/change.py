@@ -78,13 +78,13 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
 
 def declared_request(variables: Mapping[str, Any], specs_pending: bool, repos_revision: str | None) -> Request:
     """Read what the role `grants` would pass to `cdi_grant`."""
-    passed = {name: variables[name] for name in ("repos", "pool", "drain", "on_revoke", "on_unhealthy")}
+    passed = {name: variables.get(name) for name in ("repos", "pool", "drain", "on_revoke", "on_unhealthy")}
     return read_request(
         {
             **passed,
             "repo": None,
-            "grace_seconds": variables["revoke_grace_seconds"],
-            "accept_moved_cards": variables["accept_moved_cards"],
+            "grace_seconds": variables.get("revoke_grace_seconds"),
+            "accept_moved_cards": read_variable("accept_moved_cards", variables.get("accept_moved_cards", False)),
             "specs_pending": specs_pending,
             "repos_revision": repos_revision,
         }

@@ -63,6 +63,7 @@ def test_the_tarball_holds_the_product_and_its_dependencies_alone(tmp_path):
     assert {path.name for path in installed.iterdir() if path.is_dir()} == {
         "docs",
         "meta",
+        "monitoring",
         "playbooks",
         "plugins",
         "roles",
