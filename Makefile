@@ -10,6 +10,7 @@ ONLINE_SANITY := ansible-doc changelog import pep8 pylint runtime-metadata valid
 # Stops the lab's private engine afterwards, whatever the outcome.
 IN_LAB := trap 'python3 -m lab clean' EXIT;
 SIDE_BY_SIDE := --no-print-directory --output-sync
+TWO_HOSTS := tests/integration/fleet/test_two_hosts.py
 SCENARIOS := $(patsubst molecule/%/molecule.yml,molecule-%,$(wildcard molecule/*/molecule.yml))
 
 .PHONY: test lint sanity sanity-full unit coverage unit-oldest integration molecule demo bench fuzz system
@@ -61,9 +62,11 @@ molecule: $(TOOLS) lab
 $(SCENARIOS): molecule-%: $(TOOLS)
 	.venv/bin/molecule test --scenario-name $*
 
+# The file that needs both of the lab's hosts runs alone, after the others.
 integration: $(TOOLS)
 	.ci/system-packages registry
-	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 --numprocesses=2 --dist=loadfile --no-loadscope-reorder tests/integration
+	$(IN_LAB) $(PYTHON) -m pytest -q --durations=10 --numprocesses=2 --dist=loadfile --no-loadscope-reorder \
+		--ignore=$(TWO_HOSTS) tests/integration && $(PYTHON) -m pytest -q $(TWO_HOSTS)
 
 .PHONY: test-vm
 test-vm: $(TOOLS)
@@ -81,6 +84,7 @@ bench: $(TOOLS)
 	$(PYTHON) -m benchmarks.layers
 	$(PYTHON) -m benchmarks.usage
 	$(PYTHON) -m benchmarks.queue_rules
+	$(PYTHON) -m benchmarks.free
 	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.pool && $(PYTHON) -m benchmarks.fleet
 
 fuzz: $(TOOLS)

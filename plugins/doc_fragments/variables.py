@@ -23,6 +23,13 @@ options:
     elements: str
 """
 
+    FLEET = r"""
+options:
+  fleet:
+    description: The other hosts, as P(gpugate.host.fleet#lookup) lists them. Without it, the host keeps its list.
+    type: dict
+"""
+
     STATE = r"""
 options:
   state:

@@ -16,6 +16,7 @@ from ._migrate.stamp import OtherReleaseError, check_release
 # The arguments that the doc fragment `variables` describes.
 VARIABLES_ARGUMENT: dict[str, Any] = {"variables": {"type": "dict", "default": {}}}
 SECRETS_ARGUMENT: dict[str, Any] = {"secrets": {"type": "list", "elements": "str", "no_log": True}}
+FLEET_ARGUMENT: dict[str, Any] = {"fleet": {"type": "dict"}}
 STATE_ARGUMENT: dict[str, Any] = {"state": {"type": "str", "choices": ["present", "absent"], "default": "present"}}
 
 

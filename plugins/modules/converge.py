@@ -20,6 +20,7 @@ extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.attributes.internal
   - gpugate.host.variables
+  - gpugate.host.variables.fleet
   - gpugate.host.variables.secrets
 """
 
@@ -55,16 +56,17 @@ from ..module_utils._cards.inventory import record_inventory
 from ..module_utils._cards.machine import DRIVER_TIMEOUT, read_machine
 from ..module_utils._cards.refresh import set_up_refresh
 from ..module_utils._cards.specs import update_specs
+from ..module_utils._declare.fleet import Fleet, given_fleet
 from ..module_utils._declare.settings import read_declaration, read_section
 from ..module_utils._declare.variables import SpecSettings
 from ..module_utils._migrate.stamp import stamp_host
-from ..module_utils._module import SECRETS_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly, finish
+from ..module_utils._module import FLEET_ARGUMENT, SECRETS_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly, finish
 from ..module_utils._repos.converge import converge
 
-ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **SECRETS_ARGUMENT}
+ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **FLEET_ARGUMENT, **SECRETS_ARGUMENT}
 
 
-def steps(variables: Mapping[str, Any], check_mode: bool) -> Iterator[Changes]:
+def steps(variables: Mapping[str, Any], check_mode: bool, fleet: Fleet | None = None) -> Iterator[Changes]:
     """Take a step each time that the next is asked for."""
     cards, inventory, grants = Changes(check_mode), Changes(check_mode), Changes(check_mode)
     specs, (repos, settings) = read_section(SpecSettings, variables), read_declaration(variables)
@@ -76,7 +78,7 @@ def steps(variables: Mapping[str, Any], check_mode: bool) -> Iterator[Changes]:
     record_inventory(read_machine(), Path(settings.inventory_path), DRIVER_TIMEOUT, inventory)
     yield inventory
     # Before the grants: a removed repo must stop before its card can be handed over.
-    converged, revision = converge(repos, settings, check_mode)
+    converged, revision = converge(repos, settings, check_mode, fleet)
     stamp_host(converged)
     yield converged
     change_grants(declared_request(variables, specs_pending, revision), operators_host(), grants)
@@ -87,7 +89,7 @@ def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     changes = Changes(module.check_mode)
     with failing_clearly(module, changes):
-        for step in steps(module.params["variables"], module.check_mode):
+        for step in steps(module.params["variables"], module.check_mode, given_fleet(module.params["fleet"])):
             changes.include(step)
             if changes.failure:
                 break

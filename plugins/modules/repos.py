@@ -21,6 +21,7 @@ extends_documentation_fragment:
   - gpugate.host.attributes
   - gpugate.host.attributes.internal
   - gpugate.host.variables
+  - gpugate.host.variables.fleet
   - gpugate.host.variables.secrets
   - gpugate.host.variables.state
 """
@@ -54,14 +55,22 @@ revision:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._declare.fleet import given_fleet
 from ..module_utils._declare.settings import read_declaration, read_section
 from ..module_utils._declare.variables import RunSettings
 from ..module_utils._migrate.stamp import stamp_host
-from ..module_utils._module import SECRETS_ARGUMENT, STATE_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly, finish
+from ..module_utils._module import (
+    FLEET_ARGUMENT,
+    SECRETS_ARGUMENT,
+    STATE_ARGUMENT,
+    VARIABLES_ARGUMENT,
+    failing_clearly,
+    finish,
+)
 from ..module_utils._repos.converge import converge
 from ..module_utils._repos.removal import uninstall
 
-ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **SECRETS_ARGUMENT, **STATE_ARGUMENT}
+ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **FLEET_ARGUMENT, **SECRETS_ARGUMENT, **STATE_ARGUMENT}
 
 
 def main() -> None:
@@ -71,7 +80,8 @@ def main() -> None:
             settings = read_section(RunSettings, module.params["variables"])
             changes, revision = uninstall(settings, settings.purge, module.check_mode), None
         else:
-            changes, revision = converge(*read_declaration(module.params["variables"]), module.check_mode)
+            fleet = given_fleet(module.params["fleet"])
+            changes, revision = converge(*read_declaration(module.params["variables"]), module.check_mode, fleet)
             stamp_host(changes)
     finish(module, changes, revision=revision)
 

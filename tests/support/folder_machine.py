@@ -128,10 +128,10 @@ class FolderMachine:
             **{key: str(self.path(place)) for key, place in places.items()}, allow_untested=True, **changes
         )
 
-    def converge(self, *repos, check_mode=False, **settings):
+    def converge(self, *repos, check_mode=False, fleet=None, **settings):
         for program in (paths.GATE_PROGRAM, paths.AGENT_PROGRAM):
             self.put(program.relative_to(self.root), "a program")
-        return converge.converge(repos, self.settings(**settings), check_mode)[0]
+        return converge.converge(repos, self.settings(**settings), check_mode, fleet)[0]
 
     def uninstall(self, purge=False, **settings):
         return removal.uninstall(self.settings(**settings), purge, check_mode=False)

@@ -15,6 +15,7 @@ MARKER = "gpugate.json"
 CONFIG_DIR = Path("/etc/gpugate")
 HOST_CONFIG = CONFIG_DIR / "host.json"
 NOTIFY_CONFIG = CONFIG_DIR / "notify.json"
+FLEET = CONFIG_DIR / "fleet.json"
 SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
 REPO_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", "registry-ca.pem", "build-proxy.json")
 

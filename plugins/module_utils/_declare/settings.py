@@ -25,6 +25,10 @@ _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 _LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.[0-9]+){3}|0\.0\.0\.0|::1?")
 
 
+def is_loopback(host: str) -> bool:
+    return _LOOPBACK.fullmatch(host) is not None
+
+
 class Service(NamedTuple):
     variable: str
     host: str
@@ -32,7 +36,7 @@ class Service(NamedTuple):
 
     @property
     def is_on_loopback(self) -> bool:
-        return _LOOPBACK.fullmatch(self.host) is not None
+        return is_loopback(self.host)
 
     @property
     def loopback_advice(self) -> str:

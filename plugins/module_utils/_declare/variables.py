@@ -13,6 +13,7 @@ from datetime import datetime
 from .._base import paths
 from .._base.ports import Ranges, merged
 from . import folders, readers, values
+from .fleet import ssh_address
 from .grants import DeclaredGrant
 from .receivers import Receiver, gather_receivers
 from .rows import Kind, Row, one, one_of, read_elsewhere, row, rows_of, several
@@ -367,6 +368,15 @@ class SetupSettings:
         (),
         'Accounts and groups whose [shells keep the cards](security.md#host-shells), as in `[ops, "@video"]`',
         read_by="preflight gate",
+        since="2.0.0",
+    )
+    ssh_address: str | None = row(
+        one(ssh_address),
+        None,
+        "Where members on the other hosts reach this host's sshd, for `gpugate free` and `gpugate pick`: a name or an "
+        "address with an optional port, as in `gpu01.lab.example:2222`",
+        shown="`ansible_host` and `ansible_port`, or the host's name",
+        read_by="gate",
         since="2.0.0",
     )
     persistenced_directories: tuple[str, ...] = row(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from .._base.release import RELEASE
 from . import completion, env, image, listing, pool, top, usage, why
+from .anywhere import free, pick
 from .terminal import require_membership
 
 # Each has HELP, add_arguments(parser) and run(options, parser).
@@ -15,6 +16,8 @@ _VERBS = {
     "list": listing,
     "top": top,
     "queue": pool,
+    "free": free,
+    "pick": pick,
     "usage": usage,
     "why": why,
     "image": image,

@@ -12,6 +12,7 @@ from .._base.changes import Changes
 from .._base.commands import within
 from .._base.errors import GpugateError
 from .._base.files import HEADER, read_text, to_json
+from .._declare.fleet import Fleet, record_fleet
 from .._declare.stored import NOTIFY_FILE, HostConfig, RepoConfig, part, repos_revision
 from .._declare.variables import HostSettings, NotifySettings, Repo, RepoSettings, RunSettings
 from .._system.reload_guard import guard_reload
@@ -38,7 +39,9 @@ from .storage.seal import align_data_root, lacks_seal
 from .units import repo_units
 
 
-def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> tuple[Changes, str]:
+def converge(
+    repos: Sequence[Repo], settings: RunSettings, check_mode: bool, fleet: Fleet | None = None
+) -> tuple[Changes, str]:
     """Return the changes, and the revision of the repos that they led to."""
     changes = Changes(check_mode)
     if not (check_mode or (paths.GATE_PROGRAM.exists() and paths.AGENT_PROGRAM.exists())):
@@ -77,6 +80,8 @@ def converge(repos: Sequence[Repo], settings: RunSettings, check_mode: bool) -> 
         install_command(host_python(), changes)
         changes.write(paths.HOST_CONFIG, config.to_text())
         _write_receivers(settings, changes)
+        if fleet:
+            record_fleet(fleet, changes)
         _align_network_and_storage(config, changes)
         rollout.carry_out(reload, settings.allow_reload, changes)
         align_sockets(config.repos, changes)

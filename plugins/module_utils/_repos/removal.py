@@ -146,7 +146,7 @@ def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
         for repo in repos:
             remove_config(repo, changes)
         changes.remove_if_empty(paths.repo_config_dir(""))
-        changes.remove_folder(paths.CONFIG_DIR, _CONFIG_FILES)
+        changes.remove_folder(paths.CONFIG_DIR, (*_CONFIG_FILES, paths.FLEET.name))
     # The lock that was just released lives here, so this is no change.
     Changes(check_mode).remove_runtime_folder(paths.RUN_DIR)
     return changes

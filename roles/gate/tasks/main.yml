@@ -16,5 +16,6 @@
 - name: Set up the repos
   gpugate.host.repos:
     variables: "{{ lookup('gpugate.host.variables', 'gate') }}"
+    fleet: "{{ lookup('gpugate.host.fleet') }}"
     secrets: "{{ lookup('gpugate.host.variables', 'gate', secrets=true) }}"
   register: gate_result

@@ -208,6 +208,13 @@ argument_specs:
         type: list
         elements: str
         version_added: 2.0.0
+      gpugate_ssh_address:
+        description: >-
+          Where members on the other hosts reach this host's sshd, for C(gpugate free) and C(gpugate pick): a name or
+          an address with an optional port, as in C(gpu01.lab.example:2222). By default C(ansible_host) and
+          C(ansible_port), or the host's name.
+        type: str
+        version_added: 2.0.0
       persistenced_directories:
         description: >-
           Folders with sockets that CDI specs mount, shown to every repo's daemon.

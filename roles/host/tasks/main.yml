@@ -39,4 +39,5 @@
 - name: Publish the GPUs, set up the repos, and grant the devices
   gpugate.host.converge:
     variables: "{{ lookup('gpugate.host.variables', 'cdi_specs', 'cdi_refresh', 'gate', 'grants') }}"
+    fleet: "{{ lookup('gpugate.host.fleet') }}"
     secrets: "{{ lookup('gpugate.host.variables', 'gate', secrets=true) }}"

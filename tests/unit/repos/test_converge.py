@@ -5,6 +5,7 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
+from ansible_collections.gpugate.host.plugins.module_utils._declare.fleet import FLEET_FILE, Fleet, Peer
 from ansible_collections.gpugate.host.plugins.module_utils._declare.receivers import Receiver
 from ansible_collections.gpugate.host.plugins.module_utils._declare.stored import (
     HostConfig,
@@ -147,3 +148,19 @@ def test_a_webhooks_url_is_in_one_file_for_root_and_in_no_result(machine):
     paths.OUTBOX.write_text("{}")
     machine.uninstall()
     assert (paths.NOTIFY_CONFIG.exists(), paths.OUTBOX.exists()) == (False, False)
+
+
+def test_the_list_of_other_hosts_follows_the_inventory_and_restarts_nothing(machine):
+    fleet = Fleet("gpu01", (Peer("gpu02", "gpu02.test", {}),))
+    machine.converge(TEAM)
+    assert f"write {paths.FLEET}" in machine.converge(TEAM, fleet=fleet, check_mode=True).actions
+    assert not paths.FLEET.exists()
+    assert set(machine.converge(TEAM, fleet=fleet).actions) - set(machine.converge(TEAM, fleet=fleet).actions) == {
+        f"write {paths.FLEET}"
+    }
+    assert FLEET_FILE.read(paths.FLEET) == fleet
+    machine.converge(TEAM, fleet=Fleet("gpu01"))
+    assert not paths.FLEET.exists()
+    machine.converge(TEAM, fleet=fleet)
+    machine.uninstall()
+    assert not paths.FLEET.exists()

@@ -27,6 +27,10 @@ COMPLETED = {
     "top -o c": "top -o c",
     "env al": "env alpha",
     "why train --repo b": "why train --repo beta",
+    "fr": "free",
+    "free -o j": "free -o json",
+    "pick --q": "pick --queue",
+    "pick --repo al": "pick --repo alpha",
     "completion z": "completion zsh",
 }
 
