@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 
 from .._base.release import RELEASE
@@ -36,7 +37,8 @@ def run_command(arguments: Sequence[str]) -> None:
     for name, verb in _VERBS.items():
         verb.add_arguments(commands.add_parser(name, help=verb.HELP))
     parser.set_defaults(whole_parser=parser)
-    options = parser.parse_args(arguments or ["--help"])
+    with pick.leading_nowhere_on_failure() if list(arguments[:1]) == ["pick"] else contextlib.nullcontext():
+        options = parser.parse_args(arguments or ["--help"])
     if _VERBS[options.command] in (top, pool, usage, why):
         require_membership()
     _VERBS[options.command].run(options, commands.choices[options.command])

@@ -388,3 +388,10 @@ def test_bad_input_asks_nobody_and_leads_nowhere(others, capfd, caplog, words, e
     others.add("there", says(GOOD))
     assert (main(["gpugate", "pick", *words.split()]), capfd.readouterr().out) == (1, f"{NOWHERE}\n")
     assert (error in caplog.text, others.asked()) == (True, {})
+
+
+@pytest.mark.parametrize(("word", "leads_nowhere"), [("--memory=40G", True), ("--model", True), ("--help", False)])
+def test_a_mistyped_option_leads_nowhere_too(capfd, word, leads_nowhere):
+    with pytest.raises(SystemExit):
+        main(["gpugate", "pick", word])
+    assert (NOWHERE in capfd.readouterr().out) == leads_nowhere

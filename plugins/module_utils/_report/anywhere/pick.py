@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import os
 import sys
@@ -43,17 +44,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:
-    try:
+    with leading_nowhere_on_failure():
         answers = survey(options)
         require_a_repo(answers, options.repo)
         chosen = pick(answers, options.queue, os.environ.get("DOCKER_HOST", ""))
-    except BaseException:
-        if not sys.stdout.isatty():
-            show(f"{NOWHERE}\n")
-        raise
     notes = [*(f"passed over {cause}" for cause in causes(answers)), f"picked {chosen}: a job {prospect(chosen.pool)}"]
     sys.stderr.write("".join(f"gpugate: {wording.printable(note)}\n" for note in notes))
     show(f"{chosen.offer.address}\n")
+
+
+@contextlib.contextmanager
+def leading_nowhere_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        is_help = isinstance(error, SystemExit) and not error.code
+        if not (is_help or sys.stdout.isatty()):
+            show(f"{NOWHERE}\n")
+        raise
 
 
 def pick(answers: Sequence[Answer], may_queue: bool, docker_host: str) -> Choice:
