@@ -24,11 +24,15 @@ MIN_MEMORY_LABEL = "gpugate.min-memory"
 MODEL_LABEL = "gpugate.model"
 PART_LABEL = "gpugate.part"
 PREEMPTIBLE_LABEL = "gpugate.preemptible"
+ATTENDED_LABEL = "gpugate.attended"
 # The gate sets it on each container and volume.
 OWNER_LABEL = "gpugate.owner"
+LONGEST_OWNER = 100
+# An account that may act for others names the owner in the first. The gate names that account in the second.
+FOR_LABEL, BY_LABEL = "gpugate.for", "gpugate.by"
 
 _NAME = re.compile(
-    r"([^=]+)=any(?::([0-9]{1,4})(?::([0-9a-f]{16})(:queue)?(:rm)?(?::([0-9]{1,9})s)?(:borrow)?"
+    r"([^=]+)=any(?::([0-9]{1,4})(?::([0-9a-f]{16})(:queue)?(:rm)?(?::([0-9]{1,9})s)?(:borrow)?(:attended)?"
     r"(?::min([0-9]{1,9}))?(?::part([0-9]{1,9}))?(?::model-([a-z0-9._]{1,80}))?(?::not-([0-9._]{1,200}))?)?)?"
 )
 # CUDA's context alone takes about this much.
@@ -46,6 +50,8 @@ class Wish:
     removes: bool = False
     seconds: int | None = None
     preemptible: bool = False
+    # It keeps its place only while whoever started it waits for the answer.
+    is_attended: bool = False
     min_mib: int = 0
     # Zero for whole cards.
     part_mib: int = 0
@@ -65,6 +71,7 @@ class Wish:
             "rm": self.removes,
             f"{self.seconds}s": self.seconds,
             "borrow": self.preemptible,
+            "attended": self.is_attended,
             f"min{self.min_mib}": self.min_mib,
             f"part{self.part_mib}": self.part_mib,
             f"model-{'_'.join(map('.'.join, self.models))}": self.models,
@@ -75,7 +82,7 @@ class Wish:
     @functools.cached_property
     def sort(self) -> str:
         """It is the same for all wishes that the same cards would meet."""
-        return replace(self, token="", queues=False, removes=False, seconds=None).own_name
+        return replace(self, token="", queues=False, removes=False, is_attended=False, seconds=None).own_name
 
     def describe_needs(self) -> str:
         """Complete "a card ..."."""
@@ -90,7 +97,7 @@ class Wish:
 def wish_of(name: str) -> Wish | None:
     if not (found := _NAME.fullmatch(name)):
         return None
-    kind, count, token, queues, removes, seconds, borrows, least, part, models, unfit = found.groups("")
+    kind, count, token, queues, removes, seconds, borrows, attended, least, part, models, unfit = found.groups("")
     return Wish(
         kind=kind,
         count=int(count or 1),
@@ -99,6 +106,7 @@ def wish_of(name: str) -> Wish | None:
         removes=bool(removes),
         seconds=int(seconds or 0) or None,
         preemptible=bool(borrows),
+        is_attended=bool(attended),
         min_mib=int(least or 0),
         part_mib=int(part or 0),
         models=tuple(tuple(model.split(".")) for model in models.split("_") if model),
@@ -142,14 +150,15 @@ LABELS: Mapping[str, tuple[str, Callable[[str], Any], str]] = {
     MODEL_LABEL: ("models", _models, "A100"),
     PART_LABEL: ("part_mib", _mebibytes, "10G"),
     PREEMPTIBLE_LABEL: ("preemptible", _flag, "true"),
+    ATTENDED_LABEL: ("is_attended", _flag, "true"),
 }
 
 
 def require_known_labels(labels: Iterable[str]) -> None:
     """A misspelt label would be passed over in silence, and its job get the wrong card."""
     for label in labels:
-        if label.strip().lower().startswith("gpugate.") and label not in (*LABELS, OWNER_LABEL):
-            close = difflib.get_close_matches(label[:40].strip().lower(), LABELS, 1, 0.8)
+        if label.strip().lower().startswith("gpugate.") and label not in (*LABELS, OWNER_LABEL, FOR_LABEL, BY_LABEL):
+            close = difflib.get_close_matches(label[:40].strip().lower(), [*LABELS, FOR_LABEL], 1, 0.8)
             cure = f"Write {close[0]}." if close else f"There are: {', '.join(LABELS)}."
             raise GpugateError(f"there is no label {excerpt(label, 40)}. {cure}")
 
@@ -165,5 +174,7 @@ def with_labels(wish: Wish, labels: Mapping[str, object]) -> Wish:
     wish = replace(wish, **read)
     if wish.part_mib and wish.count != 1:
         raise GpugateError(f"the label {PART_LABEL} is for part of one card. Ask for {wish.kind}=any, or leave it out.")
-    # It queues again whenever it has to give its cards up.
-    return replace(wish, queues=wish.queues or wish.preemptible)
+    if wish.is_attended and wish.preemptible:
+        raise GpugateError(f"a preemptible container queues again with nobody waiting. Leave {ATTENDED_LABEL} out.")
+    # A borrower queues again whenever it has to give its cards up.
+    return replace(wish, queues=wish.queues or wish.preemptible or wish.is_attended)

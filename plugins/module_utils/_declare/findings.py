@@ -95,6 +95,7 @@ REPO_WISHES = _wishes(
         "memory mem ram cpus cpu cores pids disk resources quota": _WRITE_LIMITS,
         "exclusive until expires": _IN_A_GRANT,
         "members owner owners accounts": "List the accounts under `users`, like users: [alice, bob].",
+        "delegates impersonate on_behalf_of hub jupyterhub": "Name the hub's account in `acts_for_others`.",
         "volumes mounts binds paths home homes": (
             'List folders under `writable_paths` or `read_only_paths`, with "~" for each member\'s own home.'
         ),

@@ -88,6 +88,11 @@ def _repo(entry: Mapping[str, object], where: str, findings: Findings) -> Repo:
 
     for key in (key for key in ("read_only_paths", "writable_paths") if entry.get(key, "") is None):
         findings.warn(f"{where}.{key}", 'has no value. If you meant the members\' homes, write "~" in quotes.')
+    # Who is in a group, only the host can tell.
+    for account in () if read["groups"] else sorted(set(read["acts_for_others"]) - {*read["users"], "root"}):
+        findings.refuse(
+            f"{where}.acts_for_others", f"{quoted(account)} is no member. Add it to the repo's `users` too."
+        )
     read_only, writable = set(read["read_only_paths"]), set(read["writable_paths"])
     for path in sorted(read_only & writable):
         findings.refuse(f"{where}.writable_paths", f"{path} is in read_only_paths too. Keep one of the two.")

@@ -74,6 +74,12 @@ class RepoSettings:
         "Unix groups, local or from a directory, whose people are [members](folders-and-members.md#groups) too, with "
         "no run of Ansible when they change",
     )
+    acts_for_others: tuple[str, ...] = row(
+        several(values.user_name, _once_each, split=","),
+        (),
+        "Members, such as the account of a JupyterHub, that may name another person in the label "
+        "`gpugate.for`. That container's use and turns are then that person's.",
+    )
     memory_bytes: int | None = row(
         one(values.size, least_mebibytes=256),
         None,

@@ -22,6 +22,7 @@ from .build_proxy import with_proxy
 from .creation import PLAIN_IMAGES, ImageCheck, find_image, lookups, mark_new_container, may_change_images
 from .journal import Journal, container_actions, failed_start, pruning, volume_removal
 from .ping import early_answer
+from .policy.acting import owner_of_new, started_for, with_maker
 from .policy.calls import Call, judge_body
 from .policy.containers import Creation, judge_creation, marked, stored_devices
 from .policy.devices import require_grants
@@ -77,7 +78,7 @@ class Checks:
             return self._STEPS[step](self, call, settings)
         if step is Step.CREATE_VOLUME:
             require_own_volume(document.get("Name", ""))
-            document = marked(document, self._account(settings))
+            document = marked(document, owner_of_new(document, self._account(settings), settings))
         end_change = PLAIN_IMAGES.begin_change() if may_change_images(call.route) else None
         return Clearance(call, encode(document) if call.route.body else b"", afterwards=end_change)
 
@@ -90,8 +91,10 @@ class Checks:
             read_link,
             partial(read_root_facts, settings),
             self._uid,
-            lookups(settings, self._engine, lambda kind: self._queue(settings).free_cards(kind)),
+            lookups(settings, self._engine, lambda kind: self._free_cards(kind, call, body, settings)),
         )
+        account = self._account(settings)
+        owner = owner_of_new(creation.document, account, settings)
         if settings.guards_homes:
             creation = _HomeGuard(self._engine, settings, self._uid).clear_creation(creation)
         reference = creation.document.get("Image", "")
@@ -99,7 +102,7 @@ class Checks:
         image = look_up() if creation.devices else PLAIN_IMAGES.find(settings.engine_socket, reference, look_up)
         image_check = ImageCheck(creation.document, image, settings, self._engine)
         if concerns_the_pool(creation):
-            creation = with_own_name(creation, self._queue(settings), os.urandom(8).hex(), image_check.unfit)
+            creation = with_own_name(creation, self._queue(owner, settings), os.urandom(8).hex(), image_check.unfit)
         warning = image_check.warning(creation.devices)
         for bind in creation.binds:
             if bind.folder.is_writable:
@@ -107,11 +110,20 @@ class Checks:
         open_relays(creation.document["HostConfig"].get("Mounts"), settings)
         warnings = [*([warning] if warning else ()), *creation.warnings]
         edit = partial(with_warnings, warnings=warnings) if warnings else None
-        document = mark_new_container(creation.document, image, self._account(settings), settings, self._engine)
+        document = mark_new_container(
+            with_maker(creation.document, account, settings), image, owner, settings, self._engine
+        )
         return Clearance(creation.call, encode(document), edit)
 
-    def _queue(self, settings: Settings) -> Queue:
-        return Queue(_admission(settings), self._watch.current(settings).book, self._account(settings), utc_now())
+    def _queue(self, person: str, settings: Settings) -> Queue:
+        return Queue(_admission(settings), self._watch.current(settings).book, person, utc_now())
+
+    def _free_cards(self, kind: str, call: Call, body: bytes, settings: Settings) -> int:
+        owner = self._account(settings)
+        # The verdict on the whole request names these faults.
+        with contextlib.suppress(Refusal):
+            owner = owner_of_new(judge_body(call.route, body), owner, settings)
+        return self._queue(owner, settings).free_cards(kind)
 
     def _clear_start(self, call: Call, settings: Settings) -> Outcome:
         reply, container = self._engine.look_up(settings.engine_socket, f"/containers/{call.name}/json")
@@ -127,7 +139,10 @@ class Checks:
             if (wish := own_wish(stored_devices(container))) is None:
                 # By ID, because the name could pass to another container before the engine reads it.
                 return Clearance(call._replace(name=container["Id"]), afterwards=admit(), on_error=record_failure)
-            outcome = self._pool.start(call, container, wish, self._caller(settings), settings, admit)
+            caller = self._caller(settings)
+            if person := started_for(container, caller["account"], settings):
+                caller |= {"account": person, "by": caller["account"]}
+            outcome = self._pool.start(call, container, wish, caller, settings, admit)
         except Refusal as refusal:
             record_failure(str(refusal))
             raise
@@ -147,7 +162,9 @@ class Checks:
                 "admitted", uid=self._uid, device=device, container=container["Id"], name=container["Name"][1:]
             )
             self._journal.count("admitted_devices", settings.counters_path)
-        self._record(container_actions(call, without_own_name(container)), settings)
+        person = started_for(container, self._account(settings), settings)
+        actions = container_actions(call, without_own_name(container))
+        self._record([{**action, "owner": person} if person else action for action in actions], settings)
         return end_start
 
     def _may_start(self, call: Call, settings: Settings) -> Outcome:
@@ -164,6 +181,7 @@ class Checks:
             return error_reply(HTTPStatus.NOT_FOUND, f"No such container: {call.name}")
         uid = int(call.parameter("uid"))
         try:
+            self._pool.require_attendance(container, settings)
             require_member(uid, settings)
             if settings.guards_homes:
                 _HomeGuard(self._engine, settings, uid).require_entry(container)

@@ -11,7 +11,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from .._access.pool.claims import WAITING
+from .._access.pool.claims import ABANDONED, WAITING
 from .._base.wishes import Wish, own_wish
 from .policy.calls import Call
 from .policy.containers import stored_devices
@@ -30,6 +30,8 @@ _NO_RUN = 125
 
 # The clients that are attached, by the container as they named it. A start names it in the same way.
 _attached: weakref.WeakValueDictionary[str, socket.socket] = weakref.WeakValueDictionary()
+# The clients whose start of an attended container has yet to be answered, with the container's ID.
+_attending: dict[socket.socket, str] = {}
 
 
 class PoolCalls:
@@ -53,13 +55,40 @@ class PoolCalls:
         judge: Callable[[], object],
     ) -> Outcome:
         """`judge` may refuse. The engine is never asked from here, or a start could slip past the end of its claim."""
+        if not wish.is_attended:
+            return self._start(call, container, wish, caller, settings, judge)
+        _attending[self._client] = container["Id"]
+        try:
+            outcome = self._start(call, container, wish, caller, settings, judge)
+            return outcome.resume() if isinstance(outcome, Postponed) else outcome
+        finally:
+            del _attending[self._client]
+            if self._is_waiting(container["Id"], settings):
+                with contextlib.suppress(Refusal):
+                    _dequeue_if_abandoned(container["Id"], settings)
+
+    def require_attendance(self, container: dict[str, Any], settings: Settings) -> None:
+        """The warden asks before each turn, so this also catches a wait that ended with the gate or the boot."""
+        wish = own_wish(stored_devices(container))
+        if wish and wish.is_attended and _dequeue_if_abandoned(container["Id"], settings):
+            raise Refusal(f"{ABANDONED}.")
+
+    def _start(
+        self,
+        call: Call,
+        container: dict[str, Any],
+        wish: Wish,
+        caller: dict[str, Any],
+        settings: Settings,
+        judge: Callable[[], object],
+    ) -> Outcome:
         is_running, is_restart = container["State"]["Running"], call.route.path.endswith("/restart")
         if is_running and not is_restart:
             return own_reply(HTTPStatus.NOT_MODIFIED)
         restart = dict(call.query) if is_restart else None
         attached = _attached.get(call.name)
         # An attached client would never learn that the container has left the queue, unless its start fails.
-        awaits_turn = not wish.queues or (attached is not None and attached.fileno() >= 0)
+        awaits_turn = not wish.queues or wish.is_attended or (attached is not None and attached.fileno() >= 0)
         try:
             if wish.queues and awaits_turn:
                 self._count_as_stream()
@@ -160,6 +189,13 @@ class PoolCalls:
 
     def _next_run(self, container: dict[str, Any], settings: Settings) -> NextRun:
         return NextRun(container, self._watch, settings, self._engine, self._client)
+
+
+def _dequeue_if_abandoned(container_id: str, settings: Settings) -> bool:
+    if container_id in _attending.copy().values():
+        return False
+    ask_warden(settings, "leave", container=container_id, account="")
+    return True
 
 
 def _answer_start(run: NextRun) -> Reply:

@@ -24,7 +24,7 @@ from .._base.duty import Again, fingerprint
 from .._base.errors import GpugateError
 from .._base.files import make_directory, read_text
 from .._base.times import read_time
-from .._base.wishes import OWNER_LABEL
+from .._base.wishes import LONGEST_OWNER, OWNER_LABEL
 from .._declare.stored import read_host_config
 from .._gate.journal import log_files, taken_requests
 from .._gate.policy.folders import is_reserved
@@ -63,6 +63,7 @@ class Event(Sparse):
     # A death that the history missed is `unseen`.
     action: str = ""
     account: str = ""
+    # Of a start that was asked for, only where `account` acted for another.
     owner: str = ""
     reason: str = ""
     signal: int = 0
@@ -114,12 +115,12 @@ def read_history(repo: str) -> list[Event]:
 
 
 def started_by(repo: str, container_id: str) -> str | None:
-    """Return who last started a container through the gate. Only root can ask."""
+    """Return who last started a container through the gate, or for whom they did. Only root can ask."""
     # In the order in which a line travels, so that one that moves meanwhile is not missed.
     for file in (*log_files(paths.gate_counters(repo)), *paths.history_files(repo)):
         events = parse_events(read_end(file), container_id)
         if starts := [event for event in events if event.action in ("start", "restart")]:
-            return max(starts).account
+            return max(starts).owner or max(starts).account
     return None
 
 
@@ -152,7 +153,7 @@ def from_engine(message: dict[str, Any]) -> Event:
         kind=kind,
         id=actor.get("ID", ""),
         name=facts.get("name", "") if kind == "container" else actor.get("ID", ""),
-        owner=facts.get(OWNER_LABEL, "")[:100],
+        owner=facts.get(OWNER_LABEL, "")[:LONGEST_OWNER],
         signal=_number(facts.get("signal", "")) if action == "kill" else 0,
         exit_code=_number(facts.get("exitCode", "")) if action == "die" else 0,
     )

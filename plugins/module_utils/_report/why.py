@@ -119,7 +119,9 @@ def _failure(event: Event, ns: int) -> Happening:
 def _start(ns: int, previous: int, own: Sequence[Event]) -> Happening:
     asked = [event for event in own if event.action in ("start", "restart") and previous < event.ns <= ns]
     if asked:
-        return Happening(ns, "started", "member", asked[-1].account, f"started by {asked[-1].account}")
+        account, person = asked[-1].account, asked[-1].owner
+        text = f"started by {account}" + (f" for {person}" if person else "")
+        return Happening(ns, "started", "member", person or account, text)
     return Happening(
         ns, "started", "unknown", None, "started again, as by its restart policy" if previous else "started"
     )

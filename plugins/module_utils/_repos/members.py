@@ -180,8 +180,9 @@ def membership_problems(config: HostConfig) -> Iterator[str]:
             continue
         # The gate labels a container with its creator's number where it knows no name.
         admitted = {*members.names, *map(str, members.uids.values()), "root", None}
+        agents = admitted.intersection(config.repos[repo].acts_for_others)
         for container in _running(repo, config):
-            if container.owner not in admitted:
+            if container.owner not in admitted and container.made_by not in agents:
                 name, owner = excerpt(container.name), excerpt(container.owner or "")
                 yield (
                     f"Container {name} of repo {repo} still runs, and its owner {owner} is no member any more. Stop it "
@@ -207,7 +208,10 @@ def _running(repo: str, config: HostConfig) -> list[StoredContainer]:
 
 def _left_running(repo: str, users: Collection[str], running: list[StoredContainer]) -> list[str]:
     stop = f"`docker -H unix://{paths.gate_socket(repo)} stop NAME` stops one."
-    owned = {user: [excerpt(each.name) for each in running if (each.owner or "") == user] for user in (*users, "")}
+    owned = {
+        user: [excerpt(each.name) for each in running if user in (each.owner or "", each.made_by)]
+        for user in (*users, "")
+    }
     return [
         f"{user} leaves repo {repo}, and these containers of theirs keep running: {', '.join(names)}. {stop}"
         if user

@@ -4,7 +4,7 @@ import pytest
 
 from lab.playbook import converge
 from lab.process import eventually
-from support.pool_host import ANY, QUEUED, await_holders, await_waiting, shell, variables
+from support.pool_host import ANY, QUEUED, await_holders, await_waiting, queue, shell, variables
 from support.repos import SLEEPER
 
 BOOK = "/var/lib/gpugate/claims.json"
@@ -33,7 +33,9 @@ print({{json.loads(waiter.makefile().readlines()[-1])["StatusCode"] for waiter i
 @pytest.fixture(scope="module")
 def converged(restore):
     host = restore("waiting")
-    converge(host, variables())
+    declared = variables()
+    declared["gpugate_repos"][1]["acts_for_others"] = ["bob"]
+    converge(host, declared)
     for repo in "ab":
         host.load_busybox(repo)
     return host
@@ -132,6 +134,22 @@ def test_every_prune_spares_a_queued_job_with_its_network_image_and_volumes(host
 def test_hundreds_of_waiters_hold_up_no_stop_and_all_hear_the_end(host):
     shell(host, "b", f"for job in awaited other; do docker run -d --name $job {QUEUED} busybox sh -c 'exit 3'; done")
     assert host.run("python3 -", stdin=MANY_WAITERS.encode()).stdout.split() == ["other", "hog", "{3}"]
+
+
+def test_a_hub_waits_in_a_students_name_and_only_for_as_long_as_it_lives(host):
+    run = f"run -d --rm --label gpugate.attended=true {ANY}"
+    refused = shell(host, "a", f"docker {run} --label gpugate.for=ada {SLEEPER}", check=False)
+    assert "add alice to the repo's `acts_for_others`" in refused.stderr
+    for student in ("ada", "grace"):
+        command = f"docker -H unix://{SOCKET} {run} --name job-{student} --label gpugate.for={student} {SLEEPER}"
+        host.run(f"systemd-run -G -u hub-{student} --uid bob {command}")
+        eventually(lambda: student in [each["account"] for each in queue(host)["waiting"]], student)  # noqa: B023
+    host.run("systemctl kill -s KILL hub-ada")
+    await_waiting(host, "job-grace")
+    shell(host, "a", "docker rm -f hog")
+    await_holders(host, "job-grace")
+    eventually(lambda: "b job-grace grace" in " ".join(host.run("gpugate top").stdout.split()), "her job in the sample")
+    assert shell(host, "b", "docker ps -a --format '{{.Names}}'").stdout == "job-grace\n"
 
 
 def test_a_name_has_a_longest_length(host):

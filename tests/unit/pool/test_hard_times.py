@@ -172,3 +172,22 @@ def test_a_turn_that_cannot_be_written_tells_the_member_and_leaves_nothing_behin
     host.fail(None)
     host.settle()
     assert (host.book.claims, host.open_cards("a")) == ((), set())
+
+
+def test_those_for_whom_one_account_acts_take_turns_and_leave_the_queue_with_it(host):
+    def submit_for(student):
+        job = host.create("b", queues=True, uid=BOB)
+        host.warden.start("b", job.id, None, BOB, student, by="bob")
+        host.settle()
+        return job
+
+    host.declare([0], {"b": 1})
+    first, again, newcomer, abandoned = map(submit_for, ("ada", "ada", "grace", "zoe"))
+    host.warden.leave("b", abandoned.id, "")
+    host.after(hours=1)
+    host.finish(first)
+    assert (again.is_running, newcomer.is_running) == (False, True)
+    host.members = {**host.members, "b": host.members["b"] - {BOB}}
+    host.settle()
+    assert host.events(again)[-1] == ("dequeue", "bob was removed from repo b")
+    assert host.events(abandoned)[-1] == ("dequeue", "whoever started it has stopped waiting")

@@ -148,6 +148,18 @@ def test_what_a_former_member_still_runs_is_a_problem(machine, monkeypatch):
     assert f"`docker -H unix://{paths.gate_socket('a')} stop a1`" in problem
 
 
+def test_a_student_needs_no_account_while_the_hub_that_acts_for_them_is_a_member(machine, monkeypatch):
+    for maker in ("alice", "bob"):
+        config = {"Name": f"/by-{maker}", "Config": {"Labels": {"gpugate.owner": "ada", "gpugate.by": maker}}}
+        machine.put(f"/srv/gpugate/a/docker/containers/{maker}/config.v2.json", json.dumps(config))
+    monkeypatch.setattr(cgroups, "containers", lambda _repo: {"alice": 1, "bob": 1})
+    machine.converge(Repo("a", users=("alice", "bob"), acts_for_others=("alice",)))
+    assert [problem.split()[1] for problem in membership_problems(read_host_config())] == ["by-bob"]
+    warnings = machine.converge(Repo("a", users=("bob",), acts_for_others=("alice",))).warnings
+    assert any("alice leaves repo a, and these containers of theirs keep running: by-alice." in w for w in warnings)
+    assert [problem.split()[1] for problem in membership_problems(read_host_config())] == ["by-alice", "by-bob"]
+
+
 def test_the_c_library_is_read_as_python_reads_it(monkeypatch):
     monkeypatch.setattr(accounts, "_USUAL_GROUPS", 0)
     everybody = pwd.getpwall()

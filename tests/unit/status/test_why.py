@@ -166,6 +166,14 @@ An earlier container train (000000000000, made by alice):
     assert (log.started_by("alpha", ID), paths.history_files("beta")[0].exists()) == ("bob", False)
 
 
+def test_a_start_for_another_person_counts_as_theirs(engine, gpugate):
+    ask_gate(0, "start", "hub", owner="alice")
+    engine.messages.append(message(1, "start"))
+    take_turn(Historian("alpha"))
+    assert log.started_by("alpha", ID) == "alice"
+    assert "started by hub for alice" in gpugate("why", "train")
+
+
 def entry(seconds, event, reason="", account="gpugate-warden", repo="alpha", container=ID):
     subject = {"repo": repo, "container": "train", "id": container, "cards": [], "devices": ["nvidia.com/gpu=any"]}
     return container_entry(event, subject, reason, account, NOW + timedelta(seconds=seconds))

@@ -23,6 +23,7 @@ RUNNING = "running"
 ENDED = "ended"
 
 LONGEST_QUEUE = 1000
+ABANDONED = "whoever started it has stopped waiting"
 
 # Times are stored to the second, so a smaller difference between the clocks may be none.
 _SMALLEST_STEP_SECONDS = 2
@@ -41,8 +42,9 @@ class Claim(Sparse):
     # The container's own CDI name.
     name: str
     state: str = WAITING
-    # Who started it.
+    # Who started it, or for whom `by` did. The uid is that of whoever asked.
     account: str = ""
+    by: str = ""
     uid: int | None = None
     asked_at: datetime | None = None
     queues: bool = False

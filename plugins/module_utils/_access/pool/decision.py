@@ -9,7 +9,7 @@ from typing import NamedTuple, Union
 
 from ..._cards.catalog import overlap
 from ..access import Access
-from .claims import ENDED, LONGEST_QUEUE, RUNNING, STARTING, WAITING, Book, Claim
+from .claims import ABANDONED, ENDED, LONGEST_QUEUE, RUNNING, STARTING, WAITING, Book, Claim
 from .life import Desk, Report, Seen, Sight
 from .limits import idle_deadline, why_over_its_part, why_time_is_up, with_idleness, with_memory
 from .offer import Traits
@@ -54,6 +54,7 @@ class Leave(NamedTuple):
     """A member has stopped a container, which is not to run again."""
 
     id: str
+    # Empty for an attended container for which nobody waits.
     account: str
 
 
@@ -84,7 +85,7 @@ def decide(book: Book, facts: Facts, pleas: Sequence[Plea] = ()) -> Decision:
         if (claim := desk.claims.get(plea.id)) and isinstance(plea, Rename):
             desk.put(replace(claim, container=plea.container))
         elif claim and isinstance(plea, Leave) and _has_yet_to_start(claim, facts):
-            desk.end(claim, f"{plea.account} stopped it before its turn", plea.account)
+            desk.end(claim, f"{plea.account} stopped it before its turn" if plea.account else ABANDONED, plea.account)
         elif claim and isinstance(plea, Leave):
             desk.put(replace(claim, returns=False))
     before, asked = desk.book, [plea for plea in pleas if isinstance(plea, Claim)]
@@ -152,7 +153,7 @@ def _up_to_date(book: Book, facts: Facts) -> Desk:
         desk.put(replace(desk.claims[claim.id], state=RUNNING))
     for claim in desk.book.waiting:
         if claim.uid and claim.uid not in facts.members.get(claim.repo, [claim.uid]):
-            desk.end(claim, f"{claim.account} was removed from repo {claim.repo}")
+            desk.end(claim, f"{claim.by or claim.account} was removed from repo {claim.repo}")
         elif facts.checked.get(claim.id, claim.hindrance) != claim.hindrance:
             desk.put(replace(claim, hindrance=facts.checked[claim.id]))
     idle_cards = facts.readings.idle_cards if decided.pool.terms.idle_seconds else ()

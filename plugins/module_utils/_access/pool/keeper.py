@@ -100,11 +100,11 @@ class PoolKeeper:
     # What a gate may ask. All but `repo` is the gate's word, and the container is looked up.
 
     def start(
-        self, repo: str, container: str, restart: dict[str, str] | None, uid: int, account: str
+        self, repo: str, container: str, restart: dict[str, str] | None, uid: int, account: str, by: str = ""
     ) -> dict[str, Any]:
         """Start a container of the pool's, or queue it."""
         asked, book = (
-            replace(self._claim_for(repo, container), uid=uid, account=account),
+            replace(self._claim_for(repo, container), uid=uid, account=account, by=by),
             read_book(self._host.claims_file),
         )
         if restart is not None and book.find(repo, container):

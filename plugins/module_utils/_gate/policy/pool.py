@@ -15,7 +15,7 @@ from ..._access.pool.turns import latest_starts, next_turns
 from ..._base.errors import GpugateError
 from ..._base.text import size_text
 from ..._base.times import duration_text, format_time
-from ..._base.wishes import LABELS, Wish, as_typed, own_wish, require_known_labels, wish_of, with_labels
+from ..._base.wishes import ATTENDED_LABEL, LABELS, Wish, as_typed, own_wish, require_known_labels, wish_of, with_labels
 from ..._declare.grants import Terms
 from .containers import Creation, stored_devices
 from .devices import cdi_request
@@ -83,6 +83,8 @@ def with_own_name(
     host_config = creation.document["HostConfig"]
     policy = host_config.get("RestartPolicy")
     has_policy = isinstance(policy, dict) and policy.get("Name") not in (None, "", "no")
+    if wish.is_attended and has_policy:
+        raise Refusal(f"a restart policy starts it with nobody waiting. Leave out --restart, or {ATTENDED_LABEL}.", 400)
     wish = replace(wish, token=token, removes=wish.queues and host_config.get("AutoRemove") is True and not has_policy)
     others = [name for name in creation.devices if name not in typed]
     host_config = {**host_config, "DeviceRequests": [cdi_request([*others, wish.own_name])]}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._base.files import to_json, write_atomically
-from ..._base.wishes import OWNER_LABEL
+from ..._base.wishes import BY_LABEL, OWNER_LABEL
 
 DEFAULT_STOP_SECONDS = 10
 
@@ -45,6 +45,8 @@ class StoredContainer:
     # The sources of its plain binds. Members' folders are volumes.
     binds: tuple[str, ...] = ()
     owner: str | None = None
+    # Who made it for its owner. Only in a repo with `acts_for_others` is this the gate's word.
+    made_by: str | None = None
     # Empty where its files cannot be read.
     started_at: str = ""
     # Whether its restart policy wants it to run, once it has ended.
@@ -81,6 +83,7 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
         stop_seconds=stop_seconds if isinstance(stop_seconds, int) else DEFAULT_STOP_SECONDS,
         shares_ipc=host_config.get("IpcMode") == "host",
         owner=((config.get("Config") or {}).get("Labels") or {}).get(OWNER_LABEL),
+        made_by=((config.get("Config") or {}).get("Labels") or {}).get(BY_LABEL),
         ports=named_ports(host_config),
         binds=tuple(mount.get("Source", "") for mount in host_config.get("Mounts") or [] if mount["Type"] == "bind"),
         started_at=str(state.get("StartedAt") or ""),
