@@ -1,4 +1,4 @@
-"""The fleet's report as the HTML page lays it out: totals, and a card-by-repo grid for each host."""
+"""The fleet's report as the HTML page lays it out: totals, all cards at a glance, and a grid for each host."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from ...module_utils._access.grants import ACTIVE, EXPIRED
 from ...module_utils._base.text import counted
-from ...module_utils._cards.gpu import OK
+from ...module_utils._cards.gpu import OK, UNHEALTHY
 from ...module_utils._declare.grants import POOL
 from ...module_utils._report import wording
 from ...module_utils._report.cards import Record, on_no_card, outsiders
@@ -45,7 +45,6 @@ def _spelt_out(value: Any) -> Any:
 def _totals(hosts: list[Record]) -> Record:
     cards = [card for host in hosts for card in host["cards"]]
     loads = [card["load"]["percent"] for card in cards if card["load"]["percent"] is not None]
-    fully_known = [host for host in hosts if {"grants", "holders"}.isdisjoint(host["unknown"])]
     return {
         "hosts": len(hosts),
         "unknown_hosts": sum(host["state"] == wording.UNKNOWN for host in hosts),
@@ -54,10 +53,29 @@ def _totals(hosts: list[Record]) -> Record:
         "cards_in_use": sum(bool(card["holders"]) for card in cards),
         "load": wording.percent(round(sum(loads) / len(loads)) if loads else None),
         "cards_with_a_load": counted(len(loads), "card"),
-        "free_cards": sum(_is_free(card) for host in fully_known for card in host["cards"]),
+        "free_cards": sum(_is_free(card) for host in filter(_is_known, hosts) for card in host["cards"]),
         "waiting": sum(len(host["pool"]["waiting"]) for host in hosts if host["pool"]),
         "problems": sum(len(host["problems"]) for host in hosts),
     }
+
+
+def _is_known(host: Record) -> bool:
+    return {"grants", "holders"}.isdisjoint(host["unknown"])
+
+
+def _glance(card: Record, host: Record) -> Record:
+    """Return a word or a name for the card, and the style to show it in."""
+    if card["state"] != OK:
+        return {"style": "sick", "text": "sick" if card["state"] == UNHEALTHY else card["state"].replace("_", " ")}
+    if people := list(dict.fromkeys(holder["account"] or holder["repo"] for holder in card["holders"])):
+        return {"style": "held", "text": ", ".join(people)}
+    if card["outage"]:
+        return {"style": "off", "text": card["outage"]["state"]}
+    if not _is_known(host):
+        return {"style": "off", "text": wording.UNKNOWN}
+    if _is_free(card):
+        return {"style": "free", "text": "free"}
+    return {"style": "kept", "text": "not free" if card["why_not_free"] else "granted"}
 
 
 def _is_free(card: Record) -> bool:
@@ -110,6 +128,8 @@ def _section(host: Record) -> Record:
         "repos": repos,
         "idle_repos": [repo["name"] for repo in host["repos"] if repo["name"] not in with_cards],
         "pool": pool and summary(pool),
+        "glance": [_glance(card, host) for card in host["cards"]],
+        "models": ", ".join(dict.fromkeys(card["name"].removeprefix("NVIDIA ") for card in host["cards"])),
         "rows": rows,
     }
 

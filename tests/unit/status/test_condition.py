@@ -36,6 +36,7 @@ def test_every_view_shows_an_xid_a_cordon_and_a_drain(host, gpugate):
     for view in (gpugate("list"), gpugate("top", "--once"), report["text"]):
         assert (view.count("unhealthy, cordoned"), view.count("ok, drained"), view.count(XID_79)) == (1, 1, 1)
     assert (report["page"]["totals"]["unhealthy_cards"], report["page"]["totals"]["free_cards"]) == (1, 0)
+    assert re.findall(r'<span class="(\w+)" title="(\w+)">', render(report)) == [("sick", "sick"), ("off", "drained")]
     # A badge with no class of its own is red.
     badges = re.findall(r'class="badge ?(\w*)"[^>]*>(\w+)</span>', render(report).partition("<tbody>")[2])
     assert [badge for badge in badges if "unknown" not in badge] == [

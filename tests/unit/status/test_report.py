@@ -138,6 +138,18 @@ def test_the_page_names_who_started_a_container_on_a_grant(host):
     assert "alice alpha/train" in words_on_page(gpu_report({"gpu01": host.result()}))
 
 
+def test_the_page_opens_with_a_word_for_each_card_and_calls_none_free_by_guess(host):
+    def glance():
+        return [card["text"] for card in gpu_report({"gpu01": host.result()})["page"]["hosts"][0]["glance"]]
+
+    write_sample(sample(card(0, IDLE, replace(job("alpha", "alice"), id=host.holders[0].id)), card(1, IDLE)))
+    assert glance() == ["alice", "free"]
+    host.holders = []
+    assert glance() == ["granted", "free"]
+    host.holders = OSError("no such cgroup")
+    assert glance() == ["unknown", "unknown"]
+
+
 def test_the_chart_has_four_weeks_and_keeps_an_unknown_load_apart(host):
     record_use(sample(card(0, IDLE, job("alpha", "alice")), card(1, Load(), job("beta", "bob"))), hours=2, end=NOW)
     page = as_page(build_document({"gpu01": host.result(), "gpu02": host.result()}, NOW))
