@@ -1,5 +1,5 @@
 ---
-# Prometheus rules for the metrics of gpugate_metrics_file. docs/notifications.md says how to load them.
+# Prometheus rules for the metrics of gpugate_metrics_file. docs/tasks/monitoring.md says how to load them.
 groups:
   - name: gpugate
     rules:

@@ -1,5 +1,5 @@
 ---
-# docs/variables.md lists the variables.
+# docs/reference/variables.md lists the variables.
 - name: Check the declaration of every host before any is touched
   hosts: gpu_hosts
   gather_facts: false

@@ -1,5 +1,5 @@
 ---
-# Will these images run on these hosts, and why are they so large? docs/variables.md lists the variables.
+# Will these images run on these hosts, and why are they so large? docs/reference/variables.md lists the variables.
 - name: Judge images against the hosts' drivers
   # With localhost in the play, there is a report even where the group is empty.
   hosts: gpu_hosts:localhost

@@ -1,5 +1,5 @@
 ---
-# Who has which GPU, on every host. It changes nothing on them. docs/variables.md lists the variables.
+# Who has which GPU, on every host. It changes nothing on them. docs/reference/variables.md lists the variables.
 - name: Report who has which GPU
   # With localhost in the play, there is a report even where the group is empty.
   hosts: gpu_hosts:localhost

@@ -66,7 +66,7 @@ def _proper_names(typed_names: Collection[str], of: _Sorter) -> dict[str, str]:
             of(proper).refuse(typed, f"there is no such variable. Did you mean {VARIABLES[proper].variable}?")
             names.setdefault(proper, typed)
         else:
-            of("").refuse(typed, "there is no such variable. docs/variables.md lists them all.")
+            of("").refuse(typed, "there is no such variable. docs/reference/variables.md lists them all.")
     if "repos" not in names:
         of("repos").refuse(
             "gpugate_repos",

@@ -126,6 +126,6 @@ def test_the_manual_explains_every_difference_in_the_python_sdks_own_tests(host)
     print(*(f"{sum(each['passed'] for each in side.values())} of {len(side)} pass." for side in (direct, gated)))
     different = {test: gated[test]["why"] for test in direct if direct[test]["passed"] != gated[test]["passed"]}
     names = {test.rpartition("::")[2]: why for test, why in different.items()}
-    explained = set(re.findall(r"`(test_\w+)`", (PROJECT / "docs/sdks.md").read_text()))
+    explained = set(re.findall(r"`(test_\w+)`", (PROJECT / "docs/testing.md").read_text()))
     assert {name: why for name, why in names.items() if name not in explained} == {}
     assert explained <= set(names)

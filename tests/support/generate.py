@@ -1,4 +1,4 @@
-"""Rewrites the roles' argument specs and docs/variables.md from the table of variables. Run it after changing a row."""
+"""Rewrites the roles' argument specs and the manual's reference from the code's tables. Run it after changing one."""
 
 import json
 import re
@@ -7,20 +7,19 @@ import textwrap
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(PROJECT / "collections"))
+sys.path[:0] = [str(PROJECT / "collections"), str(PROJECT / "tests")]
 
 from ansible_collections.gpugate.host.plugins.module_utils._declare import variables  # noqa: E402
-from ansible_collections.gpugate.host.plugins.module_utils._declare.rows import rows_of  # noqa: E402
+from support import reference  # noqa: E402
 
-FILES = [*sorted(PROJECT.glob("roles/*/meta/argument_specs.yml")), PROJECT / "docs/variables.md"]
-# Each names what goes below it: the parts of a playbook in a spec, and the table's classes in the manual.
+FILES = [*sorted(PROJECT.glob("roles/*/meta/argument_specs.yml")), *reference.PAGES]
+# It names the parts of a playbook whose variables go below it.
 _OPTIONS = re.compile(r"^(      # Generated from the table of variables, for: (.*)\n)(?:      .*\n)*", re.M)
-_TABLE = re.compile(r"^(<!-- Generated from the table of variables: (keys of )?(.*) -->\n)(?:\n(?:\|.*\n)+)?", re.M)
 
 
 def current_text(file):
     text = _OPTIONS.sub(lambda found: found[1] + _options(found[2].split()), file.read_text())
-    return _TABLE.sub(lambda found: f"{found[1]}\n{_table(found[3].split(), bool(found[2]))}", text)
+    return reference.with_current_tables(text)
 
 
 def _options(parts):
@@ -43,19 +42,6 @@ def _option(row):
     lines = ["description: >-", *(f"  {line}" for line in textwrap.wrap(meaning, 108, break_on_hyphens=False))]
     lines += [f"{key}: {value}" for key, value in terms.items() if value]
     return f"{row.variable}:\n" + "".join(f"  {line}\n" for line in lines)
-
-
-def _table(sections, are_keys):
-    rows = {name: row for section in sections for name, row in rows_of(getattr(variables, section)).items()}.values()
-    if are_keys:
-        return "| Key | Meaning |\n|---|---|\n" + "".join(f"| `{row.name}` | {row.meaning} |\n" for row in rows)
-    lines = (f"| `{row.variable}` | {row.shown or _default(row.typed_default)} | {row.meaning} |\n" for row in rows)
-    return "| Variable | Default | Meaning |\n|---|---|---|\n" + "".join(lines)
-
-
-def _default(value):
-    listed = [] if value is None else value if isinstance(value, list) else [value]
-    return ", ".join(f"`{str(each).lower() if isinstance(each, bool) else each}`" for each in listed) or "none"
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .._base import paths
 from .._base.errors import GpugateError
+from .._base.glossary import Glossary
 from .._base.times import format_time
 from .._base.wishes import own_wish
 from .._cards.catalog import Cards, beyond, overlap
@@ -37,8 +38,11 @@ from .ledger import Ledger, read_ledger
 from .pool.claims import RUNNING, STARTING, Claim
 from .pool.offer import Pool
 
-DRAINED = "drained"
-CORDONED = "cordoned"
+OUTAGES: Glossary[str] = Glossary()
+DRAINED = OUTAGES.define("drained", "The operator has named the card in `gpugate_drain`, or `driver.yml` is at work.")
+CORDONED = OUTAGES.define(
+    "cordoned", "The card is unhealthy or lost, so gpugate has taken it out of service until it recovers."
+)
 _UPGRADE = "playbooks/driver.yml is upgrading this host's driver, and lifts the drain once that has succeeded."
 
 

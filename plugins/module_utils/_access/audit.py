@@ -11,34 +11,52 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import GpugateError
+from .._base.glossary import Glossary
 from .._base.times import format_time
 from .grants import ACTIVE, ARRIVING, EXPIRED, STATES, Grant
 
 AUDIT_FORMAT = 1
 _TAIL_BYTES = 256 * 1024
 
+# A grant's entering a state is an event too, which STATES names.
+EVENTS: Glossary[str] = Glossary()
+GRANT = EVENTS.define("grant", "A grant is made, or an expired one is renewed.")
+REVOKE = EVENTS.define("revoke", "A grant is taken away.")
+CHANGE = EVENTS.define("change", "A grant's terms change, such as `exclusive` or `until`.")
+MOVE = EVENTS.define("move", "A grant follows its name to other cards.")
+BORROW = EVENTS.define("borrow", "A loan with `lent_by` begins. It is logged in place of `await`.")
+STOP = EVENTS.define("stop", "gpugate is about to stop a container. The line is written before the first signal.")
+QUEUE = EVENTS.define("queue", "A container joins the pool's queue.")
+DEQUEUE = EVENTS.define("dequeue", "A container leaves the queue without getting a card.")
+CLAIM = EVENTS.define("claim", "A container gets cards from the pool.")
+RELEASE = EVENTS.define("release", "A container gives its cards back to the pool.")
+JOIN = EVENTS.define("join", "An account becomes a member of a repo.")
+LEAVE = EVENTS.define("leave", "An account ceases to be a member.")
+FAULT = EVENTS.define("fault", "A card develops a fault.")
+RECOVER = EVENTS.define("recover", "A card's fault ends.")
+
 
 def events_between(before: Sequence[Grant], after: Sequence[Grant]) -> Iterator[tuple[str, Grant]]:
     old = {grant.key: grant for grant in before}
     remaining = {grant.key for grant in after}
-    yield from (("revoke", grant) for grant in before if grant.key not in remaining)
+    yield from ((REVOKE, grant) for grant in before if grant.key not in remaining)
     for grant in after:
         previous = old.get(grant.key)
         if previous is None or (previous.state == EXPIRED and grant.state != EXPIRED):
-            yield "grant", grant
+            yield GRANT, grant
             if grant.state != ACTIVE:
                 yield _event(grant), grant
             continue
         if previous.terms != grant.terms:
-            yield "change", grant
+            yield CHANGE, grant
         if previous.cards | previous.lent != grant.cards | grant.lent:
-            yield "move", grant
+            yield MOVE, grant
         if previous.state != grant.state:
             yield _event(grant), grant
 
 
 def _event(grant: Grant) -> str:
-    return "borrow" if grant.lent_by and grant.state == ARRIVING else STATES[grant.state].event
+    return BORROW if grant.lent_by and grant.state == ARRIVING else STATES[grant.state].event
 
 
 def entry(event: str, subject: Mapping[str, Any], account: str, now: datetime) -> dict[str, Any]:
@@ -47,7 +65,7 @@ def entry(event: str, subject: Mapping[str, Any], account: str, now: datetime) -
 
 
 def stop_entry(container: Mapping[str, Any], reason: str, account: str, now: datetime) -> dict[str, Any]:
-    return container_entry("stop", container, reason, account, now)
+    return container_entry(STOP, container, reason, account, now)
 
 
 def container_entry(

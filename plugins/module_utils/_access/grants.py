@@ -38,18 +38,53 @@ class Meaning(NamedTuple):
     keeps_cards: bool
     # What the audit log calls entering the state.
     event: str
+    # For the manual's reference.
+    text: str
 
 
 STATES = {
-    ACTIVE: Meaning(admits=True, keeps_cards=True, event="resume"),
-    SUSPENDED: Meaning(admits=False, keeps_cards=True, event="suspend"),
-    MISSING: Meaning(admits=False, keeps_cards=True, event="vanish"),
-    EXPIRED: Meaning(admits=False, keeps_cards=False, event="expire"),
-    BOOKED: Meaning(admits=False, keeps_cards=False, event="book"),
-    ARRIVING: Meaning(admits=False, keeps_cards=True, event="await"),
-    RETURNING: Meaning(admits=False, keeps_cards=False, event="return"),
+    ACTIVE: Meaning(admits=True, keeps_cards=True, event="resume", text="The repo can start containers on the card."),
+    SUSPENDED: Meaning(
+        admits=False,
+        keeps_cards=True,
+        event="suspend",
+        text="The name now reaches [another card](../tasks/grants.md#when-cards-are-renumbered), and following it "
+        "would break a reservation.",
+    ),
+    MISSING: Meaning(
+        admits=False,
+        keeps_cards=True,
+        event="vanish",
+        text="No spec defines the name, or its device nodes are gone. The grant is kept until they return.",
+    ),
+    EXPIRED: Meaning(
+        admits=False,
+        keeps_cards=False,
+        event="expire",
+        text="Its `until` has passed. It reserves nothing, and only a new `until` renews it.",
+    ),
+    BOOKED: Meaning(
+        admits=False,
+        keeps_cards=False,
+        event="book",
+        text="It is a loan whose `from` has not come yet, so the owner still has the card.",
+    ),
+    ARRIVING: Meaning(
+        admits=False,
+        keeps_cards=True,
+        event="await",
+        text="The card is changing hands, and waits for the previous holder's jobs to end.",
+    ),
+    RETURNING: Meaning(
+        admits=False,
+        keeps_cards=False,
+        event="return",
+        text="It is a loan that has ended, and the card waits for the borrower's jobs to end.",
+    ),
     # It keeps those of its cards that are not lent.
-    LENT: Meaning(admits=False, keeps_cards=True, event="lend"),
+    LENT: Meaning(
+        admits=False, keeps_cards=True, event="lend", text="The repo owns the card, and has lent it to another."
+    ),
 }
 
 

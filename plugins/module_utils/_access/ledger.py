@@ -11,6 +11,7 @@ from typing import Any
 
 from .._base.codec import Codec
 from .._base.files import locked
+from .._base.paths import AUDIT_LOG
 from .._cards.catalog import Cards
 from .._declare.grants import Terms
 from . import audit
@@ -61,7 +62,7 @@ class LedgerFile:
 
     @property
     def log(self) -> Path:
-        return self.path.with_name("audit.log")
+        return self.path.with_name(AUDIT_LOG.name)
 
     def lock(self, timeout: float = 180) -> AbstractContextManager[None]:
         """It guards the claims and the fences too. Nobody asks an engine anything while they hold it."""

@@ -6,56 +6,126 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-CDI_DIR = Path("/etc/cdi")
-DEFAULT_INVENTORY = Path("/etc/rediacc/gpu/inventory.json")
-DEFAULT_DATA_ROOT = Path("/srv/gpugate")
+from .glossary import Glossary
+
+# Those that an operator may want to read, back up or watch.
+FILES: Glossary[Path] = Glossary()
+
+CDI_DIR = FILES.define(
+    Path("/etc/cdi"), "The [CDI specs](hardware.md#cdi-names), which define the names that you can grant."
+)
+DEFAULT_INVENTORY = FILES.define(
+    Path("/etc/rediacc/gpu/inventory.json"),
+    "The host's [cards](json.md#the-hosts-inventory). Every account can read it.",
+)
+DEFAULT_DATA_ROOT = FILES.define(
+    Path("/srv/gpugate"),
+    "The data root. Each repo's folder has `workspace`, its daemon's data in `docker`, and the marker `gpugate.json`.",
+)
 # In each repo's folder.
 MARKER = "gpugate.json"
 
 CONFIG_DIR = Path("/etc/gpugate")
-HOST_CONFIG = CONFIG_DIR / "host.json"
-NOTIFY_CONFIG = CONFIG_DIR / "notify.json"
-FLEET = CONFIG_DIR / "fleet.json"
-SHARED_DIRECTORIES = CONFIG_DIR / "shared-directories"
+HOST_CONFIG = FILES.define(CONFIG_DIR / "host.json", "The host's settings and repos, as Ansible declared them.")
+NOTIFY_CONFIG = FILES.define(CONFIG_DIR / "notify.json", "The webhooks. Only root can read it.")
+SHARED_DIRECTORIES = FILES.define(CONFIG_DIR / "shared-directories", "`persistenced_directories`, one to a line.")
+REFRESH_CONFIG = FILES.define(
+    CONFIG_DIR / "cdi-refresh.json", "The toolkit setting and the CDI kinds, for the refresh at boot."
+)
+HOST_SHELLS = FILES.define(CONFIG_DIR / "host-shells.json", "The uids whose own processes get no card.")
+SHELL_ACCESS = FILES.define(CONFIG_DIR / "shell-access.json", "The accounts and groups of `gpugate_shell_access`.")
+REPO_CONFIGS = FILES.define(
+    CONFIG_DIR / "repos",
+    "A folder for each repo, with the settings of its gate and its daemon, its members and its resolvers.",
+)
+FLEET = FILES.define(
+    CONFIG_DIR / "fleet.json",
+    "The [other hosts](../tasks/several-hosts.md), with their addresses and members. Every account can read it.",
+)
 REPO_CONFIG_FILES = ("daemon.json", "gate.json", "members.json", "resolv.conf", "registry-ca.pem", "build-proxy.json")
 
 STATE_DIR = Path("/var/lib/gpugate")
-LEDGER = STATE_DIR / "ledger.json"
-FORMER_GRANTS = STATE_DIR / "grants.json"
-IN_SERVICE = STATE_DIR / "in-service.json"
-DRIVER_UPGRADE = STATE_DIR / "driver-upgrade.json"
-HEALTH = STATE_DIR / "health.json"
-OUTBOX = STATE_DIR / "outbox.json"
-BALLAST = STATE_DIR.with_name("gpugate.ballast")
+LEDGER = FILES.define(STATE_DIR / "ledger.json", "The ledger: grants, loans, the pool's terms, drains and policies.")
+AUDIT_LOG = FILES.define(STATE_DIR / "audit.log", "The [audit log](events.md#the-audit-log).")
+CLAIMS = FILES.define(STATE_DIR / "claims.json", "Who holds the pool's cards, and the queue.")
+USAGE = FILES.define(
+    STATE_DIR / "usage", "Card-hours, in a file for each day. The latest 400 days with any use are kept."
+)
+HISTORY = FILES.define(
+    STATE_DIR / "history",
+    "What `gpugate why` reads, as `REPO.log`. It keeps the latest 4 to 8 MiB, which is at least some 3,000 "
+    "containers. Only root and that repo's members can read it.",
+)
+FORMER_GRANTS = FILES.define(
+    STATE_DIR / "grants.json", "It holds no data. It makes playbooks that do not know the ledger refuse the host."
+)
+IN_SERVICE = FILES.define(
+    STATE_DIR / "in-service.json",
+    "Digests of what is running, so that a run can finish the restarts of an interrupted one.",
+)
+DRIVER_UPGRADE = FILES.define(
+    STATE_DIR / "driver-upgrade.json", "The drain of a driver upgrade, while one is under way."
+)
+HEALTH = FILES.define(STATE_DIR / "health.json", "The cards' faults, once there have been any.")
+OUTBOX = FILES.define(
+    STATE_DIR / "outbox.json", "What each webhook has been told, and what is still to be sent. Only root can read it."
+)
+BALLAST = FILES.define(
+    STATE_DIR.with_name("gpugate.ballast"),
+    "[Space set aside](../tasks/limits.md#the-hosts-reserve) so that the ledger can be written on a full disk.",
+)
 
-RUN_DIR = Path("/run/gpugate")
+RUN_DIR = FILES.define(
+    Path("/run/gpugate"),
+    "Each repo's socket as `REPO.sock`, and locks, counters, leases of shared ports, the latest sample and the stops "
+    "under way. It lasts until the next boot.",
+)
 # Guards the firewall, the links and the mounts. Programs of every release must agree on its name.
 PLUMBING_LOCK = RUN_DIR / "plumbing.lock"
 REPOS_LOCK = RUN_DIR / "repos.lock"
 UNIT_DIR = Path("/etc/systemd/system")
 
-PROGRAM_DIR = Path("/usr/local/lib/gpugate")
+PROGRAM_DIR = FILES.define(Path("/usr/local/lib/gpugate"), "The programs, as zip files that the controller packs.")
 GATE_PROGRAM = PROGRAM_DIR / "gate.pyz"
 AGENT_PROGRAM = PROGRAM_DIR / "agent.pyz"
-RELEASE_STAMP = PROGRAM_DIR / "release.json"
-COMMAND = Path("/usr/local/bin/gpugate")
-BASH_COMPLETION = Path("/usr/local/share/bash-completion/completions/gpugate")
-ZSH_COMPLETION = Path("/usr/local/share/zsh/site-functions/_gpugate")
+RELEASE_STAMP = FILES.define(
+    PROGRAM_DIR / "release.json",
+    "The release that the host runs. It is written once all of that release is in service.",
+)
+COMMAND = FILES.define(Path("/usr/local/bin/gpugate"), "The [command](commands.md).")
+BASH_COMPLETION = FILES.define(
+    Path("/usr/local/share/bash-completion/completions/gpugate"), "The command's completion for bash."
+)
+ZSH_COMPLETION = FILES.define(Path("/usr/local/share/zsh/site-functions/_gpugate"), "The command's completion for zsh.")
+SOCKET_PROFILE = FILES.define(
+    Path("/etc/profile.d/gpugate.sh"), "With `gpugate_default_socket`, it sets `DOCKER_HOST` in login shells."
+)
+SSHD_DROP_IN = FILES.define(
+    Path("/etc/ssh/sshd_config.d/90-gpugate.conf"),
+    "With `gpugate_default_socket`, it sets `DOCKER_HOST` for commands that come over SSH.",
+)
+SHELLS_PROFILE = FILES.define(
+    Path("/etc/profile.d/gpugate-shells.sh"), "It makes `nvidia-smi` in a login shell explain why it gets no card."
+)
+NEEDRESTART_FILE = FILES.define(
+    Path("/etc/needrestart/conf.d/gpugate.conf"), "It keeps needrestart from ending the repos' jobs."
+)
 # In a gate's private /tmp. It says that the gate's sandbox has been given the repo's folders.
 GATE_HAS_FOLDERS = "/tmp/has-folders"
 
 
 def usage_dir() -> Path:
-    return STATE_DIR / "usage"
+    return STATE_DIR / USAGE.name
 
 
 def history_files(repo: str) -> tuple[Path, Path]:
     """Return the one that is being written, and the one before it."""
-    return STATE_DIR / "history" / f"{repo}.log", STATE_DIR / "history" / f"{repo}.log.1"
+    folder = STATE_DIR / HISTORY.name
+    return folder / f"{repo}.log", folder / f"{repo}.log.1"
 
 
 def repo_config_dir(repo: str) -> Path:
-    return CONFIG_DIR / "repos" / repo
+    return CONFIG_DIR / REPO_CONFIGS.name / repo
 
 
 def resolv_conf(repo: str) -> Path:

@@ -12,7 +12,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import GpugateError, GrammarError
 from .text import excerpt, read_boolean, read_size, size_text
@@ -142,15 +142,54 @@ def _models(text: str) -> tuple[tuple[str, ...], ...]:
     return models
 
 
-# Each label's field of a wish, its reader, and an example.
-LABELS: Mapping[str, tuple[str, Callable[[str], Any], str]] = {
-    QUEUE_LABEL: ("queues", _flag, "true"),
-    TIME_LABEL: ("seconds", read_duration, "4h"),
-    MIN_MEMORY_LABEL: ("min_mib", _mebibytes, "40G"),
-    MODEL_LABEL: ("models", _models, "A100"),
-    PART_LABEL: ("part_mib", _mebibytes, "10G"),
-    PREEMPTIBLE_LABEL: ("preemptible", _flag, "true"),
-    ATTENDED_LABEL: ("is_attended", _flag, "true"),
+class Label(NamedTuple):
+    # The attribute of a wish that it sets.
+    field: str
+    read: Callable[[str], Any]
+    example: str
+    # For the manual's reference.
+    meaning: str
+
+
+LABELS: Mapping[str, Label] = {
+    QUEUE_LABEL: Label("queues", _flag, "true", "Wait in the queue if no card is free, instead of being refused."),
+    TIME_LABEL: Label(
+        "seconds",
+        read_duration,
+        "4h",
+        "Stop the job after this long, if that is sooner than the pool's `max_time`. A short job may start earlier.",
+    ),
+    MIN_MEMORY_LABEL: Label(
+        "min_mib",
+        _mebibytes,
+        "40G",
+        "Take only a card with at least this much memory, going by the size printed on its box.",
+    ),
+    MODEL_LABEL: Label(
+        "models",
+        _models,
+        "A100",
+        "Take only a card with this word in its name. `A100,H100` takes either, and `A10` does not match an A100.",
+    ),
+    PART_LABEL: Label(
+        "part_mib",
+        _mebibytes,
+        "10G",
+        "Take this much of one card's memory, and share the card with other such jobs. The pool needs `parts: true`.",
+    ),
+    PREEMPTIBLE_LABEL: Label(
+        "preemptible",
+        _flag,
+        "true",
+        "Use any idle card, and go back into the queue when somebody else wants it. It implies `gpugate.queue`.",
+    ),
+    ATTENDED_LABEL: Label(
+        "is_attended",
+        _flag,
+        "true",
+        "Wait in the queue only for as long as your command waits. `docker run -d` and `docker start` then return when "
+        "the job starts. It cannot be preemptible or have a restart policy.",
+    ),
 }
 
 
@@ -166,7 +205,7 @@ def require_known_labels(labels: Iterable[str]) -> None:
 def with_labels(wish: Wish, labels: Mapping[str, object]) -> Wish:
     read = {}
     for label in (label for label in LABELS if label in labels):
-        name, reader, example = LABELS[label]
+        name, reader, example, _meaning = LABELS[label]
         try:
             read[name] = reader(str(labels[label]))
         except GrammarError as error:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .._base.glossary import Glossary
+
 RESET = "Once its jobs have ended, reset it with `nvidia-smi --gpu-reset -i {card}`, or reboot the host."
 RESET_OR_REPLACE = f"{RESET} If the fault returns, have the card replaced."
 REPLACE = "Have the card replaced. `nvidia-bug-report.sh` collects what its vendor will ask for."
@@ -24,11 +26,28 @@ class Fault:
         return f"The NVIDIA card at {card} {verdict}: {self.cause}. {self.cure}"
 
 
-OK = "ok"
-UNHEALTHY = "unhealthy"
-NO_DRIVER = "no_driver"
-DRIVER_BROKEN = "driver_broken"
-LOST = "lost"
+CARD_STATES: Glossary[str] = Glossary()
+OK = CARD_STATES.define("ok", "The driver reports the card, with no fault that would make a job fail.")
+UNHEALTHY = CARD_STATES.define(
+    "unhealthy", "The driver reports a [fault](hardware.md#faults). `gpugate list` gives its cause and cure."
+)
+NO_DRIVER = CARD_STATES.define(
+    "no_driver",
+    "No driver is installed, the installed one does not support the card, or another driver holds it, such as "
+    "`nouveau` or `vfio-pci`. Install one that supports it.",
+)
+DRIVER_BROKEN = CARD_STATES.define(
+    "driver_broken",
+    "The driver was upgraded without a reboot, its module is not loaded, or `nvidia-smi` gave no answer in 60 "
+    "seconds. Reboot, or repair the module.",
+)
+LOST = CARD_STATES.define(
+    "lost",
+    "The card has fallen off the bus, or the driver works but cannot reach it. Reboot, then check power and cooling.",
+)
+ABSENT = CARD_STATES.define(
+    "absent", "The card is in the recorded inventory, but no longer in the machine. Only reports have this state."
+)
 # The states in which the driver answers for a card.
 WORKING = (OK, UNHEALTHY)
 

@@ -17,7 +17,7 @@ from .._base.changes import Changes
 from .._base.codec import Codec
 from .._base.errors import GpugateError
 from .._base.files import make_directory, read_text
-from .._base.paths import CDI_DIR, CONFIG_DIR, PROGRAM_DIR, UNIT_DIR
+from .._base.paths import CDI_DIR, CONFIG_DIR, PROGRAM_DIR, REFRESH_CONFIG, UNIT_DIR
 from .._declare.variables import SpecSettings
 from .._system import systemd
 from .._system.machine import lasting_python
@@ -37,7 +37,7 @@ from .specs import (
 
 log = logging.getLogger(__name__)
 
-SETTINGS_FILE = CONFIG_DIR / "cdi-refresh.json"
+SETTINGS_FILE = REFRESH_CONFIG
 _SETTINGS = Codec(SpecSettings, 1, "Run site.yml.")
 NVIDIA_SERVICE = "nvidia-cdi-refresh.service"
 NVIDIA_TRIGGER = "nvidia-cdi-refresh.path"

@@ -6,27 +6,50 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from .._base.glossary import Glossary
 from .._base.text import MASK
 from . import values
 from .findings import Findings, meant, read_keys
 from .values import DeclarationError
 
-CARD_UNHEALTHY = "card_unhealthy"
-HANDOVER_WAITS = "handover_waits"
-LONG_WAIT = "long_wait"
-IDLE_RESERVATION = "idle_reservation"
-DISK_FULL = "disk_full"
-UNIT_FAILED = "unit_failed"
-JOB_STARTED = "job_started"
-JOB_ENDED = "job_ended"
-JOB_FAILED = "job_failed"
-TIME_LIMIT = "time_limit"
+DEFAULT_EVENTS: Glossary[str] = Glossary()
+CARD_UNHEALTHY = DEFAULT_EVENTS.define(
+    "card_unhealthy",
+    "A card is unhealthy or lost, or for 5 minutes it has been missing or without a working driver while `driver.yml` "
+    "is not running. It is over when the driver reports the card well, or the card has left the inventory.",
+)
+HANDOVER_WAITS = DEFAULT_EVENTS.define(
+    "handover_waits", "A card has waited 10 minutes for another repo's jobs to leave it. The message names them."
+)
+LONG_WAIT = DEFAULT_EVENTS.define(
+    "long_wait", "A job has been in the queue for `gpugate_notify_wait_time`. All of a repo's jobs share one message."
+)
+IDLE_RESERVATION = DEFAULT_EVENTS.define(
+    "idle_reservation", "A reserved card has been idle for `gpugate_notify_idle_time`."
+)
+DISK_FULL = DEFAULT_EVENTS.define(
+    "disk_full",
+    "90% of the space or the inodes are used in the data root, `/var/lib/gpugate`, `/run`, a repo's folder or its "
+    "`limits.disk`. It is over below 85%.",
+)
+UNIT_FAILED = DEFAULT_EVENTS.define(
+    "unit_failed", "A `gpugate-*` unit has been failing for a minute. It is over after two good minutes."
+)
 
-DEFAULT_EVENTS = (CARD_UNHEALTHY, HANDOVER_WAITS, LONG_WAIT, IDLE_RESERVATION, DISK_FULL, UNIT_FAILED)
-JOB_EVENTS = (JOB_STARTED, JOB_ENDED, JOB_FAILED, TIME_LIMIT)
+JOB_EVENTS: Glossary[str] = Glossary()
+JOB_STARTED = JOB_EVENTS.define("job_started", "A container starts, or its restart policy starts it again.")
+JOB_ENDED = JOB_EVENTS.define("job_ended", "A container exits with 0, or a member or root stops it.")
+JOB_FAILED = JOB_EVENTS.define(
+    "job_failed",
+    "A container exits with another code, runs out of memory, is stopped by gpugate or a reboot, or cannot start.",
+)
+TIME_LIMIT = JOB_EVENTS.define(
+    "time_limit", "A job in the pool has an hour left, or a quarter of its time if that is less."
+)
+
 EVENTS = (*DEFAULT_EVENTS, *JOB_EVENTS)
 
-_GROUPS = {"default": DEFAULT_EVENTS, "jobs": JOB_EVENTS}
+_GROUPS = {"default": tuple(DEFAULT_EVENTS), "jobs": tuple(JOB_EVENTS)}
 _MOST_RECEIVERS = 10
 # No quote or backslash: Ansible would escape one, and then not know the URL for the secret that it is to hide.
 _URL_CHARACTER = r"[!#-&(-\[\]-~]"
@@ -36,7 +59,7 @@ _SERVER = r"(?:[A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*\.?|\[[0-9A-Fa-f:]+\
 @dataclass(frozen=True, repr=False)
 class Receiver:
     url: str
-    events: tuple[str, ...] = DEFAULT_EVENTS
+    events: tuple[str, ...] = tuple(DEFAULT_EVENTS)
     proxy: str = ""
 
 

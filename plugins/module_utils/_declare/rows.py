@@ -50,7 +50,7 @@ def read_elsewhere(ansible_type: str) -> Kind:
 class Row(NamedTuple):
     kind: Kind
     default: Any
-    # In Markdown. Links are relative to docs/.
+    # In Markdown. Links are relative to docs/reference/.
     meaning: str
     # As it is typed, less the prefix. A key inside another has a dot.
     name: str = ""

@@ -1,7 +1,7 @@
 """The table of variables. Each field is a row: the kind of its value, its default, and what it means.
 
 The readers, validate.yml and what the modules are given all come from here. So do the roles' argument specs and
-docs/variables.md, which `python tests/support/generate.py` rewrites.
+the manual's reference, which `python tests/support/generate.py` rewrites.
 """
 
 from __future__ import annotations
@@ -44,35 +44,35 @@ class RepoSettings:
     ports: Ranges = row(
         _PORTS,
         (),
-        "The host ports, TCP and UDP, that are the repo's alone: a port, a range, or a list such as "
-        "`[8100-8199, 11434]`. Ranges may not overlap, nor take a port on which something listens.",
+        "The host ports, TCP and UDP, that only this repo may publish: a port, a range, or a list such as "
+        "`[8100-8199, 11434]`. They may not overlap another repo's, or include a port on which something listens.",
     )
     read_only_paths: tuple[str, ...] = row(
         _FOLDERS,
         (),
-        'Folders that containers may read besides the workspace, with `"~"` for the member\'s own home. Refused: '
-        "whatever overlaps `/dev`, `/proc`, `/sys`, `/run`, `/etc`, `/boot`, the data root, or the state of Docker, "
+        'Folders that containers may bind read-only. `"~"` stands for each member\'s own home. A folder is refused if '
+        "it overlaps `/dev`, `/proc`, `/sys`, `/run`, `/etc`, `/boot`, the data root, or the state of Docker, "
         "containerd or gpugate. Other system folders, such as `/root`, `/usr` and `/var/log`, get a warning.",
     )
     writable_paths: tuple[str, ...] = row(
         _FOLDERS,
         (),
-        'Folders that containers may write, with `"~"` likewise. They must be '
-        "[mounted `nosuid,nodev`](folders-and-members.md#writable-paths-and-homes).",
+        'Folders that containers may bind and write to. `"~"` stands for each member\'s own home. They must be '
+        "[mounted `nosuid,nodev`](../tasks/folders.md#let-containers-write-to-a-folder-or-a-home).",
     )
     # How each member may bind their own home: "ro" or "rw". It takes the place of `~` in the two lists.
     homes: str | None = None
     users: tuple[str, ...] = row(
         several(values.user_name, _once_each, split=","),
         (),
-        "Existing accounts that may use the socket and the workspace. They form the group `gpugate-NAME`, which "
-        "applies from their next login.",
+        "Existing accounts that may use the repo. They are put in the group `gpugate-NAME`, which applies from their "
+        "next login.",
     )
     groups: tuple[str, ...] = row(
         several(values.group_name, _once_each, split=","),
         (),
-        "Unix groups, local or from a directory, whose people are [members](folders-and-members.md#groups) too, with "
-        "no run of Ansible when they change",
+        "Unix groups, local or from a directory, whose people are "
+        "[members](../tasks/teams.md#take-members-from-a-group) too. The host follows changes with no run of Ansible.",
     )
     acts_for_others: tuple[str, ...] = row(
         several(values.user_name, _once_each, split=","),
@@ -83,25 +83,38 @@ class RepoSettings:
     memory_bytes: int | None = row(
         one(values.size, least_mebibytes=256),
         None,
-        "A size, such as `64G`. See [Limits](limits.md) for all four.",
+        "The [most memory](../tasks/limits.md) that the repo may use, such as `64G`",
         name="limits.memory",
     )
-    cpus: float | None = row(one(values.cpu_count), None, "A number of CPUs, such as `16` or `0.5`", name="limits.cpus")
+    cpus: float | None = row(
+        one(values.cpu_count), None, "The most CPUs that it may use, such as `16` or `0.5`", name="limits.cpus"
+    )
     # runc takes a dozen threads to start a container, and the kernel counts to 4194304.
     pids: int | None = row(
-        one(values.whole_number, lowest=32, highest=2_000_000), None, "Processes and threads", name="limits.pids"
+        one(values.whole_number, lowest=32, highest=2_000_000),
+        None,
+        "The most processes and threads that its containers may have",
+        name="limits.pids",
     )
-    disk_bytes: int | None = row(one(values.size, least_mebibytes=16), None, "A size, such as `2T`", name="limits.disk")
+    disk_bytes: int | None = row(
+        one(values.size, least_mebibytes=16),
+        None,
+        "The most disk space that it may use, such as `2T`",
+        name="limits.disk",
+    )
     docker_socket: bool = row(
         _SWITCH,
         False,
-        "With `true`, a bind of `/var/run/docker.sock` gets [the repo's gate](security.md#the-docker-socket)",
+        "With `true`, a container that binds `/var/run/docker.sock` gets [the repo's own "
+        "socket](../security.md#the-docker-socket), as CI runners and Testcontainers need",
     )
 
 
 @dataclass(frozen=True)
 class _Named:
-    name: str = row(one(values.repo_name), "", "Up to 24 lower-case letters, digits, dashes and underscores")
+    name: str = row(
+        one(values.repo_name), "", "The repo's name, of up to 24 lower-case letters, digits, dashes and underscores"
+    )
 
 
 @dataclass(frozen=True)
@@ -111,27 +124,30 @@ class Repo(RepoSettings, _Named):
     grants: tuple[DeclaredGrant, ...] = row(
         read_elsewhere("list"),
         (),
-        "CDI names, or entries with `device`, `exclusive`, `until`, `lent_by`, `from` and `lend_idle`. "
-        "See [Grants](grants.md).",
+        "The repo's cards. Each entry is a CDI name, or a mapping with `device` and any of `exclusive`, `until`, "
+        "`lent_by`, `from` and `lend_idle`. See [Grant and lend cards](../tasks/grants.md).",
     )
     pool_cards: int = row(
         one(values.whole_number, lowest=0, highest=1000),
         0,
-        "How many of [the pool's](pool.md) cards it may hold at once, as in `pool: {cards: 2}`",
+        "How many of [the pool's](../tasks/pool.md) cards the repo may hold at once, as in `pool: {cards: 2}`",
         name="pool.cards",
     )
     cards_per_person: int | None = row(
         one(values.whole_number, lowest=1, highest=1000),
         None,
-        "How many of those each member may hold at once",
+        "How many of the pool's cards each member may hold at once",
         name="pool.cards_per_person",
     )
     fork_of: str | None = row(
         one(values.repo_name),
         None,
-        "A repo whose workspace is copied once, when this one has none. Grants, images and containers are not copied.",
+        "Another repo, whose workspace is copied when this one is created. Grants, images and containers are not "
+        "copied.",
     )
-    stock_flags: str | None = row(_STOCK_FLAGS, None, "`refuse` or `translate`, in place of `gpugate_stock_flags`")
+    stock_flags: str | None = row(
+        _STOCK_FLAGS, None, "`refuse` or `translate`. It overrides `gpugate_stock_flags` for this repo."
+    )
 
 
 @dataclass(frozen=True)
@@ -139,16 +155,20 @@ class PoolSettings:
     """The keys of gpugate_pool."""
 
     devices: tuple[str, ...] = row(
-        several(values.device_name, lambda names: tuple(dict.fromkeys(names))), (), "The CDI names of its cards"
+        several(values.device_name, lambda names: tuple(dict.fromkeys(names))), (), "The CDI names of the pool's cards"
     )
-    max_seconds: int | None = row(one(values.duration), None, "The longest that a job may run", name="max_time")
+    max_seconds: int | None = row(
+        one(values.duration), None, "How long a job may run before it is stopped", name="max_time"
+    )
     idle_seconds: int | None = row(
         one(values.duration),
         None,
-        "How long a job may leave its cards idle while another could start on them",
+        "How long a job may leave its cards idle while another job waits for them",
         name="idle_time",
     )
-    parts: bool = row(one(values.boolean), False, "Whether jobs may [share a card](pool.md#part-of-a-card)")
+    parts: bool = row(
+        one(values.boolean), False, "With `true`, jobs may [share a card](../tasks/pool.md#let-jobs-share-a-card)"
+    )
 
 
 @dataclass(frozen=True)
@@ -158,7 +178,7 @@ class GrantSettings:
     repos: object = row(
         read_elsewhere("list"),
         None,
-        "Every [repo](#repos) of the host. It has no default, so that a slip cannot revoke everything. "
+        "All [repos](#keys-of-a-repo) of the host. It has no default, so that a misspelling cannot revoke everything. "
         "For no repos, write `[]`.",
         shown="required",
         read_by="preflight gate",
@@ -166,23 +186,31 @@ class GrantSettings:
     pool: object = row(
         read_elsewhere("dict"),
         None,
-        "The `devices` that repos [take by themselves](pool.md), with an optional `max_time` and `idle_time`",
+        "[The pool](#keys-of-the-pool), whose cards go to whichever job asks for one",
         since="1.1.0",
     )
     on_revoke: str = row(
-        one_of("report", "stop"), "report", "`report` or `stop` the containers that still hold a revoked device"
+        one_of("report", "stop"),
+        "report",
+        "What happens to a running container whose card is revoked. `report` lets it finish, and `stop` stops it.",
     )
-    revoke_grace_seconds: int = row(one(values.seconds, longest=120), 30, "From SIGTERM to SIGKILL, up to 120 seconds")
+    revoke_grace_seconds: int = row(
+        one(values.seconds, longest=120),
+        30,
+        "How many seconds a container gets between its stop signal and SIGKILL when it has to give up a card, at most "
+        "120",
+    )
     drain: tuple[str, ...] = row(
         Kind(readers.drained_cards, "list"),
         (),
-        "CDI names, or `all`, to [drain](maintenance.md#drain-a-card)",
+        "The CDI names of cards to [take out of service](../tasks/maintenance.md#drain-a-card), or `all`",
         since="1.1.0",
     )
     on_unhealthy: str = row(
         one_of("report", "cordon"),
         "cordon",
-        "`cordon` a [sick card](maintenance.md#health), or only `report` it",
+        "`cordon` keeps new jobs off an [unhealthy card](../tasks/maintenance.md#when-a-card-is-unhealthy), and "
+        "`report` leaves it in use",
         since="1.1.0",
     )
 
@@ -196,57 +224,69 @@ class HostSettings:
     data_root: str = row(
         one(readers.data_root),
         str(paths.DEFAULT_DATA_ROOT),
-        "Workspaces and Docker data. It can be [moved](operations.md#move-the-data-root).",
+        "The folder for the repos' workspaces and Docker data. It can be "
+        "[moved](../tasks/backups.md#move-the-data-root).",
         read_by="uninstall",
     )
     inventory_path: str = row(
         one(readers.unit_safe_path),
         str(paths.DEFAULT_INVENTORY),
-        "Where the host's cards are recorded",
+        "The file in which the host's cards are recorded",
         read_by="uninstall report images",
     )
     cuda_check: str = row(
         one_of("off", "warn", "refuse"),
         "warn",
-        "`off`, `warn` or `refuse` an image that [does not suit the driver](cuda.md)",
+        "What the gate does about an image that [does not suit the driver](images.md#the-gates-check): `off`, `warn` "
+        "or `refuse`",
     )
     host_shells: str = row(
         one_of("report", "deny"),
         "deny",
-        "[`deny`](security.md#host-shells) people's own processes the cards, or only `report` those that use one",
+        "`deny` keeps [people's processes outside containers](../security.md#host-shells) off the cards, and `report` "
+        "only lists them",
         since="1.1.0",
     )
     stock_flags: str = row(
         _STOCK_FLAGS,
         "refuse",
-        "`refuse` `--gpus`, `--network host` and [the like](stock-flags.md), or `translate` them into what the repo "
-        "has. A change restarts the repo's daemon: containers keep running, but attached sessions are cut.",
+        "`refuse` rejects `--gpus`, `--network host` and [similar options](docker.md#what-is-translated), and "
+        "`translate` maps them to what the repo has. A change restarts the repo's daemon: containers keep running, "
+        "but attached sessions are cut.",
         since="1.1.0",
     )
     default_socket: bool = row(
         _SWITCH,
         False,
-        "A member of exactly one repo gets [`DOCKER_HOST` at login](folders-and-members.md#the-socket-at-login)",
+        "With `true`, a member of exactly one repo gets [`DOCKER_HOST` at "
+        "login](../tasks/teams.md#set-docker_host-at-login)",
         since="1.1.0",
     )
-    metrics_file: str | None = row(one(readers.metrics_file), None, "A `.prom` file for [Prometheus](reporting.md)")
+    metrics_file: str | None = row(
+        one(readers.metrics_file),
+        None,
+        "The `.prom` file to which [metrics](../tasks/monitoring.md#use-prometheus-and-grafana) are written",
+    )
     disk_reserve: int | None = row(
         one(values.size, least_mebibytes=1, user="a reserve"),
         None,
-        "The free space below which [pulls, loads and builds are refused](limits.md#the-hosts-reserve)",
+        "The free space below which [pulls, loads and builds are refused](../tasks/limits.md#the-hosts-reserve)",
         shown="5% of the disk, at most `100G`",
         since="2.0.0",
     )
     network: str = row(
         one(readers.network),
         "10.210.0.0/16",
-        "Each repo's link takes eight addresses. It must not overlap a route of the host.",
+        "The addresses for the links between the host and its repos, of which each takes eight. It must not overlap a "
+        "route of the host.",
     )
-    dns: tuple[str, ...] = row(several(readers.address), (), "IPv4 resolvers for the repos", shown="the host's")
+    dns: tuple[str, ...] = row(
+        several(readers.address), (), "The IPv4 resolvers that the repos use", shown="the host's"
+    )
     link_local_access: tuple[str, ...] = row(
         several(readers.address),
         (),
-        "[Link-local and metadata addresses](security.md#link-local-addresses) that repos may reach. A cloud's "
+        "[Link-local and metadata addresses](../security.md#link-local-addresses) that repos may reach. A cloud's "
         "metadata service gives them the host's credentials.",
         since="2.0.0",
     )
@@ -254,7 +294,7 @@ class HostSettings:
         _PORTS,
         (),
         "Ports or ranges on the host itself that repos may connect to, besides DNS. The service must listen on more "
-        "than loopback. A container finds it at `host-gateway` too.",
+        "than loopback.",
     )
     shared_ports: Ranges = row(
         _PORTS,
@@ -274,7 +314,7 @@ class DaemonSettings:
     address_pools: tuple[str, ...] = row(
         several(readers.address_pool),
         (),
-        "Networks from which each of a repo's Docker networks takes a /24. Every repo has all of them to itself.",
+        "The networks from which each of a repo's Docker networks takes a /24. Every repo can use all of them.",
         shown="Docker's, less the host's routes",
         since="1.1.0",
     )
@@ -285,16 +325,16 @@ class DaemonSettings:
         shown="`1500`",
         since="1.1.0",
     )
-    registry_mirrors: tuple[str, ...] = row(several(readers.mirror), (), "URLs of Docker Hub mirrors")
+    registry_mirrors: tuple[str, ...] = row(several(readers.mirror), (), "The URLs of Docker Hub mirrors")
     insecure_registries: tuple[str, ...] = row(several(readers.registry), (), "Registries that may be used without TLS")
     proxy: Mapping[str, str] = row(
-        _PROXY, {}, "`http`, `https` and `no_proxy`, for the daemons' pulls and pushes", is_secret=True
+        _PROXY, {}, "The proxy for pulls and pushes, with the keys `http`, `https` and `no_proxy`", is_secret=True
     )
     build_proxy: Mapping[str, str] = row(
         _PROXY,
         {},
-        "`http`, `https` and `no_proxy`, for the `RUN` steps of builds that set no proxy of their own. Members can "
-        "read it, password and all.",
+        "The proxy for the `RUN` steps of builds that set none of their own, with the keys `http`, `https` and "
+        "`no_proxy`. Members can read it, including any password.",
         is_secret=True,
         since="1.1.0",
     )
@@ -308,7 +348,8 @@ class DaemonSettings:
     default_shm_size: int | None = row(
         one(values.size, least_mebibytes=1, user="a container"),
         None,
-        "A new container's `/dev/shm`, unless it has `--shm-size`. PyTorch's data loaders need more.",
+        "The size of a new container's `/dev/shm`, unless it has `--shm-size`. PyTorch's data loaders need more than "
+        "the default.",
         shown="`64M`",
         since="1.1.0",
     )
@@ -323,8 +364,8 @@ class DaemonSettings:
     image_store: str = row(
         one_of("auto", "classic", "containerd"),
         "auto",
-        "`classic` or `containerd`, for repos that have no data yet. `auto` leaves it to Docker. A repo "
-        "[keeps the store](operations.md#upgrade-docker) that it has data in.",
+        "The image store of repos that have no data yet: `classic`, `containerd`, or `auto` for Docker's choice. A "
+        "repo [keeps the store](../tasks/upgrades.md#upgrade-docker) that it has data in.",
         since="1.1.0",
     )
 
@@ -339,18 +380,22 @@ class NotifySettings:
     receivers: tuple[Receiver, ...] = row(
         Kind(gather_receivers, "list"),
         (),
-        "Up to ten webhooks to [tell](notifications.md) when something needs you. Each has a `url`, and optionally "
-        "`events` and a `proxy`.",
+        "Up to ten [webhooks](../tasks/monitoring.md#get-messages-in-a-chat) to post events to. Each has a `url`, and "
+        "optionally `events` and a `proxy`.",
         name="notify",
         is_secret=True,
     )
     long_wait_seconds: int = row(
-        one(values.duration), 4 * 3600, "A wait in the queue is long after this", name="notify_wait_time", shown="`4h`"
+        one(values.duration),
+        4 * 3600,
+        "How long a job must wait in the queue before the event `long_wait` is sent",
+        name="notify_wait_time",
+        shown="`4h`",
     )
     idle_seconds: int = row(
         one(values.duration, shortest=600),
         3 * 86400,
-        "A reservation is told of once it has sat idle for this long, which is at least `10m`",
+        "How long a reserved card must be idle before the event `idle_reservation` is sent, at least `10m`",
         name="notify_idle_time",
         shown="`3d`",
     )
@@ -359,20 +404,24 @@ class NotifySettings:
 @dataclass(frozen=True)
 class SetupSettings:
     install_docker: bool = row(
-        _SWITCH, True, "Install the distribution's Docker where there is none, if it is new enough", read_by="preflight"
+        _SWITCH,
+        True,
+        "Whether to install the distribution's Docker on a host that has none, provided that it is new enough",
+        read_by="preflight",
     )
     allow_untested: bool = row(
         _SWITCH,
         False,
-        "Set up a new host although SELinux is enforcing, or the data root is on a filesystem that is "
-        "[unfit](platforms.md)",
+        "With `true`, a new host is set up even though SELinux is enforcing or the data root is on [an unsuitable "
+        "filesystem](../tasks/hosts.md#check-the-requirements)",
         read_by="preflight gate",
         since="1.1.0",
     )
     shell_access: tuple[str, ...] = row(
         several(values.account_or_group, _once_each, split=","),
         (),
-        'Accounts and groups whose [shells keep the cards](security.md#host-shells), as in `[ops, "@video"]`',
+        "Accounts and groups that may [use the cards outside containers](../security.md#host-shells), as in `[ops, "
+        '"@video"]`',
         read_by="preflight gate",
         since="2.0.0",
     )
@@ -389,7 +438,7 @@ class SetupSettings:
         one(folders.socket_folders, "list"),
         # Not /tmp/nvidia-mps: the MPS server opens cards for its clients, outside any repo's fence.
         ("/run/nvidia-persistenced", "/run/nvidia-fabricmanager"),
-        "Folders with sockets that CDI specs mount, shown to every repo's daemon",
+        "Folders with sockets that CDI specs mount into containers. Every repo's daemon is given them.",
         read_by="persistenced",
         prefix="",
     )
@@ -406,19 +455,23 @@ class Consent:
     allow_stop: bool = row(
         _SWITCH,
         False,
-        "Allows stopping running containers to [remove their repo](operations.md#offboard), or for the step from "
-        "release 1 to release 2",
+        "Allows stopping running containers in order to [remove their repo](../tasks/teams.md#remove-a-team), or for "
+        "[an upgrade that needs idle repos](../tasks/upgrades.md#upgrade-gpugate)",
         read_by="preflight gate",
         since="2.0.0",
     )
     accept_moved_cards: bool = row(
         _SWITCH,
         False,
-        "Binds [moved grants](grants.md#when-hardware-changes) to the cards that their names reach now",
+        "After [cards were renumbered](../tasks/grants.md#when-cards-are-renumbered), binds each grant to the card "
+        "that its name reaches now",
         read_by="grants",
     )
     purge_repos: tuple[str, ...] = row(
-        several(values.repo_name), (), "Deletes the data of these repos, which are no longer declared", read_by="gate"
+        several(values.repo_name),
+        (),
+        "Deletes the data of these repos, which must no longer be declared",
+        read_by="gate",
     )
     purge: bool = row(
         _SWITCH,
@@ -442,8 +495,8 @@ class _Nvidia:
     nvidia: str = row(
         one_of("auto", "true", "false"),
         "auto",
-        "`auto`, `true` or `false`: whether gpugate [looks after](hardware.md) NVIDIA's toolkit and spec. `auto` does "
-        "where there is an NVIDIA GPU.",
+        "Whether gpugate [installs NVIDIA's toolkit](../tasks/hosts.md#control-nvidias-toolkit) and maintains its CDI "
+        "spec: `true`, `false`, or `auto` for hosts with an NVIDIA GPU",
         name="install_nvidia_toolkit",
         read_by="preflight nvidia_toolkit cdi_specs cdi_refresh",
     )
@@ -456,19 +509,20 @@ class ToolkitRequest(_Nvidia):
     version: str | None = row(
         one(readers.toolkit_version),
         None,
-        "The exact version, such as `1.20.0` or `1.20.0-1`. Without it, an installed toolkit is left as it is.",
+        "The toolkit's exact version, such as `1.20.0` or `1.20.0-1`. Without it, an installed toolkit is left as it "
+        "is.",
         name="nvidia_toolkit_version",
     )
     mirror: str = row(
         one(readers.toolkit_mirror),
         readers.NVIDIAS_MIRROR,
-        "Where `gpgkey` and `stable/` lie. It may hold no password.",
+        "The URL of the toolkit's repository, below which are `gpgkey` and `stable/`. It may not contain a password.",
         name="nvidia_toolkit_mirror",
     )
     fingerprint: str = row(
         one(readers.key_fingerprint),
         "C95B321B61E88C1809C4F759DDCAE044F796ECB0",
-        "The one key that is trusted",
+        "The fingerprint that the repository's signing key must have",
         name="nvidia_toolkit_key_fingerprint",
     )
 
@@ -495,26 +549,38 @@ class DriverRequest:
     packages: tuple[tuple[str, str], ...] = row(
         Kind(readers.packages, "list"),
         (),
-        "Each is installed at that version, unless it is written `NAME=VERSION` or numbered another way, as the "
-        "kernel's headers are. Among builds, apt's priorities choose, so a backport is taken only if you name it, "
-        "have it already, or nothing else has the version. A host with an NVIDIA card needs them.",
+        "The driver's packages, which a host with an NVIDIA card needs. Each is installed at the driver's version, "
+        "unless it is written `NAME=VERSION` or is numbered another way, as kernel headers are. apt's priorities "
+        "choose among builds, so a backport is taken only if you name it, have it already, or nothing else has the "
+        "version.",
         name="driver_packages",
     )
     wait: int = row(
-        one(values.duration, shortest=0), 3600, "How long to wait for a host's jobs", name="driver_wait", shown="`1h`"
+        one(values.duration, shortest=0),
+        3600,
+        "How long to wait for a host's jobs to end",
+        name="driver_wait",
+        shown="`1h`",
     )
     on_timeout: str = row(
         one_of("fail", "stop"),
         "fail",
-        "`fail` when jobs still run after that. `stop` gives each container its own stop signal and timeout, and "
-        "afterwards starts those with a restart policy again. The reboot ends what runs outside the gate.",
+        "What to do if jobs still run after that wait. `fail` stops nothing. `stop` gives each container its own stop "
+        "signal and timeout, and later starts those with a restart policy again. The reboot ends whatever runs "
+        "outside the gate.",
         name="driver_on_timeout",
     )
     allow_incompatible: bool = row(
-        _SWITCH, False, "Go on although an image would no longer run", name="driver_allow_incompatible"
+        _SWITCH,
+        False,
+        "With `true`, the upgrade goes ahead even though an image in use would no longer run",
+        name="driver_allow_incompatible",
     )
     cancel: bool = row(
-        _SWITCH, False, "Only lift the drain of an upgrade that failed. Pass it with `-e`.", name="driver_cancel"
+        _SWITCH,
+        False,
+        "With `true`, the playbook only lifts the drain that a failed upgrade left. Pass it with `-e`.",
+        name="driver_cancel",
     )
 
 
@@ -526,27 +592,35 @@ class ReportSettings:
     report_html: str | None = row(
         _FILE,
         None,
-        "A file on the controller for one web page, with the card-hours, who waits, and each host's cards with their "
-        "holders and grants. It has no script and loads nothing.",
+        "A file on the controller for the report as one web page, which has no script and loads nothing",
     )
     report_csv: str | None = row(
-        _FILE, None, "A file on the controller for the [card-hours](reporting.md#card-hours) as CSV", since="2.0.0"
+        _FILE,
+        None,
+        "A file on the controller for the [card-hours](../tasks/monitoring.md#count-card-hours) as CSV",
+        since="2.0.0",
     )
     report_month: datetime | None = row(
         one(readers.month),
         None,
-        "The calendar month of the card-hours, in UTC: `2027-01`, `last` or `this`. Give it or the next two.",
+        "The calendar month of the card-hours, in UTC: `2027-01`, `last` or `this`. Give either a month, or a start "
+        "and an end.",
         since="2.0.0",
     )
     report_since: datetime | None = row(
         one(readers.when),
         None,
-        "The start of the card-hours: a time such as `2027-01-04` or `2027-01-04T09:00+01:00`, or so long ago, as `7d`",
+        "The start of the card-hours: a time such as `2027-01-04` or `2027-01-04T09:00+01:00`, or a time ago such as "
+        "`7d`",
         shown="28 days before the end",
         since="2.0.0",
     )
     report_until: datetime | None = row(
-        one(readers.when), None, "Their end, likewise. A date is the start of that day.", shown="now", since="2.0.0"
+        one(readers.when),
+        None,
+        "The end of the card-hours, written like their start. A date means the start of that day.",
+        shown="now",
+        since="2.0.0",
     )
 
 
@@ -559,50 +633,61 @@ class ImageSettings:
     images: tuple[str, ...] = row(
         several(values.text),
         (),
-        "A list of images, or one text with commas. Paths are on the controller.",
+        "The images to check, as a list or as one text with commas. Paths are on the controller.",
         shown="required",
     )
-    images_read_layers: bool = row(_SWITCH, False, "Read the files")
+    images_read_layers: bool = row(
+        _SWITCH, False, "With `true`, the images' files are read, and not only their history"
+    )
     images_repo: str | None = row(
         one(values.repo_name),
         None,
-        "Take the images from this repo's daemon, on the first host. `--limit` chooses the host.",
+        "Takes the images from this repo's daemon on the first host. `--limit` chooses the host.",
     )
     images_json: str | None = row(
         _FILE,
         None,
-        "Also write the report to this file. It has `format` (1), `hosts`, `suitable` and `images`. Each image has "
-        "`name`, `problem`, each host's answer in `verdicts`, and what `image_layers_info` returns.",
+        "A file for the report as JSON. It has `format` (1), `hosts`, `suitable` and `images`. Each image has `name`, "
+        "`problem`, each host's answer in `verdicts`, and what `image_layers_info` returns.",
     )
     images_fail: str = row(
         one_of("true", "false", "strict"),
         "false",
-        "`true` fails the run on `incompatible`, on an unread image or host, or with no card to judge for. `strict` "
-        "fails on `gpu_unused`, `unknown` and `ptx_only` too.",
+        "`true` fails the run if an image is `incompatible`, an image or a host cannot be read, or there is no card "
+        "to judge for. `strict` also fails it on `gpu_unused`, `unknown` and `ptx_only`.",
     )
     images_driver: object = row(
         read_elsewhere("str"),
         None,
-        "What if the driver were this? It goes on each host's own cards. With no host in reach it gets a column of "
-        "its own, and unread hosts do not fail the run. `-i localhost,` skips the hosts.",
+        "Judges as if each host had this driver version. With no host in reach the driver gets a column of its own, "
+        "and unread hosts do not fail the run. `-i localhost,` skips the hosts.",
     )
     images_brand: object = row(
-        read_elsewhere("str"), None, "Adds that column for a card with this `Product Brand` in `nvidia-smi -q`"
+        read_elsewhere("str"),
+        None,
+        "Adds a column for that driver on a card with this `Product Brand` in `nvidia-smi -q`",
     )
     images_compute_capability: object = row(
-        read_elsewhere("str"), None, "Adds that column for a card of this capability"
+        read_elsewhere("str"), None, "Adds a column for that driver on a card with this compute capability"
     )
-    images_cuda_version: object = row(read_elsewhere("str"), None, "That driver's ceiling", shown="from the tables")
+    images_cuda_version: object = row(
+        read_elsewhere("str"), None, "The highest CUDA version that that driver supports", shown="from the tables"
+    )
     images_platform: object = row(
         read_elsewhere("str"),
         None,
-        "The image to take from an index, for all hosts",
+        "The platform to take from a multi-platform image, for all hosts",
         shown="the hosts', or `linux/amd64` if they differ",
     )
     images_tls: bool | None = row(
-        _SWITCH, None, "`false` for plain HTTP, `true` for HTTPS only", shown="HTTPS, or HTTP on loopback"
+        _SWITCH,
+        None,
+        "`false` talks to registries in plain HTTP, and `true` only in HTTPS",
+        shown="HTTPS, or HTTP on loopback",
     )
-    images_ca_path: str | None = row(_FILE, None, "A PEM file of further authorities", shown="`/etc/docker/certs.d`")
+    images_ca_path: str | None = row(
+        _FILE, None, "A PEM file with further certificate authorities for registries", shown="`/etc/docker/certs.d`"
+    )
 
 
 _SECTIONS = (GrantSettings, RunSettings, ToolkitRequest, SpecSettings, DriverRequest, ReportSettings, ImageSettings)

@@ -11,14 +11,11 @@ from .._access.access import Access
 from .._access.grants import Grant
 from .._access.holders import Holder, Standing, Stay
 from .._cards.catalog import CardMap, overlap
-from .._cards.gpu import LOST, OK, UNHEALTHY, WORKING, Fault
+from .._cards.gpu import ABSENT, LOST, OK, UNHEALTHY, WORKING, Fault
 from .._cards.health import LOST_FAULT
 from .._cards.kernel_log import XID_KIND
 
 Record = dict[str, Any]
-
-# The state of a card that is in the recorded inventory, and no longer in the machine.
-ABSENT = "absent"
 
 
 def grant_record(grant: Grant, now: datetime) -> Record:

@@ -35,7 +35,7 @@ def run_command(arguments: Sequence[str]) -> None:
     parser.add_argument("--version", action="version", version=f"gpugate {RELEASE}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, verb in _VERBS.items():
-        verb.add_arguments(commands.add_parser(name, help=verb.HELP))
+        verb.add_arguments(commands.add_parser(name, help=verb.HELP, description=verb.HELP))
     parser.set_defaults(whole_parser=parser)
     with pick.leading_nowhere_on_failure() if list(arguments[:1]) == ["pick"] else contextlib.nullcontext():
         options = parser.parse_args(arguments or ["--help"])

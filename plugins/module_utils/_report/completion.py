@@ -14,7 +14,7 @@ from .._base.errors import GpugateError
 from .._declare.stored import read_host_config
 from .terminal import show
 
-HELP = "print the completion for bash or zsh, which a new shell loads by itself"
+HELP = "print the script for tab completion; new shells usually load it by themselves"
 
 
 class _Argument(NamedTuple):
@@ -32,7 +32,7 @@ class _Verb(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", type=str.lower, choices=("bash", "zsh"))
+    parser.add_argument("shell", type=str.lower, choices=("bash", "zsh"), help="the shell to print it for")
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:

@@ -21,7 +21,7 @@ from .._repos.members import member_uids
 from .terminal import own_repo, show
 from .wording import aligned
 
-HELP = "print the line that points Docker at your repo, and what the repo has"
+HELP = "show your repo's cards, ports, folders and limits, and the DOCKER_HOST that leads to it"
 
 _LIMITS: dict[str, Callable[[Any], str]] = {
     "memory_bytes": lambda size: f"{size_text(size)} of memory",
@@ -32,7 +32,9 @@ _LIMITS: dict[str, Callable[[Any], str]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("repo", metavar="REPO", nargs="?", help="by default that of DOCKER_HOST, or your only one")
+    parser.add_argument(
+        "repo", metavar="REPO", nargs="?", help="by default the repo that DOCKER_HOST names, or your only repo"
+    )
     parser.epilog = 'To apply it, run: eval "$(gpugate env)"'
 
 

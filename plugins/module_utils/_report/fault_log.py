@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 
-from .._access.audit import card_entry
+from .._access.audit import FAULT, RECOVER, card_entry
 from .._access.host import WARDEN_ACCOUNT
 from .._access.ledger import LedgerFile
 from .._base import paths
@@ -13,8 +13,6 @@ from .._base.changes import Changes
 from .._base.duty import Again
 from .._base.times import utc_now
 from .._cards.health import read_health
-
-FAULT, RECOVER = "fault", "recover"
 
 _QUIET_SECONDS = 3600.0
 

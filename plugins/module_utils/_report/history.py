@@ -15,6 +15,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._access.audit import CLAIM, DEQUEUE, QUEUE, RELEASE, STOP
 from .._access.ledger import LedgerFile
 from .._base import paths
 from .._base.changes import Changes
@@ -38,7 +39,7 @@ HISTORY_FORMAT = 1
 # A full file is set aside, in place of the one before it. A container's life takes about 1.3 kB.
 MOST_BYTES = 4 * 2**20
 SECOND = 10**9
-POOL_EVENTS = ("queue", "dequeue", "claim", "release")
+POOL_EVENTS = (QUEUE, DEQUEUE, CLAIM, RELEASE)
 
 # How far a warden that starts looks back: in a history for what it has, and in the audit log for what it lacks.
 _TAIL_BYTES, _AUDIT_TAIL_BYTES = 512 * 1024, 8 * 2**20
@@ -161,10 +162,10 @@ def from_engine(message: dict[str, Any]) -> Event:
 
 def from_audit_entry(entry: Mapping[str, Any]) -> Event | None:
     """Members cannot read the audit log, so what it says of their containers is passed on."""
-    if entry["event"] not in ("stop", *POOL_EVENTS):
+    if entry["event"] not in (STOP, *POOL_EVENTS):
         return None
     facts = {"id": entry["id"], "name": entry["container"], "account": entry["account"], "reason": entry["reason"]}
-    event = "stopped" if entry["event"] == "stop" else entry["event"]
+    event = "stopped" if entry["event"] == STOP else entry["event"]
     return Event(_ns(entry["time"]), event, serial=entry.get("serial", 0), **facts)
 
 

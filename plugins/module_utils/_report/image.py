@@ -18,8 +18,10 @@ HELP = "tell whether an image of yours runs on this host's cards, and how to mak
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="a name or ID that `docker images` shows")
-    parser.add_argument("--repo", help="the repo whose daemon has it; by default that of DOCKER_HOST, or your only one")
-    add_output_option(parser, "json prints the verdicts and the sizes for a program")
+    parser.add_argument(
+        "--repo", help="the repo that has it; by default the one that DOCKER_HOST names, or your only repo"
+    )
+    add_output_option(parser, "the format of the output")
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:

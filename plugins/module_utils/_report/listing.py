@@ -21,7 +21,7 @@ from .status import Status, take_status
 from .terminal import add_output_option, require_membership, show
 from .wording import NOTHING, UNKNOWN
 
-HELP = "list the cards, the grantable names, the grants and their use"
+HELP = "list the cards, the names that can be granted, the grants, the containers on them, and any problems"
 
 
 def listing(status: Status) -> str:
@@ -93,8 +93,14 @@ def _cards_with(status: Status, key: str, item: object) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_output_option(parser, "json prints the inventory as recorded")
-    parser.add_argument("--detect", action="store_true", help="ask the drivers now, instead of reading the inventory")
+    add_output_option(
+        parser, "json prints only the recorded inventory of cards, and fails if that is missing or damaged"
+    )
+    parser.add_argument(
+        "--detect",
+        action="store_true",
+        help="ask the drivers about the cards now; your account must be allowed to open them",
+    )
 
 
 def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:

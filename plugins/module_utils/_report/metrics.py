@@ -5,67 +5,82 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from .._access.access import CORDONED, DRAINED
+from .._access.access import OUTAGES
 from .._access.grants import ACTIVE, STATES
 from .._base import paths
 from .._base.errors import GpugateError
 from .._base.files import METRICS, locked, write_atomically
 from .._base.times import read_time
-from .._cards.gpu import DRIVER_BROKEN, LOST, NO_DRIVER, OK, UNHEALTHY
+from .._cards.gpu import CARD_STATES
 from .._declare.stored import read_host_config
 from .._gate.journal import COUNTERS
-from .cards import ABSENT, outsiders
+from .cards import outsiders
 from .status import PARTS, Status, take_status
 from .wording import printable
 
 Sample = tuple[str, Mapping[str, object], float]
 
-_CARD_STATES = (OK, UNHEALTHY, NO_DRIVER, DRIVER_BROKEN, LOST, ABSENT)
-_HELP = {
-    "check_timestamp_seconds": "When these metrics were taken.",
-    "inventory_timestamp_seconds": "When the inventory was last recorded.",
-    "part_readable": "Whether this part of the host's state could be read.",
-    "problems": "How many problems `gpugate list --detect` shows.",
-    "card_info": "A card's model, UUID and driver.",
-    "card_state": "Whether the card is in this state.",
-    "card_fault": "The card has a fault of this kind. `gpugate list` gives its cause and its cure.",
-    "card_outage": "Whether the card takes no new container for this reason.",
-    "card_memory_bytes": "The card's memory.",
-    "card_grants": "Active grants that reach the card.",
-    "card_containers": "Running containers that hold the card.",
-    "card_load_ratio": "The share of the time in which the card ran anything, at the latest sample.",
-    "card_memory_used_bytes": "The card's memory that is in use.",
-    "card_outside_processes": "Processes that compute on the card from outside the gate.",
-    "card_held_seconds_total": "How long the repo has held the card. With no repo, it was used from outside the gate.",
-    "card_busy_seconds_total": "The same, weighted by the card's load.",
-    "card_unknown_seconds_total": "The part of the time held in which the load could not be read.",
-    "reservation_idle_seconds": "How long nothing has been at work on the reserved cards.",
-    "sample_timestamp_seconds": "When the warden last looked at the cards.",
-    "grant_state": "Whether the grant is in this state.",
-    "grant_exclusive": "Whether the grant reserves its cards.",
-    "grant_end_timestamp_seconds": "When the loan ends.",
-    "repo_containers": "The repo's running containers that hold the card.",
-    "ungranted_containers": "Running containers that hold a card for which their repo has no grant.",
-    "pool_claimed_cards": "The pool's cards that the repo holds. A part counts by its size.",
-    "pool_waiting_containers": "The repo's containers in the pool's queue.",
-    "pool_oldest_wait_seconds": "How long the repo's oldest container in the queue has waited, or 0 with none.",
-    "refusals_total": "Requests that the repo's gate has refused since the host booted.",
-    "admitted_devices_total": "Devices that the repo's gate has admitted to starting containers since the host booted.",
+
+class Family(NamedTuple):
+    help: str
+    labels: str = ""
+
+
+FAMILIES = {
+    "check_timestamp_seconds": Family("When these metrics were taken."),
+    "inventory_timestamp_seconds": Family("When the inventory was last recorded."),
+    "part_readable": Family("Whether this part of the host's state could be read.", "part"),
+    "problems": Family("How many problems `gpugate list --detect` shows."),
+    "card_info": Family("A card's model, UUID and driver.", "card vendor name uuid driver_version cuda_version"),
+    "card_state": Family("Whether the card is in this state.", "card state"),
+    "card_fault": Family(
+        "The card has a fault of this kind. `gpugate list` gives its cause and its cure.", "card kind"
+    ),
+    "card_outage": Family("Whether the card takes no new container for this reason.", "card state"),
+    "card_memory_bytes": Family("The card's memory.", "card"),
+    "card_grants": Family("Active grants that reach the card.", "card"),
+    "card_containers": Family("Running containers that hold the card.", "card"),
+    "card_load_ratio": Family("The share of the time in which the card ran anything, at the latest sample.", "card"),
+    "card_memory_used_bytes": Family("The card's memory that is in use.", "card"),
+    "card_outside_processes": Family("Processes that compute on the card from outside the gate.", "card"),
+    "card_held_seconds_total": Family(
+        "How long the repo has held the card. With no repo, it was used from outside the gate.", "card repo"
+    ),
+    "card_busy_seconds_total": Family("The time held, weighted by the card's load.", "card repo"),
+    "card_unknown_seconds_total": Family("The part of the time held in which the load could not be read.", "card repo"),
+    "reservation_idle_seconds": Family("How long nothing has been at work on the reserved cards.", "repo device"),
+    "sample_timestamp_seconds": Family("When the warden last looked at the cards."),
+    "grant_state": Family("Whether the grant is in this state.", "repo device from state"),
+    "grant_exclusive": Family("Whether the grant reserves its cards.", "repo device from"),
+    "grant_end_timestamp_seconds": Family("When the loan ends.", "repo device from"),
+    "repo_containers": Family("The repo's running containers that hold the card.", "card repo"),
+    "ungranted_containers": Family("Running containers that hold a card for which their repo has no grant."),
+    "pool_claimed_cards": Family("The pool's cards that the repo holds. A part counts by its size.", "repo"),
+    "pool_waiting_containers": Family("The repo's containers in the pool's queue.", "repo"),
+    "pool_oldest_wait_seconds": Family(
+        "How long the repo's oldest container in the queue has waited, or 0 with none.", "repo"
+    ),
+    "refusals_total": Family("Requests that the repo's gate has refused since the host booted.", "repo"),
+    "admitted_devices_total": Family(
+        "Devices that the repo's gate has admitted to starting containers since the host booted.", "repo"
+    ),
 }
 
 
 def metrics(status: Status) -> str:
-    families: dict[str, list[str]] = {name: [] for name in _HELP}
+    families: dict[str, list[str]] = {name: [] for name in FAMILIES}
     for part in (_host, _cards, _grants, _use, _load, _use_over_time, _pool, _counts):
         for name, labels, value in part(status):
-            families[name].append(f"gpugate_{name}{_labels(labels)} {value:.15g}\n")
+            declared = {key: labels[key] for key in FAMILIES[name].labels.split() if key in labels}
+            families[name].append(f"gpugate_{name}{_labels(declared)} {value:.15g}\n")
     return "".join(_family(name, samples) for name, samples in families.items() if samples)
 
 
 def _family(name: str, samples: Iterable[str]) -> str:
     kind = "counter" if name.endswith("_total") else "gauge"
-    return f"# HELP gpugate_{name} {_HELP[name]}\n# TYPE gpugate_{name} {kind}\n{''.join(samples)}"
+    return f"# HELP gpugate_{name} {FAMILIES[name].help}\n# TYPE gpugate_{name} {kind}\n{''.join(samples)}"
 
 
 def _labels(labels: Mapping[str, object]) -> str:
@@ -90,12 +105,12 @@ def _cards(status: Status) -> Iterator[Sample]:
         key = {"card": card["id"]}
         facts = {fact: card[fact] for fact in ("vendor", "name", "uuid", "driver_version", "cuda_version")}
         yield "card_info", {**key, **facts}, 1
-        yield from (("card_state", {**key, "state": state}, card["state"] == state) for state in _CARD_STATES)
+        yield from (("card_state", {**key, "state": state}, card["state"] == state) for state in CARD_STATES)
         yield from (
             ("card_fault", {**key, "kind": kind}, 1) for kind in sorted({each["kind"] for each in card["faults"]})
         )
         outage = (card["outage"] or {}).get("state")
-        yield from (("card_outage", {**key, "state": state}, outage == state) for state in (DRAINED, CORDONED))
+        yield from (("card_outage", {**key, "state": state}, outage == state) for state in OUTAGES)
         if card["memory_mib"] is not None:
             yield "card_memory_bytes", key, card["memory_mib"] << 20
         if "grants" not in status.unknown:

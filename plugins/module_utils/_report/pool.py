@@ -94,7 +94,7 @@ def _claim_cells(claim: Record, unusable: str | None, vacancy: str) -> list[str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_output_option(parser, "json prints the same for programs")
+    add_output_option(parser, "the format of the output")
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:

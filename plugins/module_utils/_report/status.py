@@ -15,6 +15,7 @@ from .._access.pool.claims import claims_path, holding_claims
 from .._base import paths
 from .._base.errors import GpugateError
 from .._base.times import format_time, utc_now
+from .._cards.gpu import ABSENT
 from .._cards.inventory import take_inventory
 from .._cards.live import read_live_devices
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
@@ -26,7 +27,6 @@ from .._repos.damage import find_damage
 from .._repos.storage.retired import list_retired
 from .._system import systemd, unit_names
 from .cards import (
-    ABSENT,
     Conditions,
     Record,
     absent_cards,

@@ -35,7 +35,7 @@ _BAR_WIDTH = 10
 _CARD_COLUMNS = ("CARD", "NAME", "LOAD", "MEMORY", "TEMP", "POWER", "HEALTH", "RESERVED FOR")
 _PROCESS_COLUMNS = ("CARD", "REPO", "CONTAINER", "ACCOUNT", "PID", "PROCESS", "MEMORY")
 
-HELP = "watch each card's load, memory, health and processes, and whose they are"
+HELP = "watch each card's load, memory and health, and who is running what on it"
 
 _PATIENCE_SECONDS = 6.0
 _REFRESH_SECONDS = 2.0
@@ -145,8 +145,8 @@ def _process_rows(card: Record) -> Iterator[list[str]]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--once", action="store_true", help="print it once, as happens anyway in a pipe")
-    add_output_option(parser, "json prints it once, for a program")
+    parser.add_argument("--once", action="store_true", help="print one sample and exit, which is the default in a pipe")
+    add_output_option(parser, "json prints one sample and exits")
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:

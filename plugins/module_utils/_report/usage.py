@@ -33,7 +33,7 @@ RECENT_DAYS = 28
 # A job that holds its card may pause this long, to load data or to save, before its reservation counts as idle.
 _LONGEST_PAUSE_SECONDS = 600
 
-HELP = "add up the card-hours that were held, and those that were busy"
+HELP = "add up how many hours the cards were held, and for how many they were busy"
 
 _FORMAT = 1
 # Where a spreadsheet would start a formula, even one that parts cells at semicolons, or read 007 or 1e5 as a number.
@@ -133,11 +133,26 @@ def name_in(row: Record, by: str) -> str:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Use is recorded by the hour, and kept for at least {DAYS_KEPT} days. Times are in UTC."
-    when = "a span like 24h, 7d, 4w or 1y, or a time like 2027-01-04 or 2027-01-04T09:00"
+    when = "start this long ago, like 24h, 7d, 4w or 1y, or at a time like 2027-01-04 or 2027-01-04T09:00"
     parser.add_argument("--since", metavar="WHEN", type=_moment, default="30d", help=f"{when}; by default 30d")
-    parser.add_argument("--until", metavar="WHEN", type=_moment, help="the same; by default now")
-    parser.add_argument("--by", type=str.lower, choices=("repo", "account", "card"), default="repo")
-    parser.add_argument("-o", "--output", type=str.lower, choices=("table", "csv", "json"), default="table")
+    parser.add_argument(
+        "--until", metavar="WHEN", type=_moment, help="end at this time, written like --since; by default now"
+    )
+    parser.add_argument(
+        "--by",
+        type=str.lower,
+        choices=("repo", "account", "card"),
+        default="repo",
+        help="what to make a row for; by default repo",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=str.lower,
+        choices=("table", "csv", "json"),
+        default="table",
+        help="the format of the output",
+    )
 
 
 def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:

@@ -23,6 +23,7 @@ from .._base import paths
 from .._base.doorbell import ring
 from .._base.errors import GpugateError
 from .._base.files import to_json
+from .._base.glossary import Glossary
 from .._base.text import excerpt
 from .._base.times import format_time, utc_now
 from .._declare.stored import HostConfig, read_host_config
@@ -55,12 +56,33 @@ _MEMORY = (
     "killed by the kernel at the memory limit: its own --memory, the repo's limits.memory, or else all of the host's"
 )
 
+CAUSES: Glossary[str] = Glossary()
+BY_MEMBER = CAUSES.define(
+    "member",
+    "The `account` ran `docker start`, `stop`, `kill`, `restart`, `rm` or `prune`, directly or through Compose. If "
+    "several did, it is the first.",
+)
+BY_ERROR = CAUSES.define("error", "The container could not start, and `text` has the error.")
+BY_GPUGATE = CAUSES.define(
+    "gpugate",
+    "gpugate stopped the container or dropped it from the queue, as for a revocation or a time limit. `text` has the "
+    "reason.",
+)
+BY_MEMORY = CAUSES.define(
+    "memory",
+    "The kernel killed it at its own `--memory`, at the repo's `limits.memory`, or because the host's memory was full.",
+)
+BY_REBOOT = CAUSES.define("reboot", "The host shut down or crashed.")
+BY_EXIT = CAUSES.define("exit", "It ended by itself, or by a signal from `docker exec` or from the host.")
+BY_ROOT = CAUSES.define("root", "Root used the daemon's own socket.")
+BY_ENGINE = CAUSES.define("engine", "Docker removed it because of `--rm`.")
+BY_UNKNOWN = CAUSES.define("unknown", "gpugate did not see who or what did it.")
+
 
 class Happening(NamedTuple):
     ns: int
     # queued, dequeued, failed, started, ended or removed
     step: str
-    # member, gpugate, error, memory, reboot, exit, root, engine or unknown
     cause: str
     account: str | None
     text: str
@@ -95,7 +117,9 @@ def _in_the_pool(own: Sequence[Event]) -> Iterator[Happening]:
         requests = [each.ns for each in own if each.action in ("start", "restart") and each.ns < until]
         ns = max([ns, event.ns, *requests])
         if event.event == "queue":
-            yield Happening(ns, "queued", "member", event.account, f"queued by {event.account}, because {event.reason}")
+            yield Happening(
+                ns, "queued", BY_MEMBER, event.account, f"queued by {event.account}, because {event.reason}"
+            )
         elif event.event == "dequeue":
             yield _leaving(event, ns)
         elif event.event == "claim":
@@ -107,13 +131,13 @@ def _in_the_pool(own: Sequence[Event]) -> Iterator[Happening]:
 def _leaving(event: Event, ns: int) -> Happening:
     text = f"left the queue, because {event.reason}"
     if event.account == WARDEN_ACCOUNT:
-        return Happening(ns, "dequeued", "gpugate", None, text)
-    return Happening(ns, "dequeued", "member", event.account, text)
+        return Happening(ns, "dequeued", BY_GPUGATE, None, text)
+    return Happening(ns, "dequeued", BY_MEMBER, event.account, text)
 
 
 def _failure(event: Event, ns: int) -> Happening:
     error = event.reason.removeprefix("its start failed: ").rstrip(".")
-    return Happening(ns, "failed", "error", None, f"did not start: {error}")
+    return Happening(ns, "failed", BY_ERROR, None, f"did not start: {error}")
 
 
 def _start(ns: int, previous: int, own: Sequence[Event]) -> Happening:
@@ -121,9 +145,9 @@ def _start(ns: int, previous: int, own: Sequence[Event]) -> Happening:
     if asked:
         account, person = asked[-1].account, asked[-1].owner
         text = f"started by {account}" + (f" for {person}" if person else "")
-        return Happening(ns, "started", "member", person or account, text)
+        return Happening(ns, "started", BY_MEMBER, person or account, text)
     return Happening(
-        ns, "started", "unknown", None, "started again, as by its restart policy" if previous else "started"
+        ns, "started", BY_UNKNOWN, None, "started again, as by its restart policy" if previous else "started"
     )
 
 
@@ -141,10 +165,10 @@ def _ending(run: Sequence[Event], reboot: Event | None) -> Iterator[Happening]:
         is_shutdown = reboot is not None and stop.reason.startswith("gpugate-view@")
         text = "stopped with all of its repo's containers, for a shutdown or reboot of the host"
         ns = max([stop.ns, *(event.ns for event in run if event.event == "start")])
-        yield Happening(ns, "ended", *(("reboot", None, text) if is_shutdown else _by_gpugate(stop)))
+        yield Happening(ns, "ended", *((BY_REBOOT, None, text) if is_shutdown else _by_gpugate(stop)))
     elif reboot:
         text = "found ended at this boot of the host: it went down with no warning, as in a crash or a power cut"
-        yield Happening(reboot.ns, "ended", "reboot", None, text)
+        yield Happening(reboot.ns, "ended", BY_REBOOT, None, text)
 
 
 def _cause(before: Sequence[Event], death: Event, run: Sequence[Event]) -> tuple[str, str | None, str]:
@@ -164,28 +188,32 @@ def _cause(before: Sequence[Event], death: Event, run: Sequence[Event]) -> tuple
         # One with no id is the kernel's count for the whole repo.
         is_own = kill.id and death.exit_code and kill.ns >= death.ns - _AFTERMATH
         if is_own or (death.exit_code == _KILLED and kill.ns >= death.ns - _LATE_REPORT):
-            return "memory", None, _MEMORY
+            return BY_MEMORY, None, _MEMORY
     if death.action == "unseen":
-        return "unknown", None, "ended while gpugate was not watching"
-    return "exit", None, "exited by itself"
+        return BY_UNKNOWN, None, "ended while gpugate was not watching"
+    return BY_EXIT, None, "exited by itself"
 
 
 def _by_gpugate(stop: Event) -> tuple[str, str | None, str]:
     if stop.account == WARDEN_ACCOUNT:
-        return "gpugate", None, f"stopped by gpugate, because {stop.reason}"
-    return "gpugate", stop.account, f"stopped by gpugate, because {stop.reason}, in a run by {stop.account}"
+        return BY_GPUGATE, None, f"stopped by gpugate, because {stop.reason}"
+    return BY_GPUGATE, stop.account, f"stopped by gpugate, because {stop.reason}, in a run by {stop.account}"
 
 
 def _by_request(asked: Event | None, number: int) -> tuple[str, str | None, str]:
     if asked is None:
-        return "root", None, f"sent {_signal_name(number)} {_PAST_THE_GATE}"
+        return BY_ROOT, None, f"sent {_signal_name(number)} {_PAST_THE_GATE}"
     if asked.action == "kill":
-        return "member", asked.account, f"killed by {asked.account} with {_signal_name(number)}: docker kill, or Ctrl-C"
-    return "member", asked.account, f"stopped by {asked.account} with {_COMMANDS[asked.action]}"
+        return (
+            BY_MEMBER,
+            asked.account,
+            f"killed by {asked.account} with {_signal_name(number)}: docker kill, or Ctrl-C",
+        )
+    return BY_MEMBER, asked.account, f"stopped by {asked.account} with {_COMMANDS[asked.action]}"
 
 
 def _exit_remark(cause: str, code: int) -> str:
-    if cause != "exit":
+    if cause != BY_EXIT:
         return f" (exit code {code})"
     if 128 < code < 160:
         return f" with code {code}, which means {_signal_name(code - 128)}. Nobody sent that through the gate"
@@ -204,12 +232,12 @@ def _removal(destroy: Event, own: Sequence[Event]) -> Happening:
     ]
     if asked:
         how = f" with docker {destroy.kind} prune" if asked[-1].action == "prune" else ""
-        return Happening(destroy.ns, "removed", "member", asked[-1].account, f"removed by {asked[-1].account}{how}")
+        return Happening(destroy.ns, "removed", BY_MEMBER, asked[-1].account, f"removed by {asked[-1].account}{how}")
     if any(event.auto_remove for event in own):
         when = " as soon as it ended" if any(event.event == "start" for event in earlier) else ""
-        return Happening(destroy.ns, "removed", "engine", None, f"removed{when}, as --rm asks")
+        return Happening(destroy.ns, "removed", BY_ENGINE, None, f"removed{when}, as --rm asks")
     how = "with a container that had --rm" if destroy.kind == "volume" else "by the engine itself"
-    return Happening(destroy.ns, "removed", "unknown", None, f"removed {how}, or {_PAST_THE_GATE}")
+    return Happening(destroy.ns, "removed", BY_UNKNOWN, None, f"removed {how}, or {_PAST_THE_GATE}")
 
 
 def _signal_name(number: int) -> str:
@@ -270,8 +298,10 @@ def _paragraph(subject: Record, is_first: bool) -> list[str]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="CONTAINER", help="its name or ID, even if it has been removed")
-    parser.add_argument("--repo", help="the repo that ran it; by default that of DOCKER_HOST, or your only one")
-    add_output_option(parser, "json prints the same for a program")
+    parser.add_argument(
+        "--repo", help="the repo that ran it; by default the one that DOCKER_HOST names, or your only repo"
+    )
+    add_output_option(parser, "the format of the output")
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:

@@ -17,9 +17,9 @@ from .._base.errors import GpugateError
 from .._base.files import HEADER, LOGIN_FILE, read_text, write_atomically
 from .._system import systemd, unit_names
 
-PROFILE = Path("/etc/profile.d/gpugate.sh")
+PROFILE = paths.SOCKET_PROFILE
 # Late in the order, since sshd keeps the first value that it finds.
-SSHD_DROP_IN = Path("/etc/ssh/sshd_config.d/90-gpugate.conf")
+SSHD_DROP_IN = paths.SSHD_DROP_IN
 _SSHD_CONFIGS = (Path("/etc/ssh/sshd_config"), Path("/usr/etc/ssh/sshd_config"))
 # It outlasts an interrupted run, and not a boot.
 _RELOAD_IS_DUE = paths.RUN_DIR / "sshd-reload-is-due"

@@ -31,7 +31,7 @@ from .default_socket import align_login_file
 from .members import member_uids
 
 EXPLANATION = "This account's own processes get no GPU on this host (gpugate_host_shells: deny)."
-PROFILE = Path("/etc/profile.d/gpugate-shells.sh")
+PROFILE = paths.SHELLS_PROFILE
 # An alias, since a function's name can have no dash in every shell, and since scripts then run the program itself.
 _PROFILE_TEXT = f"""{HEADER}gpugate_nvidia_smi() {{
     command nvidia-smi "$@" && return
@@ -75,12 +75,12 @@ _ACCOUNTS, _EXCEPTIONS = Codec(_Accounts, 1, ""), Codec(_Exceptions, 1, "Run sit
 
 def record_file() -> Path:
     """It has the accounts to keep off, and tells our entries from other people's."""
-    return paths.CONFIG_DIR / "host-shells.json"
+    return paths.CONFIG_DIR / paths.HOST_SHELLS.name
 
 
 def _exceptions_file() -> Path:
     """It exists while host shells are denied."""
-    return paths.CONFIG_DIR / "shell-access.json"
+    return paths.CONFIG_DIR / paths.SHELL_ACCESS.name
 
 
 def _spared_file() -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from .._access.audit import member_entry
+from .._access.audit import JOIN, LEAVE, member_entry
 from .._access.host import WARDEN_ACCOUNT, Host
 from .._access.members import MEMBERS, MEMBERS_FILE, Members, members_file, read_members
 from .._base import paths
@@ -106,8 +106,8 @@ def _install(repo: Repo, members: Members, config: HostConfig, host: Host, chang
     reasons = {user: f"in the group {group}" for group, each in members.groups.items() for user in each.users}
     reasons |= dict.fromkeys(repo.users, "listed in `users`")
     joined, left = sorted(members.names - before), sorted(before - members.names)
-    events = [("join", user, reasons[user]) for user in joined]
-    _record(repo.name, events + [("leave", user, "in none of `users` and `groups`") for user in left], host, changes)
+    events = [(JOIN, user, reasons[user]) for user in joined]
+    _record(repo.name, events + [(LEAVE, user, "in none of `users` and `groups`") for user in left], host, changes)
     if left:
         changes.warnings += _left_running(repo.name, left, _running(repo.name, config))
     ensure_group(repo.name, members.names, members.absent, config.folder(repo.name), changes)
@@ -116,7 +116,7 @@ def _install(repo: Repo, members: Members, config: HostConfig, host: Host, chang
 def dismiss_members(repo: str, config: HostConfig, reason: str, host: Host, changes: Changes) -> None:
     """This comes before a repo's containers are stopped."""
     with locked_unless(changes.check_mode, paths.members_lock(repo)):
-        _record(repo, [("leave", user, reason) for user in sorted(_recorded_names(repo))], host, changes)
+        _record(repo, [(LEAVE, user, reason) for user in sorted(_recorded_names(repo))], host, changes)
     if running := _running(repo, config):
         named = ", ".join(excerpt(each.name + (f" of {each.owner}" if each.owner else "")) for each in running)
         changes.warnings.append(f"Repo {repo} goes, which stops its running containers: {named}.")

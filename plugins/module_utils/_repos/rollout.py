@@ -26,7 +26,7 @@ from .units import wanted_units
 from .upgrades import describe_wait, pending_upgrade
 
 # Written even where needrestart is not installed, since it may be later.
-NEEDRESTART_FILE = Path("/etc/needrestart/conf.d/gpugate.conf")
+NEEDRESTART_FILE = paths.NEEDRESTART_FILE
 NEEDRESTART_TEXT = rf"""{HEADER}
 # Restarting a view ends its repo's containers. Restarting a gate or a daemon ends the interactive ones.
 $nrconf{{override_rc}}{{qr(^gpugate-(view|gate|engine)\@)}} = 0;

@@ -39,7 +39,7 @@ _PERIODS = (
 
 
 def card_hours(hosts: Sequence[Record]) -> Record:
-    """docs/reporting.md documents the fields."""
+    """docs/reference/json.md documents the fields."""
     records = [host["usage"] for host in hosts if host["usage"]]
     rows = [row for host in hosts for row in _account_rows(host)]
     return {

@@ -15,8 +15,8 @@ argument_specs:
       # Generated from the table of variables, for: cdi_specs
       gpugate_install_nvidia_toolkit:
         description: >-
-          C(auto), C(true) or C(false): whether gpugate looks after NVIDIA's toolkit and spec. C(auto) does where
-          there is an NVIDIA GPU.
+          Whether gpugate installs NVIDIA's toolkit and maintains its CDI spec: C(true), C(false), or C(auto) for
+          hosts with an NVIDIA GPU.
         type: str
         default: "auto"
       gpugate_dri_kind:

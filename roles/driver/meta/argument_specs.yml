@@ -16,33 +16,35 @@ argument_specs:
         version_added: 1.1.0
       gpugate_driver_packages:
         description: >-
-          Each is installed at that version, unless it is written C(NAME=VERSION) or numbered another way, as the
-          kernel's headers are. Among builds, apt's priorities choose, so a backport is taken only if you name it,
-          have it already, or nothing else has the version. A host with an NVIDIA card needs them.
+          The driver's packages, which a host with an NVIDIA card needs. Each is installed at the driver's version,
+          unless it is written C(NAME=VERSION) or is numbered another way, as kernel headers are. apt's priorities
+          choose among builds, so a backport is taken only if you name it, have it already, or nothing else has the
+          version.
         type: list
         elements: str
         version_added: 1.1.0
       gpugate_driver_wait:
         description: >-
-          How long to wait for a host's jobs. By default C(1h).
+          How long to wait for a host's jobs to end. By default C(1h).
         type: str
         version_added: 1.1.0
       gpugate_driver_on_timeout:
         description: >-
-          C(fail) when jobs still run after that. C(stop) gives each container its own stop signal and timeout, and
-          afterwards starts those with a restart policy again. The reboot ends what runs outside the gate.
+          What to do if jobs still run after that wait. C(fail) stops nothing. C(stop) gives each container its own
+          stop signal and timeout, and later starts those with a restart policy again. The reboot ends whatever runs
+          outside the gate.
         type: str
         default: "fail"
         version_added: 1.1.0
       gpugate_driver_allow_incompatible:
         description: >-
-          Go on although an image would no longer run.
+          With C(true), the upgrade goes ahead even though an image in use would no longer run.
         type: bool
         default: false
         version_added: 1.1.0
       gpugate_driver_cancel:
         description: >-
-          Only lift the drain of an upgrade that failed. Pass it with C(-e).
+          With C(true), the playbook only lifts the drain that a failed upgrade left. Pass it with C(-e).
         type: bool
         default: false
         version_added: 1.1.0

@@ -16,41 +16,42 @@ argument_specs:
       # Generated from the table of variables, for: grants
       gpugate_repos:
         description: >-
-          Every repo of the host. It has no default, so that a slip cannot revoke everything. For no repos, write
-          C([]).
+          All repos of the host. It has no default, so that a misspelling cannot revoke everything. For no repos,
+          write C([]).
         type: list
         elements: dict
         required: true
       gpugate_pool:
         description: >-
-          The C(devices) that repos take by themselves, with an optional C(max_time) and C(idle_time).
+          The pool, whose cards go to whichever job asks for one.
         type: dict
         version_added: 1.1.0
       gpugate_on_revoke:
         description: >-
-          C(report) or C(stop) the containers that still hold a revoked device.
+          What happens to a running container whose card is revoked. C(report) lets it finish, and C(stop) stops it.
         type: str
         default: "report"
       gpugate_revoke_grace_seconds:
         description: >-
-          From SIGTERM to SIGKILL, up to 120 seconds.
+          How many seconds a container gets between its stop signal and SIGKILL when it has to give up a card, at most
+          120.
         type: str
         default: "30"
       gpugate_drain:
         description: >-
-          CDI names, or C(all), to drain.
+          The CDI names of cards to take out of service, or C(all).
         type: list
         elements: str
         version_added: 1.1.0
       gpugate_on_unhealthy:
         description: >-
-          C(cordon) a sick card, or only C(report) it.
+          C(cordon) keeps new jobs off an unhealthy card, and C(report) leaves it in use.
         type: str
         default: "cordon"
         version_added: 1.1.0
       gpugate_accept_moved_cards:
         description: >-
-          Binds moved grants to the cards that their names reach now.
+          After cards were renumbered, binds each grant to the card that its name reaches now.
         type: bool
         default: false
     examples: |

@@ -11,75 +11,76 @@ argument_specs:
       # Generated from the table of variables, for: site
       gpugate_repos:
         description: >-
-          Every repo of the host. It has no default, so that a slip cannot revoke everything. For no repos, write
-          C([]).
+          All repos of the host. It has no default, so that a misspelling cannot revoke everything. For no repos,
+          write C([]).
         type: list
         elements: dict
         required: true
       gpugate_pool:
         description: >-
-          The C(devices) that repos take by themselves, with an optional C(max_time) and C(idle_time).
+          The pool, whose cards go to whichever job asks for one.
         type: dict
         version_added: 1.1.0
       gpugate_on_revoke:
         description: >-
-          C(report) or C(stop) the containers that still hold a revoked device.
+          What happens to a running container whose card is revoked. C(report) lets it finish, and C(stop) stops it.
         type: str
         default: "report"
       gpugate_revoke_grace_seconds:
         description: >-
-          From SIGTERM to SIGKILL, up to 120 seconds.
+          How many seconds a container gets between its stop signal and SIGKILL when it has to give up a card, at most
+          120.
         type: str
         default: "30"
       gpugate_drain:
         description: >-
-          CDI names, or C(all), to drain.
+          The CDI names of cards to take out of service, or C(all).
         type: list
         elements: str
         version_added: 1.1.0
       gpugate_on_unhealthy:
         description: >-
-          C(cordon) a sick card, or only C(report) it.
+          C(cordon) keeps new jobs off an unhealthy card, and C(report) leaves it in use.
         type: str
         default: "cordon"
         version_added: 1.1.0
       gpugate_data_root:
         description: >-
-          Workspaces and Docker data. It can be moved.
+          The folder for the repos' workspaces and Docker data. It can be moved.
         type: str
         default: "/srv/gpugate"
       gpugate_inventory_path:
         description: >-
-          Where the host's cards are recorded.
+          The file in which the host's cards are recorded.
         type: str
         default: "/etc/rediacc/gpu/inventory.json"
       gpugate_cuda_check:
         description: >-
-          C(off), C(warn) or C(refuse) an image that does not suit the driver.
+          What the gate does about an image that does not suit the driver: C(off), C(warn) or C(refuse).
         type: str
         default: "warn"
       gpugate_host_shells:
         description: >-
-          C(deny) people's own processes the cards, or only C(report) those that use one.
+          C(deny) keeps people's processes outside containers off the cards, and C(report) only lists them.
         type: str
         default: "deny"
         version_added: 1.1.0
       gpugate_stock_flags:
         description: >-
-          C(refuse) C(--gpus), C(--network host) and the like, or C(translate) them into what the repo has. A change
-          restarts the repo's daemon: containers keep running, but attached sessions are cut.
+          C(refuse) rejects C(--gpus), C(--network host) and similar options, and C(translate) maps them to what the
+          repo has. A change restarts the repo's daemon: containers keep running, but attached sessions are cut.
         type: str
         default: "refuse"
         version_added: 1.1.0
       gpugate_default_socket:
         description: >-
-          A member of exactly one repo gets C(DOCKER_HOST) at login.
+          With C(true), a member of exactly one repo gets C(DOCKER_HOST) at login.
         type: bool
         default: false
         version_added: 1.1.0
       gpugate_metrics_file:
         description: >-
-          A C(.prom) file for Prometheus.
+          The C(.prom) file to which metrics are written.
         type: str
       gpugate_disk_reserve:
         description: >-
@@ -88,12 +89,13 @@ argument_specs:
         version_added: 2.0.0
       gpugate_network:
         description: >-
-          Each repo's link takes eight addresses. It must not overlap a route of the host.
+          The addresses for the links between the host and its repos, of which each takes eight. It must not overlap a
+          route of the host.
         type: str
         default: "10.210.0.0/16"
       gpugate_dns:
         description: >-
-          IPv4 resolvers for the repos. By default the host's.
+          The IPv4 resolvers that the repos use. By default the host's.
         type: list
         elements: str
       gpugate_link_local_access:
@@ -106,7 +108,7 @@ argument_specs:
       gpugate_host_ports:
         description: >-
           Ports or ranges on the host itself that repos may connect to, besides DNS. The service must listen on more
-          than loopback. A container finds it at C(host-gateway) too.
+          than loopback.
         type: list
         elements: str
       gpugate_shared_ports:
@@ -118,7 +120,7 @@ argument_specs:
         version_added: 1.1.0
       gpugate_address_pools:
         description: >-
-          Networks from which each of a repo's Docker networks takes a /24. Every repo has all of them to itself. By
+          The networks from which each of a repo's Docker networks takes a /24. Every repo can use all of them. By
           default Docker's, less the host's routes.
         type: list
         elements: str
@@ -130,7 +132,7 @@ argument_specs:
         version_added: 1.1.0
       gpugate_registry_mirrors:
         description: >-
-          URLs of Docker Hub mirrors.
+          The URLs of Docker Hub mirrors.
         type: list
         elements: str
       gpugate_insecure_registries:
@@ -140,12 +142,12 @@ argument_specs:
         elements: str
       gpugate_proxy:
         description: >-
-          C(http), C(https) and C(no_proxy), for the daemons' pulls and pushes.
+          The proxy for pulls and pushes, with the keys C(http), C(https) and C(no_proxy).
         type: dict
       gpugate_build_proxy:
         description: >-
-          C(http), C(https) and C(no_proxy), for the C(RUN) steps of builds that set no proxy of their own. Members
-          can read it, password and all.
+          The proxy for the C(RUN) steps of builds that set none of their own, with the keys C(http), C(https) and
+          C(no_proxy). Members can read it, including any password.
         type: dict
         version_added: 1.1.0
       gpugate_registry_ca:
@@ -157,8 +159,8 @@ argument_specs:
         version_added: 1.1.0
       gpugate_default_shm_size:
         description: >-
-          A new container's C(/dev/shm), unless it has C(--shm-size). PyTorch's data loaders need more. By default
-          C(64M).
+          The size of a new container's C(/dev/shm), unless it has C(--shm-size). PyTorch's data loaders need more
+          than the default. By default C(64M).
         type: str
         version_added: 1.1.0
       gpugate_default_ulimits:
@@ -169,42 +171,43 @@ argument_specs:
         version_added: 1.1.0
       gpugate_image_store:
         description: >-
-          C(classic) or C(containerd), for repos that have no data yet. C(auto) leaves it to Docker. A repo keeps the
-          store that it has data in.
+          The image store of repos that have no data yet: C(classic), C(containerd), or C(auto) for Docker's choice. A
+          repo keeps the store that it has data in.
         type: str
         default: "auto"
         version_added: 1.1.0
       gpugate_notify:
         description: >-
-          Up to ten webhooks to tell when something needs you. Each has a C(url), and optionally C(events) and a
-          C(proxy).
+          Up to ten webhooks to post events to. Each has a C(url), and optionally C(events) and a C(proxy).
         type: list
         elements: dict
         version_added: 2.0.0
       gpugate_notify_wait_time:
         description: >-
-          A wait in the queue is long after this. By default C(4h).
+          How long a job must wait in the queue before the event C(long_wait) is sent. By default C(4h).
         type: str
         version_added: 2.0.0
       gpugate_notify_idle_time:
         description: >-
-          A reservation is told of once it has sat idle for this long, which is at least C(10m). By default C(3d).
+          How long a reserved card must be idle before the event C(idle_reservation) is sent, at least C(10m). By
+          default C(3d).
         type: str
         version_added: 2.0.0
       gpugate_install_docker:
         description: >-
-          Install the distribution's Docker where there is none, if it is new enough.
+          Whether to install the distribution's Docker on a host that has none, provided that it is new enough.
         type: bool
         default: true
       gpugate_allow_untested:
         description: >-
-          Set up a new host although SELinux is enforcing, or the data root is on a filesystem that is unfit.
+          With C(true), a new host is set up even though SELinux is enforcing or the data root is on an unsuitable
+          filesystem.
         type: bool
         default: false
         version_added: 1.1.0
       gpugate_shell_access:
         description: >-
-          Accounts and groups whose shells keep the cards, as in C([ops, "@video"]).
+          Accounts and groups that may use the cards outside containers, as in C([ops, "@video"]).
         type: list
         elements: str
         version_added: 2.0.0
@@ -217,7 +220,7 @@ argument_specs:
         version_added: 2.0.0
       persistenced_directories:
         description: >-
-          Folders with sockets that CDI specs mount, shown to every repo's daemon.
+          Folders with sockets that CDI specs mount into containers. Every repo's daemon is given them.
         type: list
         elements: str
         default: ["/run/nvidia-persistenced", "/run/nvidia-fabricmanager"]
@@ -228,38 +231,40 @@ argument_specs:
         default: false
       gpugate_allow_stop:
         description: >-
-          Allows stopping running containers to remove their repo, or for the step from release 1 to release 2.
+          Allows stopping running containers in order to remove their repo, or for an upgrade that needs idle repos.
         type: bool
         default: false
         version_added: 2.0.0
       gpugate_accept_moved_cards:
         description: >-
-          Binds moved grants to the cards that their names reach now.
+          After cards were renumbered, binds each grant to the card that its name reaches now.
         type: bool
         default: false
       gpugate_purge_repos:
         description: >-
-          Deletes the data of these repos, which are no longer declared.
+          Deletes the data of these repos, which must no longer be declared.
         type: list
         elements: str
       gpugate_install_nvidia_toolkit:
         description: >-
-          C(auto), C(true) or C(false): whether gpugate looks after NVIDIA's toolkit and spec. C(auto) does where
-          there is an NVIDIA GPU.
+          Whether gpugate installs NVIDIA's toolkit and maintains its CDI spec: C(true), C(false), or C(auto) for
+          hosts with an NVIDIA GPU.
         type: str
         default: "auto"
       gpugate_nvidia_toolkit_version:
         description: >-
-          The exact version, such as C(1.20.0) or C(1.20.0-1). Without it, an installed toolkit is left as it is.
+          The toolkit's exact version, such as C(1.20.0) or C(1.20.0-1). Without it, an installed toolkit is left as
+          it is.
         type: str
       gpugate_nvidia_toolkit_mirror:
         description: >-
-          Where C(gpgkey) and C(stable/) lie. It may hold no password.
+          The URL of the toolkit's repository, below which are C(gpgkey) and C(stable/). It may not contain a
+          password.
         type: str
         default: "https://nvidia.github.io/libnvidia-container"
       gpugate_nvidia_toolkit_key_fingerprint:
         description: >-
-          The one key that is trusted.
+          The fingerprint that the repository's signing key must have.
         type: str
         default: "C95B321B61E88C1809C4F759DDCAE044F796ECB0"
       gpugate_dri_kind:

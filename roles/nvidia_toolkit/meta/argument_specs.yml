@@ -20,21 +20,23 @@ argument_specs:
         default: false
       gpugate_install_nvidia_toolkit:
         description: >-
-          C(auto), C(true) or C(false): whether gpugate looks after NVIDIA's toolkit and spec. C(auto) does where
-          there is an NVIDIA GPU.
+          Whether gpugate installs NVIDIA's toolkit and maintains its CDI spec: C(true), C(false), or C(auto) for
+          hosts with an NVIDIA GPU.
         type: str
         default: "auto"
       gpugate_nvidia_toolkit_version:
         description: >-
-          The exact version, such as C(1.20.0) or C(1.20.0-1). Without it, an installed toolkit is left as it is.
+          The toolkit's exact version, such as C(1.20.0) or C(1.20.0-1). Without it, an installed toolkit is left as
+          it is.
         type: str
       gpugate_nvidia_toolkit_mirror:
         description: >-
-          Where C(gpgkey) and C(stable/) lie. It may hold no password.
+          The URL of the toolkit's repository, below which are C(gpgkey) and C(stable/). It may not contain a
+          password.
         type: str
         default: "https://nvidia.github.io/libnvidia-container"
       gpugate_nvidia_toolkit_key_fingerprint:
         description: >-
-          The one key that is trusted.
+          The fingerprint that the repository's signing key must have.
         type: str
         default: "C95B321B61E88C1809C4F759DDCAE044F796ECB0"

@@ -11,7 +11,7 @@ argument_specs:
       # Generated from the table of variables, for: persistenced
       persistenced_directories:
         description: >-
-          Folders with sockets that CDI specs mount, shown to every repo's daemon.
+          Folders with sockets that CDI specs mount into containers. Every repo's daemon is given them.
         type: list
         elements: str
         default: ["/run/nvidia-persistenced", "/run/nvidia-fabricmanager"]

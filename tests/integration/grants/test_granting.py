@@ -158,7 +158,7 @@ def test_the_audit_log_names_the_account_behind_sudo(host):
 
 def test_the_documented_logrotate_file_loses_no_line_of_the_audit_log(host):
     (settings,) = re.findall(
-        r"^/var/lib/gpugate/audit.log \{.*?^}\n", (PROJECT / "docs/grants.md").read_text(), re.M | re.S
+        r"^/var/lib/gpugate/audit.log \{.*?^}\n", (PROJECT / "docs/reference/events.md").read_text(), re.M | re.S
     )
     host.write("/etc/logrotate.d/gpugate", settings)
     grant(host, {"g": [GPU1]})

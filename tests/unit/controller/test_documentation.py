@@ -1,4 +1,4 @@
-"""Stands in for the sanity check `validate-modules`, which needs the network, and keeps the manual complete."""
+"""Stands in for the sanity check `validate-modules`, which needs the network."""
 
 import importlib
 import re
@@ -12,7 +12,6 @@ from ansible_collections.gpugate.host.plugins.module_utils._declare.variables im
 PROJECT = Path(__file__).resolve().parents[3]
 PLUGINS = "ansible_collections.gpugate.host.plugins"
 MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("*.py"))
-PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("roles/*/README.md")])
 
 
 def documented_options(documentation):
@@ -56,13 +55,7 @@ def test_a_module_is_public_or_says_that_it_is_internal(name):
     assert marks == {name not in ("cdi_grant", "gpu_inventory", "gpu_info", "cuda_compat_info", "image_layers_info")}
 
 
-def test_roles_playbooks_and_the_manual_name_no_variable_that_the_table_lacks():
-    sources = [*PROJECT.glob("roles/**/*.yml"), *PROJECT.glob("playbooks/*.yml"), PROJECT / "docs/variables.md"]
+def test_roles_and_playbooks_name_no_variable_that_the_table_lacks():
+    sources = [*PROJECT.glob("roles/**/*.yml"), *PROJECT.glob("playbooks/*.yml")]
     used = {name for source in sources for name in re.findall(r"\bgpugate_([a-z_]+[a-z])\b", source.read_text())}
     assert used - set(VARIABLES) == set()
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []

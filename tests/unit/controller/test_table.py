@@ -22,7 +22,8 @@ def test_what_is_generated_is_current(file):
 
 
 def test_the_reference_has_every_variable_once():
-    listed = re.findall(r"^\| `(gpugate_\w+|persistenced_\w+)` \|", (PROJECT / "docs/variables.md").read_text(), re.M)
+    page = (PROJECT / "docs/reference/variables.md").read_text()
+    listed = re.findall(r"^\| `(gpugate_\w+|persistenced_\w+)` \|", page, re.M)
     assert sorted(listed) == sorted(row.variable for row in VARIABLES.values())
 
 

@@ -75,8 +75,8 @@ def test_one_mistake_brings_no_others(typed):
         ("gpugate_repo", "Did you mean gpugate_repos?"),
         ("GPUGATE_REPOS", "Did you mean gpugate_repos?"),
         ("gpugate_teams", "Each team is an entry of gpugate_repos."),
-        ("gpugate_nvidia_driver_version", "docs/variables.md lists them all."),
-        ("gpugate_images_tag", "docs/variables.md lists them all."),
+        ("gpugate_nvidia_driver_version", "docs/reference/variables.md lists them all."),
+        ("gpugate_images_tag", "docs/reference/variables.md lists them all."),
     ],
 )
 def test_an_unknown_variable_gets_advice_that_fits(name, advice):

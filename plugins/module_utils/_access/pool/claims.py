@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from ..._base.codec import Codec, DamagedError, Sparse
+from ..._base.paths import CLAIMS
 from ..._base.wishes import Wish, wish_of
 from ..._cards.catalog import CardMap, Cards
 from .offer import Pool, Traits
@@ -166,7 +167,7 @@ def given(claim: Claim, devices: tuple[str, ...], pool: Pool, now: datetime) -> 
 
 
 def claims_path(ledger_path: Path) -> Path:
-    return ledger_path.with_name("claims.json")
+    return ledger_path.with_name(CLAIMS.name)
 
 
 def read_book(path: Path) -> Book:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Union
 
 from ..._cards.catalog import overlap
 from ..access import Access
+from ..audit import QUEUE
 from .claims import ABANDONED, ENDED, LONGEST_QUEUE, RUNNING, STARTING, WAITING, Book, Claim
 from .life import Desk, Report, Seen, Sight
 from .limits import idle_deadline, why_over_its_part, why_time_is_up, with_idleness, with_memory
@@ -111,7 +112,7 @@ def decide(book: Book, facts: Facts, pleas: Sequence[Plea] = ()) -> Decision:
         reason = turns.reasons.get(claim.id, "its turn has come")
         if claim.queues or claim.id in turns.reclaims:
             desk.put(replace(claim, queues=True))
-            desk.log("queue", claim, reason, claim.account)
+            desk.log(QUEUE, claim, reason, claim.account)
         else:
             del desk.claims[claim.id]
             refusals[claim.id] = none_free(claim, reason, desk.book, pool)

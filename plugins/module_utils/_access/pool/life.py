@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum
 
-from ..audit import container_entry
+from ..audit import CLAIM, DEQUEUE, RELEASE, container_entry
 from .claims import ENDED, RUNNING, STARTING, WAITING, Book, Claim, given
 from .limits import add_use, faded
 from .offer import Pool
@@ -121,7 +121,7 @@ class Desk:
 
     def give(self, claim: Claim, devices: tuple[str, ...]) -> None:
         self.put(given(claim, devices, self._pool, self._now))
-        self.log("claim", self.claims[claim.id], "", claim.account)
+        self.log(CLAIM, self.claims[claim.id], "", claim.account)
 
     def end(self, claim: Claim, reason: str, account: str = "", is_gone: bool = False) -> None:
         if claim.state != ENDED:
@@ -153,7 +153,7 @@ class Desk:
         self.put(replace(waiting, devices=(), cards=frozenset(), since=None, max_seconds=None, idle_since=None))
 
     def _release(self, claim: Claim, reason: str, account: str = "") -> None:
-        self.log("release" if claim.holds else "dequeue", claim, reason, account)
+        self.log(RELEASE if claim.holds else DEQUEUE, claim, reason, account)
         if claim.holds:
             used = faded(self._book, self._now)
             add_use(used, claim, self._now)

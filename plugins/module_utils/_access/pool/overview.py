@@ -20,7 +20,7 @@ Record = dict[str, Any]
 
 
 def overview(book: Book, pool: Pool, now: datetime) -> Record:
-    """docs/pool.md documents the fields."""
+    """docs/reference/json.md documents the fields."""
     book = replace(book, unusable={**book.unusable, **pool.out_of_service})
     reasons, places = next_turns(book, pool, now).reasons, Counter[str]()
     pool, starts_by, waiting = replace(pool, traits=book.traits), latest_starts(book, pool, now), []

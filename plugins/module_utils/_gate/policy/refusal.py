@@ -1,4 +1,4 @@
-"""How the gate says no, and the limits on what one repo may ask of it, which docs/security.md states."""
+"""How the gate says no, and the limits on what one repo may ask of it, as in docs/reference/docker.md."""
 
 from __future__ import annotations
 

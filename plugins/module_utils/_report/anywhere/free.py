@@ -23,7 +23,7 @@ _LONGEST_CELL = 300
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_question(parser)
     parser.add_argument("--here", action="store_true", help="ask no other host")
-    add_output_option(parser, "json prints the same for programs")
+    add_output_option(parser, "the format of the output")
 
 
 def run(options: argparse.Namespace, _parser: argparse.ArgumentParser) -> None:

@@ -61,7 +61,9 @@ def add_question(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name}", metavar=metavar, help=meaning)
     parser.add_argument("--kind", help="only this CDI kind, such as nvidia.com/gpu")
     parser.add_argument("--repo", help="only this repo")
-    parser.add_argument("--timeout", metavar="TIME", default="10s", help="how long to wait for the hosts (10s)")
+    parser.add_argument(
+        "--timeout", metavar="TIME", default="10s", help="how long to wait for all hosts; by default 10s"
+    )
 
 
 def wish_from(options: argparse.Namespace) -> Wish:
@@ -69,7 +71,7 @@ def wish_from(options: argparse.Namespace) -> Wish:
     if options.kind and not is_valid_kind(options.kind):
         raise GpugateError(f"--kind {excerpt(options.kind, 40)} is not a CDI kind. Write it like nvidia.com/gpu.")
     for name, typed in _typed_needs(options).items():
-        field, read, example = LABELS[f"gpugate.{name}"]
+        field, read, example, _meaning = LABELS[f"gpugate.{name}"]
         try:
             wish = replace(wish, **{field: read(typed)})
         except GrammarError as error:

@@ -13,7 +13,7 @@ from ..._access.pool.life import WAS_REMOVED
 from ..._base import paths
 from ..._declare.receivers import JOB_ENDED, JOB_FAILED, JOB_STARTED
 from ..history import SECOND, Event, parse_events, read_end
-from ..why import Happening, steps_of
+from ..why import BY_EXIT, BY_GPUGATE, BY_MEMBER, BY_ROOT, BY_UNKNOWN, Happening, steps_of
 from .outbox import NEWS, Bookmark, Message
 
 _ID = re.compile(rb'"id": "([^"]*)"')
@@ -88,8 +88,8 @@ def _numbered(container: str, events: Sequence[Event]) -> Iterator[tuple[tuple[i
 
 def _event_of(step: Happening) -> str | None:
     if step.step == "ended":
-        is_meant = step.cause in ("member", "root") or (step.cause in ("exit", "unknown") and step.exit_code == 0)
+        is_meant = step.cause in (BY_MEMBER, BY_ROOT) or (step.cause in (BY_EXIT, BY_UNKNOWN) and step.exit_code == 0)
         return JOB_ENDED if is_meant else JOB_FAILED
     if step.step == "dequeued":
-        return JOB_FAILED if step.cause == "gpugate" and not step.text.endswith(WAS_REMOVED) else None
+        return JOB_FAILED if step.cause == BY_GPUGATE and not step.text.endswith(WAS_REMOVED) else None
     return {"started": JOB_STARTED, "failed": JOB_FAILED}.get(step.step)
