@@ -273,7 +273,9 @@ def _out_of_service(
             reasons[grant.device] = why
         elif squatters:
             who = f"container {squatters[0].container} of repo {squatters[0].repo}"
-            reasons[grant.device] = f"is held by {who}" + (", which has no claim on it" if grant.owner == POOL else "")
+            reasons[grant.device] = f"is held by {who}" + (
+                ", which the pool has not given it" if grant.owner == POOL else ""
+            )
         elif grant.state == ARRIVING:
             reasons[grant.device] = "joins the pool once its last holder has left it"
     return reasons
@@ -299,6 +301,8 @@ def describe_wait(grant: Grant, holders: Sequence[Holder], ledger: Ledger) -> st
     heir = "the pool" if grant.heir == POOL else f"repo {grant.heir}"
     passing = f"{grant.device} passes to {heir}{' alone' * grant.shared_before} only once it is empty"
     if not holders:
-        return f"{passing}. The warden sees to that; if this lasts, read `journalctl -u gpugate-warden`."
+        return (
+            f"{passing}. gpugate-warden does that within seconds. If this lasts, read `journalctl -u gpugate-warden`."
+        )
     cure = "Let that end, or stop it" + ("" if ledger.on_revoke == "stop" else ", or set gpugate_on_revoke: stop")
     return f"{passing}, and waits for {' and '.join(map(str, holders))}. {cure}."

@@ -226,7 +226,7 @@ class _Change:
             warnings += [f"The grant has ended, but {holder} still holds the device." for holder in revoked]
         for holder in decided.holders(Standing.ASTRAY):
             warnings.append(
-                f"The cards have changed under {holder}, whose own is no longer granted. It is left running."
+                f"The hardware has changed, and {holder} is on a card that is no longer granted. It is left running."
             )
         warnings += [*decided.problems(), *self._coming_stops(look)]
         for repo in sorted(

@@ -224,7 +224,7 @@ def _rules(numbers: set[str]) -> frozenset[str]:
 
 def _set_names(repo: str, specs: OwnSpecs, look: Look, changes: Changes, may_open: bool) -> None:
     """One repo's trouble with this holds up no other. Its fence still stands."""
-    with changes.warning_of(f"The daemon of repo {repo} may be wrong about which names it may start on."):
+    with changes.warning_of(f"A restart policy in repo {repo} may act on out-of-date grants."):
         closed, wanted = specs.closed(), set(look.live.catalog.devices) - look.access.resolves(repo)
         if closed != (wanted := wanted if may_open else wanted | closed):
             specs.close(wanted)

@@ -147,11 +147,11 @@ class HealthKeeper:
         while not self._reports.empty():
             cards = after_report(self._record.cards, self._reports.get(), self._uptime())
             self._record, self._knows_this_boot = replace(self._record, cards=cards), True
-        with changes.warning_of("XIDs go unseen, since the kernel's log cannot be read."):
+        with changes.warning_of("NVIDIA's XID errors go unnoticed, since the kernel's log cannot be read."):
             self._read_kernel_log()
         faults = {each.describe(at): each for at, card in self._record.cards.items() for each in card.faults(at)}
         if self._knows_this_boot and self._stored != (self._record, fingerprint([paths.HEALTH])):
-            with changes.warning_of("The cards' health is not on record."):
+            with changes.warning_of("The cards' health could not be saved."):
                 self._store(is_well=not faults)
         for text in (text for text in faults if text not in self._faults):
             log.log(logging.ERROR if faults[text].is_disabling else logging.WARNING, "%s", text)

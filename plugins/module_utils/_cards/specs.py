@@ -183,7 +183,7 @@ def rival_nvidia_spec(machine: Machine, check_mode: bool) -> str | None:
         return None
     return (
         f"{rival} defines {NVIDIA_KIND} names, so {CDI_DIR / NVIDIA_FILE} is left alone. "
-        "Remove that file, or keep it up yourself and set gpugate_install_nvidia_toolkit: false."
+        "Remove that file, or maintain it yourself and set gpugate_install_nvidia_toolkit: false."
     )
 
 

@@ -78,7 +78,8 @@ def _wishes(advice: Mapping[str, str]) -> dict[str, str]:
 
 _NAME_CARDS = "Cards are granted by name, not by number: list each under the repo's `grants`, like nvidia.com/gpu=0."
 _SPLIT_CARD = (
-    "A card's memory and time cannot be rationed. Grant a MIG slice, like nvidia.com/gpu=0:1, or share the whole card."
+    "A grant cannot ration a card. Grant a MIG slice, like nvidia.com/gpu=0:1, or put the card in "
+    "gpugate_pool with `parts: true`."
 )
 _IN_A_GRANT = "It belongs in one of the `grants`, like {device: nvidia.com/gpu=0, exclusive: true, until: 2027-01-04}."
 _WRITE_LIMITS = "Write it under the repo's `limits`, like limits: {memory: 64G, cpus: 16}."

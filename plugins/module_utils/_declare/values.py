@@ -184,5 +184,7 @@ def group_name(value: object, where: str) -> str:
     if re.search(r"[,:]|^[-%@]", group):
         raise DeclarationError(where, f"{group!r} is not one group's name. List several like [ml-vision, interns].")
     if group.startswith("gpugate-"):
-        raise DeclarationError(where, f"gpugate itself fills {group}. List that repo's `users` and `groups` here.")
+        raise DeclarationError(
+            where, f"gpugate manages the group {group} itself. List that repo's `users` and `groups` here."
+        )
     return group

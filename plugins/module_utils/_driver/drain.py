@@ -160,7 +160,7 @@ def lift(request: DriverRequest, changes: Changes) -> dict[str, Any]:
 
 def _stop(containers: list[Holder], changes: Changes) -> None:
     stored = {each: stored_container(each.repo, each.id) for each in containers}
-    reason = "playbooks/driver.yml was told to stop what still ran, for a new driver"
+    reason = "playbooks/driver.yml was told to stop the remaining jobs for a driver upgrade"
     stops = [Stop(each, reason, grace_seconds(stored[each].stop_seconds, LONGEST_SHUTDOWN_SECONDS)) for each in stored]
     changes.actions += [f"stop container {each.container} of repo {each.repo}" for each in containers]
     if changes.check_mode:

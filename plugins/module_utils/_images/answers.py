@@ -220,8 +220,8 @@ def _about_numbers(card: HostCard, toolkit: str | None) -> Iterator[str]:
     usual = driver_ceiling(card.driver_number, card.wsl)
     if usual and usual != card.ceiling:
         yield (
-            f"Driver {card.driver} usually has the ceiling CUDA {dotted(usual)}, not {dotted(card.ceiling)}. "
-            "The ceiling is what nvidia-smi prints, not the version of nvcc or of an image."
+            f"Driver {card.driver} usually supports up to CUDA {dotted(usual)}, not {dotted(card.ceiling)}. Give "
+            "the CUDA Version that nvidia-smi prints, not the version of nvcc or of an image."
         )
     if toolkit:
         yield f"The host's own toolkit (nvcc {toolkit}) plays no part: a container brings its own runtime."

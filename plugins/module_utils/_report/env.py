@@ -86,7 +86,7 @@ def _advice(repo: str, config: HostConfig) -> Iterator[str]:
             is_member = os.getuid() in member_uids(repo)
         yield ""
         yield (
-            "Log in again: this login is older than your membership."
+            "Log in again: you were added to the repo after this login began."
             if is_member
             else f"You are not a member of {repo}."
         )

@@ -256,7 +256,7 @@ class Historian:
         listens, rings, is_whole = self._doorbell.install(), self._doorbell.rings(), False
         # Writing would make a folder that is missing, and `cp -a` would put the copy that is being restored inside it.
         if paths.STATE_DIR.exists():
-            with changes.warning_of(f"The history of repo {self._repo} is behind."):
+            with changes.warning_of(f"The job history of repo {self._repo} is not up to date."):
                 is_whole = self._add_news(asks_engine=now < self._busy_until or rings > 0)
         self._doorbell.answer(rings)
         if not is_whole:

@@ -62,8 +62,8 @@ def of_holders(holders: Sequence[Record]) -> Iterator[str]:
 def of_units(repos: Collection[str], running: Collection[str]) -> Iterator[str]:
     if repos and unit_names.WARDEN not in running:
         yield (
-            f"{unit_names.WARDEN} is not running, so the fences follow neither the clock nor the hardware. "
-            f"See `journalctl -u {unit_names.WARDEN}`, then run site.yml."
+            f"{unit_names.WARDEN} is not running, so the queue waits, and nothing acts on ended loans or changed "
+            f"cards. See `journalctl -u {unit_names.WARDEN}`, then run site.yml."
         )
     for repo in sorted(repos):
         if stopped := [unit for unit in unit_names.sockets(repo) if unit not in running]:

@@ -51,7 +51,7 @@ _LATE_REPORT = 3 * SECOND
 _LONGEST_REQUEST = 3600 * SECOND
 _KILLED = 128 + signal.SIGKILL
 _COMMANDS = {"stop": "docker stop", "restart": "docker restart", "remove": "docker rm --force", "kill": "docker kill"}
-_PAST_THE_GATE = "from past the gate, which takes root"
+_PAST_THE_GATE = "by root, on the daemon's own socket"
 _MEMORY = (
     "killed by the kernel at the memory limit: its own --memory, the repo's limits.memory, or else all of the host's"
 )
@@ -216,7 +216,7 @@ def _exit_remark(cause: str, code: int) -> str:
     if cause != BY_EXIT:
         return f" (exit code {code})"
     if 128 < code < 160:
-        return f" with code {code}, which means {_signal_name(code - 128)}. Nobody sent that through the gate"
+        return f" with code {code}, which means {_signal_name(code - 128)}. No member sent that with a docker command"
     return f" with code {code}"
 
 

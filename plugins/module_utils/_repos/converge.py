@@ -149,5 +149,5 @@ def _align_network_and_storage(config: HostConfig, changes: Changes) -> None:
                 f"{config.workspace(name)} is on a mount of its own, through which a member with a shell could "
                 "become root. Mount it nosuid,nodev."
             )
-        with changes.warning_of(f"Repo {name} may not see its folders as they are."):
+        with changes.warning_of(f"Repo {name} may have an out-of-date view of its folders."):
             within(FOLDER_SECONDS, "One of its folders", partial(align_mounts, name, config, changes))

@@ -190,8 +190,9 @@ def _align_nodes(uids: set[int], before: set[int], changes: Changes) -> bool:
     busy = _processes_on(nodes, ((uids - before) | (uids & _read_uids(_spared_file()))) - at_the_screen)
     for uid, processes in sorted(busy.items()):
         changes.warnings.append(
-            f"{excerpt(name_of(uid))} uses a card outside the gate: {', '.join(processes[:_MOST_NAMED])}. That goes "
-            "on, and the account loses the cards once it has none open. To keep them, add it to gpugate_shell_access."
+            f"{excerpt(name_of(uid))} uses a card outside the gate: {', '.join(processes[:_MOST_NAMED])}. That "
+            "is not stopped, but the account loses the cards once it has none open. To keep them, add it to "
+            "gpugate_shell_access."
         )
     spared = at_the_screen | set(busy)
     if spared != _read_uids(_spared_file()):

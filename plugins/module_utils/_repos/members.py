@@ -119,7 +119,7 @@ def dismiss_members(repo: str, config: HostConfig, reason: str, host: Host, chan
         _record(repo, [(LEAVE, user, reason) for user in sorted(_recorded_names(repo))], host, changes)
     if running := _running(repo, config):
         named = ", ".join(excerpt(each.name + (f" of {each.owner}" if each.owner else "")) for each in running)
-        changes.warnings.append(f"Repo {repo} goes, which stops its running containers: {named}.")
+        changes.warnings.append(f"Repo {repo} is removed, which stops its running containers: {named}.")
 
 
 def follow_directory(repo: str, changes: Changes) -> Again:
@@ -215,7 +215,7 @@ def _left_running(repo: str, users: Collection[str], running: list[StoredContain
     return [
         f"{user} leaves repo {repo}, and these containers of theirs keep running: {', '.join(names)}. {stop}"
         if user
-        else f"Repo {repo} loses {', '.join(users)}. These keep running, and name no owner: {', '.join(names)}. {stop}"
+        else f"Repo {repo} loses {', '.join(users)}. These have no owner label, and run on: {', '.join(names)}. {stop}"
         for user, names in owned.items()
         if names
     ]

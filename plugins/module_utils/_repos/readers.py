@@ -26,7 +26,7 @@ def align_readers(changes: Changes) -> Again:
             uids |= member_uids(repo) - {0}
     folders = (paths.STATE_DIR, sample_file().parent)
     for folder in folders:
-        with changes.warning_of(f"Every account may be able to read {folder}."):
+        with changes.warning_of(f"Accounts that are in no repo may be able to read {folder}."):
             # An operator may close it to the members too.
             if folder.is_dir() and folder.stat().st_mode & 0o077 and read_acl(str(folder)) != readable_by(uids):
                 changes.do(f"open {folder} to the members alone", write_acl, str(folder), readable_by(uids))

@@ -180,7 +180,7 @@ def _remove_services(repos: list[str], config: HostConfig, settings: RunSettings
     for folder in list(rollout.NEEDRESTART_FILE.parents)[:2]:
         changes.remove_if_empty(folder)
     slices = ("gpugate.slice", "system-gpugate*.slice")
-    changes.do("stop the slices that systemd made for us", stop_running, *slices)
+    changes.do("stop gpugate's systemd slices", stop_running, *slices)
     for name in host_units(config, python=""):
         remove_unit_file(name, changes)
     changes.remove_runtime_folder(_RUNTIME_PROPERTIES / "gpugate.slice.d")

@@ -90,7 +90,8 @@ def check_platform() -> None:
         )
     if not Path("/sys/fs/cgroup/cgroup.controllers").exists():
         raise GpugateError(
-            "The device fence needs cgroup v2. Boot with systemd.unified_cgroup_hierarchy=1; "
+            "gpugate needs cgroup v2 to keep repos off each other's cards. Boot with "
+            "systemd.unified_cgroup_hierarchy=1; "
             "on WSL, put kernelCommandLine = cgroup_no_v1=all in .wslconfig."
         )
     engine = ask_engine_version()

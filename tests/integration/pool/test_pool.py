@@ -278,7 +278,7 @@ def test_the_queue_and_a_service_s_claim_outlast_a_reboot(host):
 def test_two_repos_share_a_card_and_the_driver_s_cap_comes_before_each_start(host):
     declare(host, variables(parts=True))
     part = f"--label gpugate.part=10G {ANY}"
-    assert "It is watched" in shell(host, "a", f"docker run --rm {part} busybox true").stderr
+    assert "nothing caps its memory" in shell(host, "a", f"docker run --rm {part} busybox true").stderr
     assert "2 x A100-SXM4-80GB" in shell(host, "a", f"docker create -l gpugate.model=H100 {ANY} busybox", False).stderr
     host.run("lab-hardware driver-version 615.10")
     converge(host, variables(parts=True))

@@ -117,7 +117,7 @@ def test_a_webhook_hears_of_a_sick_card_and_a_failed_job_and_its_url_is_shown_no
     assert [entry["event"] for entry in audit(host) if entry.get("card") == SECOND] == ["fault", "recover"]
     journal = host.run("journalctl").stdout
     assert [token in text for text in (run.output, journal)] == [False, False]
-    assert "Nobody is told" not in journal
+    assert "no notifications" not in journal.lower()
     assert host.run(f"grep -rl {token} /etc/gpugate /var/lib/gpugate").stdout == "/etc/gpugate/notify.json\n"
     # The other tests need a bare host, and the lab has room for two in all.
     host.destroy()

@@ -30,7 +30,7 @@ def test_a_home_is_no_path_and_reads_back(home, key, homes):
         ("writable_paths: [/a], read_only_paths: [/a]", "Keep one of the two"),
         ("writable_paths: [/a]}, {name: b, read_only_paths: [/a/b]", "could swap it for a link"),
         ("groups: ['ml, interns']", "not one group's name"),
-        ("groups: [gpugate-b]", "gpugate itself fills"),
+        ("groups: [gpugate-b]", "gpugate manages the group"),
         ("group: [ml]", "Did you mean groups?"),
     ],
 )

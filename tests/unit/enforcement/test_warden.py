@@ -119,7 +119,7 @@ def test_a_job_whose_shared_grant_moved_away_is_named_and_left_running(host, job
     shared = host.start("b", GPU1)
     host.renumber("GPU-a", "GPU-c")
     (warning,) = host.run(LOAN, Grant("b", GPU1))["warnings"]
-    assert (f"The cards have changed under container {shared.name}" in warning, shared.signals) == (True, [])
+    assert (f"The hardware has changed, and container {shared.name}" in warning, shared.signals) == (True, [])
 
 
 def test_a_fence_that_somebody_lifted_comes_back_in_one_step(host, job):

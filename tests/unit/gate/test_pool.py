@@ -74,7 +74,7 @@ def test_each_container_gets_a_name_of_its_own_that_no_client_can_send(rig):
         ([f"{ANY}:0"], None, "asks for no card"),
         (["amd.com/gpu=any"], None, f"Ask for {ANY}"),
         (["nvidia.com/gpu=0"], None, f"For a free card of the pool, ask for {ANY}"),
-        ([ANY, f"{ANY}:2"], None, "asks the pool once"),
+        ([ANY, f"{ANY}:2"], None, "only one device"),
         ([ANY], {"gpugate.time": "4"}, "Write it with a unit"),
         ([ANY], {"gpugate.time": "2d"}, "max_time, 1d"),
         ([ANY], {"gpugate.queue": "please"}, "neither true nor false"),

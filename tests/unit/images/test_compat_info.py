@@ -138,7 +138,7 @@ def test_the_hosts_toolkit_is_reported_and_changes_nothing(tmp_path, monkeypatch
 
 
 def test_a_ceiling_that_does_not_belong_to_the_driver_is_questioned():
-    assert "usually has the ceiling CUDA 12.2" in answer([], {**T4, "cuda_version": "11.8"})["reasons"][-1]
+    assert "usually supports up to CUDA 12.2" in answer([], {**T4, "cuda_version": "11.8"})["reasons"][-1]
 
 
 def test_a_supposed_driver_keeps_the_recorded_card_and_brings_its_own_ceiling(tmp_path):

@@ -92,7 +92,7 @@ def test_a_supposed_driver_needs_no_host():
 def test_a_native_verdict_says_what_it_weighed_and_what_it_did_not():
     text = " ".join(report({}, driver="580")["text"].split())
     assert "PyTorch's CUDA 12.6 is within the ceiling" in text
-    assert "only the driver was weighed" in text
+    assert "only the driver was checked" in text
 
 
 def test_the_document_has_each_answer_and_nothing_of_the_task():

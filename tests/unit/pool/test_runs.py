@@ -44,7 +44,7 @@ def test_a_card_joins_the_pool_only_once_its_granted_jobs_are_off_it(host):
     job = host.start("b", f"{KIND}=1")
     assert f"{KIND}=1 passes to the pool only once it is empty" in host.declare([0, 1], SHARES)["warnings"][-1]
     host.submit("b")
-    assert "is held by container job0 of repo b, which has no claim on it" in host.submit("a").answer
+    assert "is held by container job0 of repo b, which the pool has not given it" in host.submit("a").answer
     host.declare([0, 1], SHARES, on_revoke="stop")
     assert not job.is_running
     assert host.stop_reasons()["job0"].endswith("and nvidia.com/gpu=1 is in the pool")

@@ -100,8 +100,8 @@ def test_a_log_that_cannot_be_written_keeps_nobody_in(machine):
     ("repos", "words"),
     [
         ([Repo("a")], "alice leaves repo a, and these containers of theirs keep running: train."),
-        ([Repo("a")], "Repo a loses alice. These keep running, and name no owner: old."),
-        ([], "Repo a goes, which stops its running containers: old, train of alice, web of bob."),
+        ([Repo("a")], "Repo a loses alice. These have no owner label, and run on: old."),
+        ([], "Repo a is removed, which stops its running containers: old, train of alice, web of bob."),
     ],
 )
 def test_a_run_names_what_is_running_even_in_check_mode(machine, monkeypatch, repos, words):

@@ -61,7 +61,7 @@ START = [asked(0, "start", "alice"), at(0.5, "start")]
         ([asked(9, "kill"), kill(10, 2), die(11, 130)], "member", "killed by bob with SIGINT"),
         ([asked(9, "kill"), kill(10, 1), die(800, 0)], "exit", "exited by itself with code 0"),
         ([asked(9, "stop"), die(800, 1)], "exit", "with code 1"),
-        ([asked(9, "kill"), kill(10, 1), kill(700, 9), die(701, 137)], "root", "SIGKILL from past the gate"),
+        ([asked(9, "kill"), kill(10, 1), kill(700, 9), die(701, 137)], "root", "SIGKILL by root"),
         ([die(9, 139)], "exit", "which means SIGSEGV"),
         ([stopped(0, "its repo's loan ended"), kill(1, 15), die(2, 143)], "gpugate", "because its repo's loan ended"),
         ([at(8, "oom"), die(9, 1)], "memory", "memory limit"),
@@ -90,8 +90,8 @@ def test_a_job_that_came_back_after_a_crash_tells_both_runs():
     [
         ([asked(20, "remove")], "removed by bob"),
         ([asked(20, "prune", id="")], "removed by bob with docker container prune"),
-        ([asked(20, "prune", id=""), at(21, "prune", id="")], "past the gate"),
-        ([asked(20, "prune", id="", kind="volume")], "past the gate"),
+        ([asked(20, "prune", id=""), at(21, "prune", id="")], "the daemon's own socket"),
+        ([asked(20, "prune", id="", kind="volume")], "the daemon's own socket"),
         ([asked(0.1, "start", auto_remove=True)], "as --rm asks"),
     ],
 )
@@ -290,7 +290,7 @@ def test_requests_wait_while_the_history_cannot_be_written(engine):
     take_turn(historian)
     ask_gate(0, "start", "bob")
     folder.write_text("in the way")
-    assert "history of repo alpha is behind" in take_turn(historian)[0]
+    assert "history of repo alpha is not up to date" in take_turn(historian)[0]
     folder.unlink()
     ask_gate(1, "stop", "bob")
     assert take_turn(historian) == take_turn(historian) == []

@@ -201,7 +201,7 @@ def _end_in_time(desk: Desk, facts: Facts, takes_back: bool, just_given: Collect
         if stands and not claim.has_yet_to_run and (why := why_time_is_up(claim, decided.pool.terms, decided.now)):
             desk.put(replace(claim, ending=why))
         elif claim.wish.preemptible and not stands:
-            _recall(desk, claim, "that is no longer on offer to its repo")
+            _recall(desk, claim, "its repo may no longer use it")
         elif any(overlap(claim.cards, decided.pool.lent[name]) for name in wanted) and claim.wish.preemptible:
             _recall(desk, claim, "its owner wants it back")
     for container_id, reason in _by_the_sample(desk.book, facts).items() if takes_back else ():

@@ -197,7 +197,7 @@ class PoolKeeper:
             # Taking the lock would make a folder that is being restored.
             if not host.ledger.path.exists():
                 raise GpugateError(
-                    f"{host.ledger.path} is missing, so the pool stands still. Restore it, or run site.yml."
+                    f"{host.ledger.path} is missing, so the pool gives out no card. Restore it, or run site.yml."
                 )
             with host.lock():
                 self._due, self._is_called = 0.0, False

@@ -38,7 +38,7 @@ class Traits:
 
     def describe(self) -> str:
         size = f" of {size_text(self.memory_mib << 20)}" if self.memory_mib else ""
-        return f"{self.model.removeprefix('NVIDIA ') or 'a card that has not been seen yet'}{size}"
+        return f"{self.model.removeprefix('NVIDIA ') or 'a card whose model is not known yet'}{size}"
 
 
 _UNSEEN = Traits()

@@ -271,7 +271,7 @@ class _Turn:
         if never or len(devices) >= wish.count:
             return tuple(devices), never
         out = [f"{device} {unusable[device].rstrip('.')}" for device in suitable if device in unusable]
-        return (), "; ".join(out) or "the warden has yet to see what cards the pool has"
+        return (), "; ".join(out) or "the host is still finding out which cards the pool has"
 
 
 def _retries(failed: Sequence[Claim], now: datetime) -> set[str]:

@@ -63,7 +63,7 @@ class Call(NamedTuple):
 def judge_head(method: bytes, target: bytes, headers: Iterable[Header], translates: bool = False) -> Call:
     """`headers` have lower-case names, as h11 gives them."""
     if method == b"PRI":
-        raise Refusal("HTTP/2 is refused: the gate cannot judge it. Use HTTP/1.1.", 400)
+        raise Refusal("HTTP/2 is refused: gpugate cannot check it. Use HTTP/1.1.", 400)
     raw_path, _separator, raw_query = target.partition(b"?")
     api_minor, path = _decode_path(raw_path)
     route, name = find_route(method.decode("latin-1"), path)

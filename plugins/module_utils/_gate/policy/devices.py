@@ -178,7 +178,7 @@ def of_device_request(request: dict[str, Any], holdings: Holdings) -> StockReque
     asked = f"device={quoted(','.join(ids))[1:-1]}" if ids else "all" if demand.count_of_cards is None else str(count)
     reason = "it lets the engine choose the device."
     if names and demand.count_of_cards == 0:
-        reason = "the gate takes a CDI name in one spelling only."
+        reason = "a CDI name cannot be given in this way."
     return StockRequest(f"--gpus {asked} (in Compose, `gpus:` or a device reservation)", reason, demand, names)
 
 

@@ -93,10 +93,12 @@ def judge_privilege(draft: Draft, name: str) -> None:
             "~/.testcontainers.properties stops it from asking."
         )
     elif re.match(r"buildkit($|[:@])", image):
-        draft.faults.add(Refusal(f"{refused} a builder would hold the host. Run `docker buildx use default`."))
+        draft.faults.add(
+            Refusal(f"{refused} a builder container would control the whole host. Run `docker buildx use default`.")
+        )
     elif re.match(r"docker:.*dind", image):
         cure = "Bind /var/run/docker.sock instead, once the operator has set `docker_socket: true`."
-        draft.faults.add(Refusal(f"{refused} Docker in Docker would hold the host. {cure}"))
+        draft.faults.add(Refusal(f"{refused} Docker in Docker would control the whole host. {cure}"))
     else:
         draft.faults.add(HardwareRefusal(f"{refused} --privileged opens every device on the host. Leave it out."))
 

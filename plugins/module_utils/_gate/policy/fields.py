@@ -201,7 +201,8 @@ _HOST_CONFIG = struct(
         "CapAdd": list_of(
             matching(
                 f"(?i)(CAP_)?({_CAPABILITIES})",
-                "it reaches beyond the container. Leave it out: only IPC_LOCK, SYS_PTRACE and the defaults can be had.",
+                "it reaches beyond the container. Leave it out: only IPC_LOCK, SYS_PTRACE and Docker's defaults are "
+                "allowed.",
             ),
             or_one_string=True,
         ),

@@ -85,7 +85,8 @@ def _relay(path: str, settings: Settings, uid: int | None) -> str:
     if not settings.docker_socket or uid is None:
         raise Refusal(
             f"the bind of the socket {quoted(path)} is refused. Bind from {settings.workspace} and run the Docker "
-            "client on the host, or ask the operator for `docker_socket: true`, which gives containers the repo's gate."
+            "client on the host, or ask the operator for `docker_socket: true`, which lets containers use the "
+            "repo's Docker."
         )
     return str(paths.relay_socket(settings.repo, uid))
 

@@ -145,7 +145,8 @@ def require_own_volume(name: str) -> None:
     at_most(MAX_NAME_LENGTH)(name, "a volume's name")
     if is_reserved(name):
         raise Refusal(
-            f"the volume {quoted(name)} is refused: names that start with {RESERVED_PREFIX} carry the gate's binds. "
+            f"the volume {quoted(name)} is refused: names that start with {RESERVED_PREFIX} are reserved for "
+            "gpugate's bind mounts. "
             "Bind the folder by its path, or choose another name. If Compose took it from an old container, run "
             "`docker compose up --renew-anon-volumes`."
         )

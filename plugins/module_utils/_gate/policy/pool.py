@@ -63,7 +63,9 @@ def with_own_name(
     labels, repo, pool = _labels(creation), queue.admission.repo, queue.pool
     typed = [name for name in creation.devices if name not in queue.admission.granted and wish_of(name)]
     if len(typed) > 1:
-        raise Refusal("a container asks the pool once, for one kind. For two cards, write nvidia.com/gpu=any:2.")
+        raise Refusal(
+            "a container can have only one device that ends in =any. For two cards, write nvidia.com/gpu=any:2."
+        )
     try:
         require_known_labels(labels)
         wish = next((with_labels(each, labels) for each in map(wish_of, typed) if each), None)
@@ -71,7 +73,9 @@ def with_own_name(
         raise Refusal(str(error), 400) from None
     if wish is None:
         unused = [
-            f"the label {each} does nothing without a card of the pool, KIND=any." for each in LABELS if each in labels
+            f"the label {each} does nothing without a card of the pool, as with --device nvidia.com/gpu=any."
+            for each in LABELS
+            if each in labels
         ]
         return replace(creation, warnings=[*creation.warnings, *unused])
     if never := pool.never_meets(repo, wish):
@@ -123,7 +127,7 @@ def _manner(wish: Wish, pool: Pool, cards: Sequence[str]) -> Iterator[str]:
         yield f"this container shares its card. The driver caps it at {part}."
     elif wish.part_mib:
         yield (
-            f"this container shares its card, and nothing caps it or its neighbours. It is watched, and stopped if it "
+            "this container shares its card, and nothing caps its memory or its neighbours'. It is stopped if it "
             f"uses more than {part} for {OVER_SECONDS} s."
         )
     if wish.preemptible:

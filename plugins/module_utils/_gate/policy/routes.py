@@ -224,7 +224,7 @@ _PLACEHOLDERS = {
 
 # Why the routes that people do meet are closed.
 _CLOSED = (
-    (r"/plugins/.*", "plugins can hold devices and host mounts. Use the built-in drivers."),
+    (r"/plugins/.*", "plugins can use any device or folder of the host. Use the built-in drivers."),
     (
         r"/(swarm|services|nodes|tasks|secrets|configs)(/.*)?",
         "swarm starts containers that the gate never sees. Use docker compose.",

@@ -213,7 +213,7 @@ def _requirement_reasons(contents: Contents, card: HostCard, requirement: Outcom
     elif requirement.satisfied is False:
         yield f"{refusal_by_nvidia(requirement)}. That check does not run for CDI devices."
     elif requirement.satisfied is None:
-        yield "NVIDIA's own check turns on the driver's version or its ceiling, and one of them is not known."
+        yield "NVIDIA's own check depends on the driver's version or its highest CUDA, and one of them is not known."
     elif not card.brand and not evaluate_all(contents.requirements, replace(card, brand="GeForce")).satisfied:
         yield "NVIDIA's own check passes only for some brands, not for GeForce, and the card's brand is not known."
 
@@ -251,7 +251,7 @@ def _remarks(
     if contents.in_use():
         yield from (idle.reason for idle in contents.idle if not idle.meant_for_gpu)
     if not card.capability and judged:
-        yield "The card's compute capability is not known, so only the driver was weighed."
+        yield "The card's compute capability is not known, so only the driver was checked."
 
 
 def lowest_drivers(contents: Contents, card: HostCard) -> tuple[str | None, str | None]:

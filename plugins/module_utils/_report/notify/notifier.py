@@ -98,7 +98,7 @@ class Notifier:
         # A look can take a while, and what was delivered meanwhile would be sent again after a crash.
         self._store(changes)
         self._look(settings, receivers)
-        with changes.warning_of("Nobody is told of jobs for now."):
+        with changes.warning_of("No notifications about jobs are sent for now."):
             self._read_histories(receivers, changes)
         self._store(changes)
         for number, (key, receiver) in enumerate(receivers.items()):
@@ -149,7 +149,7 @@ class Notifier:
         for event, look in LOOKS.items():
             if keys := [key for key, receiver in receivers.items() if event in receiver.events]:
                 told = {subject for key in keys for subject in self._outbox.mailboxes[key].told.get(event, ())}
-                with looking.warning_of(f"Nobody is told of {event} for now."):
+                with looking.warning_of(f"No notifications of {event} are sent for now."):
                     fresh = sample if sample and not sample.is_stale() else None
                     seen = look(Scene(read_host_config(), settings, fresh, self._now()), told)
                     self._time(event, seen, told, uptime)
@@ -190,7 +190,7 @@ class Notifier:
             if uptime < due:
                 waiting[repo] = due
                 continue
-            with changes.warning_of(f"Nobody is told of the jobs of repo {repo} for now."):
+            with changes.warning_of(f"No notifications about the jobs of repo {repo} are sent for now."):
                 messages, bookmark = read_news(repo, bookmarks.get(repo))
                 for key, receiver in receivers.items():
                     wanted = [message for message in messages if message.event in receiver.events]
@@ -250,7 +250,7 @@ def _read_settings() -> NotifySettings | None:
         return NOTIFY_FILE.read(paths.NOTIFY_CONFIG)
     except DamagedError as error:
         # Its own words may quote the file.
-        raise DamagedError(error.path, "cannot be used, so nobody is told of anything. Run site.yml.") from None
+        raise DamagedError(error.path, "cannot be used, so no notifications are sent. Run site.yml.") from None
 
 
 def _signs() -> list[Path]:

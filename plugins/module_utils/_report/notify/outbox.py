@@ -81,7 +81,9 @@ class Outbox:
     bookmarks: Mapping[str, Bookmark] = field(default_factory=dict)
 
 
-OUTBOX_FILE = Codec(Outbox, 1, "The warden starts it anew, so what still stands is told again.", 0o600, compact=True)
+OUTBOX_FILE = Codec(
+    Outbox, 1, "The warden starts it anew, so problems that still exist are reported again.", 0o600, compact=True
+)
 
 
 def key_of(receiver: Receiver) -> str:
