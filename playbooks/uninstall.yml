@@ -12,6 +12,7 @@
       ansible.builtin.import_role:
         name: gpugate.host.host
         tasks_from: migrate
+        defaults_from: none
       vars:
         host_may_stop: true
 

@@ -22,6 +22,15 @@ extends_documentation_fragment:
   - gpugate.host.variables
   - gpugate.host.variables.fleet
   - gpugate.host.variables.secrets
+options:
+  steps:
+    description:
+      - The steps to take. V(cards) is the first three of those modules.
+      - Only all of them together can bring a host of another release up to date.
+    type: list
+    elements: str
+    choices: [cards, repos, grants]
+    default: [cards, repos, grants]
 """
 
 EXAMPLES = r"""
@@ -43,7 +52,7 @@ actions:
 """
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,36 +69,58 @@ from ..module_utils._declare.fleet import Fleet, given_fleet
 from ..module_utils._declare.settings import read_declaration, read_section
 from ..module_utils._declare.variables import SpecSettings
 from ..module_utils._migrate.stamp import stamp_host
-from ..module_utils._module import FLEET_ARGUMENT, SECRETS_ARGUMENT, VARIABLES_ARGUMENT, failing_clearly, finish
+from ..module_utils._module import (
+    FLEET_ARGUMENT,
+    SECRETS_ARGUMENT,
+    VARIABLES_ARGUMENT,
+    failing_clearly,
+    finish,
+    require_this_release,
+)
 from ..module_utils._repos.converge import converge
 
-ARGUMENT_SPEC = {**VARIABLES_ARGUMENT, **FLEET_ARGUMENT, **SECRETS_ARGUMENT}
+STEPS = ["cards", "repos", "grants"]
+ARGUMENT_SPEC = {
+    **VARIABLES_ARGUMENT,
+    **FLEET_ARGUMENT,
+    **SECRETS_ARGUMENT,
+    "steps": {"type": "list", "elements": "str", "choices": STEPS, "default": STEPS},
+}
 
 
-def steps(variables: Mapping[str, Any], check_mode: bool, fleet: Fleet | None = None) -> Iterator[Changes]:
+def steps(
+    variables: Mapping[str, Any], check_mode: bool, fleet: Fleet | None = None, chosen: Collection[str] = STEPS
+) -> Iterator[Changes]:
     """Take a step each time that the next is asked for."""
     cards, inventory, grants = Changes(check_mode), Changes(check_mode), Changes(check_mode)
     specs, (repos, settings) = read_section(SpecSettings, variables), read_declaration(variables)
-    # Each step reads the machine anew, since asking the driver can make device nodes.
-    update_specs(read_machine(), specs, cards, DRIVER_TIMEOUT)
-    specs_pending = bool(cards.actions)
-    set_up_refresh(read_machine(), specs, sys.executable, cards)
-    yield cards
-    record_inventory(read_machine(), Path(settings.inventory_path), DRIVER_TIMEOUT, inventory)
-    yield inventory
+    specs_pending, revision = False, None
+    if "cards" in chosen:
+        # Each step reads the machine anew, since asking the driver can make device nodes.
+        update_specs(read_machine(), specs, cards, DRIVER_TIMEOUT)
+        specs_pending = bool(cards.actions)
+        set_up_refresh(read_machine(), specs, sys.executable, cards)
+        yield cards
+        record_inventory(read_machine(), Path(settings.inventory_path), DRIVER_TIMEOUT, inventory)
+        yield inventory
     # Before the grants: a removed repo must stop before its card can be handed over.
-    converged, revision = converge(repos, settings, check_mode, fleet)
-    stamp_host(converged)
-    yield converged
-    change_grants(declared_request(variables, specs_pending, revision), operators_host(), grants)
-    yield grants
+    if "repos" in chosen:
+        converged, revision = converge(repos, settings, check_mode, fleet)
+        stamp_host(converged)
+        yield converged
+    if "grants" in chosen:
+        change_grants(declared_request(variables, specs_pending, revision), operators_host(), grants)
+        yield grants
 
 
 def main() -> None:
     module = AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True)
     changes = Changes(module.check_mode)
     with failing_clearly(module, changes):
-        for step in steps(module.params["variables"], module.check_mode, given_fleet(module.params["fleet"])):
+        if set(module.params["steps"]) != set(STEPS):
+            require_this_release(module)
+        fleet = given_fleet(module.params["fleet"])
+        for step in steps(module.params["variables"], module.check_mode, fleet, module.params["steps"]):
             changes.include(step)
             if changes.failure:
                 break

@@ -166,9 +166,7 @@ class PoolSettings:
         "How long a job may leave its cards idle while another job waits for them",
         name="idle_time",
     )
-    parts: bool = row(
-        one(values.boolean), False, "With `true`, jobs may [share a card](../tasks/pool.md#let-jobs-share-a-card)"
-    )
+    parts: bool = row(_SWITCH, False, "With `true`, jobs may [share a card](../tasks/pool.md#let-jobs-share-a-card)")
 
 
 @dataclass(frozen=True)

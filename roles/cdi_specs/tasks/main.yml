@@ -3,6 +3,7 @@
   ansible.builtin.import_role:
     name: gpugate.host.host
     tasks_from: current
+    defaults_from: none
 
 - name: Publish the GPUs as CDI specs
   gpugate.host.cdi_specs:

@@ -3,6 +3,7 @@
   ansible.builtin.import_role:
     name: gpugate.host.host
     tasks_from: current
+    defaults_from: none
 
 - name: Give up an upgrade, and lift its drain
   gpugate.host.nvidia_driver:

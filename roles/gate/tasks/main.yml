@@ -3,11 +3,13 @@
   ansible.builtin.import_role:
     name: gpugate.host.host
     tasks_from: current
+    defaults_from: none
 
 - name: Ship the gate and the agent
   ansible.builtin.include_role:
     name: gpugate.host.host
     tasks_from: ship
+    defaults_from: none
   loop: "{{ query('gpugate.host.shipment', 'gate', 'agent', on_host=host_found.release.files) }}"
   loop_control:
     loop_var: host_file

@@ -3,6 +3,7 @@
   ansible.builtin.import_role:
     name: gpugate.host.host
     tasks_from: current
+    defaults_from: none
 
 - name: Reconcile the grants, where another run has brought the host up to date meanwhile
   ansible.builtin.import_tasks: reconcile.yml

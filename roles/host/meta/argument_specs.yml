@@ -16,15 +16,135 @@ argument_specs:
         type: list
         elements: dict
         required: true
+        options:
+          name:
+            description: >-
+              The repo's name, of up to 24 lower-case letters, digits, dashes and underscores.
+            type: str
+            required: true
+          ports:
+            description: >-
+              The host ports, TCP and UDP, that only this repo may publish: a port, a range, or a list such as
+              C([8100-8199, 11434]). They may not overlap another repo's, or include a port on which something
+              listens.
+            type: list
+            elements: str
+          read_only_paths:
+            description: >-
+              Folders that containers may bind read-only. C("~") stands for each member's own home. A folder is
+              refused if it overlaps C(/dev), C(/proc), C(/sys), C(/run), C(/etc), C(/boot), the data root, or the
+              state of Docker, containerd or gpugate. Other system folders, such as C(/root), C(/usr) and C(/var/log),
+              get a warning.
+            type: list
+            elements: str
+          writable_paths:
+            description: >-
+              Folders that containers may bind and write to. C("~") stands for each member's own home. They must be
+              mounted C(nosuid,nodev).
+            type: list
+            elements: str
+          users:
+            description: >-
+              Existing accounts that may use the repo. They are put in the group C(gpugate-NAME), which applies from
+              their next login.
+            type: list
+            elements: str
+          groups:
+            description: >-
+              Unix groups, local or from a directory, whose people are members too. The host follows changes with no
+              run of Ansible.
+            type: list
+            elements: str
+          acts_for_others:
+            description: >-
+              Members, such as the account of a JupyterHub, that may name another person in the label C(gpugate.for).
+              That container's use and turns are then that person's.
+            type: list
+            elements: str
+          limits:
+            description: The most that the repo's containers may use together.
+            type: dict
+            options:
+              memory:
+                description: >-
+                  The most memory that the repo may use, such as C(64G).
+                type: str
+              cpus:
+                description: >-
+                  The most CPUs that it may use, such as C(16) or C(0.5).
+                type: str
+              pids:
+                description: >-
+                  The most processes and threads that its containers may have.
+                type: str
+              disk:
+                description: >-
+                  The most disk space that it may use, such as C(2T).
+                type: str
+          docker_socket:
+            description: >-
+              With C(true), a container that binds C(/var/run/docker.sock) gets the repo's own socket, as CI runners
+              and Testcontainers need.
+            type: bool
+            default: false
+          grants:
+            description: >-
+              The repo's cards. Each entry is a CDI name, or a mapping with C(device) and any of C(exclusive),
+              C(until), C(lent_by), C(from) and C(lend_idle). See Grant and lend cards.
+            type: list
+            elements: raw
+          pool:
+            description: The repo's share of the pool.
+            type: dict
+            options:
+              cards:
+                description: >-
+                  How many of the pool's cards the repo may hold at once, as in C(pool: {cards: 2}).
+                type: str
+                default: "0"
+              cards_per_person:
+                description: >-
+                  How many of the pool's cards each member may hold at once.
+                type: str
+          fork_of:
+            description: >-
+              Another repo, whose workspace is copied when this one is created. Grants, images and containers are not
+              copied.
+            type: str
+          stock_flags:
+            description: >-
+              C(refuse) or C(translate). It overrides C(gpugate_stock_flags) for this repo.
+            type: str
+            choices: ["refuse", "translate"]
       gpugate_pool:
         description: >-
           The pool, whose cards go to whichever job asks for one.
         type: dict
         version_added: 1.1.0
+        options:
+          devices:
+            description: >-
+              The CDI names of the pool's cards.
+            type: list
+            elements: str
+          max_time:
+            description: >-
+              How long a job may run before it is stopped.
+            type: str
+          idle_time:
+            description: >-
+              How long a job may leave its cards idle while another job waits for them.
+            type: str
+          parts:
+            description: >-
+              With C(true), jobs may share a card.
+            type: bool
+            default: false
       gpugate_on_revoke:
         description: >-
           What happens to a running container whose card is revoked. C(report) lets it finish, and C(stop) stops it.
         type: str
+        choices: ["report", "stop"]
         default: "report"
       gpugate_revoke_grace_seconds:
         description: >-
@@ -42,6 +162,7 @@ argument_specs:
         description: >-
           C(cordon) keeps new jobs off an unhealthy card, and C(report) leaves it in use.
         type: str
+        choices: ["report", "cordon"]
         default: "cordon"
         version_added: 1.1.0
       gpugate_data_root:
@@ -58,11 +179,13 @@ argument_specs:
         description: >-
           What the gate does about an image that does not suit the driver: C(off), C(warn) or C(refuse).
         type: str
+        choices: ["off", "warn", "refuse"]
         default: "warn"
       gpugate_host_shells:
         description: >-
           C(deny) keeps people's processes outside containers off the cards, and C(report) only lists them.
         type: str
+        choices: ["report", "deny"]
         default: "deny"
         version_added: 1.1.0
       gpugate_stock_flags:
@@ -70,6 +193,7 @@ argument_specs:
           C(refuse) rejects C(--gpus), C(--network host) and similar options, and C(translate) maps them to what the
           repo has. A change restarts the repo's daemon: containers keep running, but attached sessions are cut.
         type: str
+        choices: ["refuse", "translate"]
         default: "refuse"
         version_added: 1.1.0
       gpugate_default_socket:
@@ -174,6 +298,7 @@ argument_specs:
           The image store of repos that have no data yet: C(classic), C(containerd), or C(auto) for Docker's choice. A
           repo keeps the store that it has data in.
         type: str
+        choices: ["auto", "classic", "containerd"]
         default: "auto"
         version_added: 1.1.0
       gpugate_notify:
@@ -250,6 +375,7 @@ argument_specs:
           Whether gpugate installs NVIDIA's toolkit and maintains its CDI spec: C(true), C(false), or C(auto) for
           hosts with an NVIDIA GPU.
         type: str
+        choices: ["auto", "true", "false"]
         default: "auto"
       gpugate_nvidia_toolkit_version:
         description: >-

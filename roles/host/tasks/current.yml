@@ -19,4 +19,6 @@
         _undeclared: "{{ host_found.release.repos | difference(gpugate_repos | default([]) | map(attribute='name')) }}"
 
     - name: Do all that site.yml does
-      ansible.builtin.include_tasks: main.yml
+      ansible.builtin.include_tasks: steps.yml
+      vars:
+        host_steps: "{{ ['packages'] + host_changes }}"

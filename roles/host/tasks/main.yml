@@ -1,43 +1,41 @@
 ---
-- name: Check the declaration
-  gpugate.host.validate:
-    conflicts: false
-    playbook: site
-  when: host_declaration is undefined
+# A tag only chooses a step. The checks and all that changes the host share one tag, so no run gets one without the other.
+- name: Start with no step chosen
+  ansible.builtin.set_fact:
+    host_chosen: []
+  tags: always
 
-- name: Check the host
-  ansible.builtin.import_role:
-    name: gpugate.host.preflight
+- name: Choose to check the declaration and the host, as every other step does first
+  ansible.builtin.set_fact:
+    host_chosen: "{{ host_chosen_so_far + ['preflight'] }}"
+  tags: preflight
 
-- name: Install NVIDIA's toolkit
-  ansible.builtin.import_role:
-    name: gpugate.host.nvidia_toolkit
-  when: not preflight_result.nvidia_toolkit_settled
+- name: Choose to install Docker, NVIDIA's toolkit and what else is missing
+  ansible.builtin.set_fact:
+    host_chosen: "{{ host_chosen_so_far + ['packages'] }}"
+  tags: packages
 
-# After the packages, whose download may fail, since the repos are closed from here until they are set up.
-- name: Leave release 1.x
-  ansible.builtin.include_tasks: migrate.yml
+- name: Choose to publish the cards as CDI names
+  ansible.builtin.set_fact:
+    host_chosen: "{{ host_chosen_so_far + ['cards'] }}"
+  tags: cards
+
+- name: Choose to set up the repos
+  ansible.builtin.set_fact:
+    host_chosen: "{{ host_chosen_so_far + ['repos'] }}"
+  tags: repos
+
+- name: Choose to apply the grants, the pool and the drains
+  ansible.builtin.set_fact:
+    host_chosen: "{{ host_chosen_so_far + ['grants'] }}"
+  tags: grants
+
+- name: Take the chosen steps
+  ansible.builtin.include_tasks:
+    file: steps.yml
+    apply:
+      tags: always
   vars:
-    host_may_stop: "{{ lookup('gpugate.host.variables', 'gate').allow_stop }}"
-  when: preflight_result.release.needs_migration
-
-- name: Ship the programs that the host lacks
-  ansible.builtin.include_tasks: ship.yml
-  loop: "{{ query('gpugate.host.shipment', 'gate', 'agent', 'refresher', on_host=preflight_result.release.files) }}"
-  loop_control:
-    loop_var: host_file
-    label: "{{ host_file.src | basename }}"
-
-- name: Share NVIDIA's sockets
-  ansible.builtin.import_role:
-    name: gpugate.host.persistenced
-    tasks_from: list
-  vars:
-    persistenced_on_host: "{{ preflight_result.release.files }}"
-
-# The roles cdi_specs, cdi_refresh, gate and grants and the module gpu_inventory, at the cost of one call.
-- name: Publish the GPUs, set up the repos, and grant the devices
-  gpugate.host.converge:
-    variables: "{{ lookup('gpugate.host.variables', 'cdi_specs', 'cdi_refresh', 'gate', 'grants') }}"
-    fleet: "{{ lookup('gpugate.host.fleet') }}"
-    secrets: "{{ lookup('gpugate.host.variables', 'gate', secrets=true) }}"
+    host_steps: "{{ host_chosen }}"
+  when: host_chosen | length > 0
+  tags: always

@@ -3,6 +3,7 @@
   ansible.builtin.include_role:
     name: gpugate.host.host
     tasks_from: ship
+    defaults_from: none
   loop: "{{ query('gpugate.host.shipment', 'shared-directories', folders=_folders, on_host=persistenced_on_host) }}"
   vars:
     _folders: "{{ lookup('gpugate.host.variables', 'persistenced').persistenced_directories }}"

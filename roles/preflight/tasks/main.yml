@@ -1,9 +1,6 @@
 ---
 - name: Check the host
-  gpugate.host.preflight:
-    variables: "{{ lookup('gpugate.host.variables', 'preflight') }}"
-    secrets: "{{ lookup('gpugate.host.variables', 'preflight', secrets=true) }}"
-  register: preflight_result
+  ansible.builtin.import_tasks: check.yml
 
 - name: Install what the host lacks
   ansible.builtin.include_tasks: packages.yml

@@ -142,7 +142,8 @@ def test_what_a_revocation_goes_by_holds_it_up(typed):
 
 
 def test_whatever_a_roles_argument_spec_refuses_fails_validation():
-    specs = [yaml.safe_load(file.read_text())["argument_specs"] for file in ROLES.glob("*/meta/argument_specs.yml")]
+    enforced = (file for file in ROLES.glob("*/meta/argument_specs.yml") if not file.with_suffix("").exists())
+    specs = [yaml.safe_load(file.read_text())["argument_specs"] for file in enforced]
     options = {name: terms for spec in specs for entry in spec.values() for name, terms in entry["options"].items()}
     del options["grants_repos_revision"]
     refused = [

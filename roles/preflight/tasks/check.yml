@@ -1,0 +1,6 @@
+---
+- name: Check the host
+  gpugate.host.preflight:
+    variables: "{{ lookup('gpugate.host.variables', 'preflight') }}"
+    secrets: "{{ lookup('gpugate.host.variables', 'preflight', secrets=true) }}"
+  register: preflight_result
