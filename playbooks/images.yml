@@ -90,10 +90,10 @@
         - name: Read each image once
           gpugate.host.image_layers_info:
             image: "{{ item }}"
-            platform: "{{ _given.images_platform }}"
+            platform: "{{ _given.images_platform | default(omit, true) }}"
             read_layers: "{{ _given.images_read_layers }}"
-            tls: "{{ _given.images_tls }}"
-            ca_path: "{{ _given.images_ca_path }}"
+            tls: "{{ omit if _given.images_tls is none else _given.images_tls }}"
+            ca_path: "{{ _given.images_ca_path | default(omit, true) }}"
             inventories: "{{ _fleet.values() | list }}"
           loop: "{{ [] if _repo else _names }}"
           register: _read

@@ -9,7 +9,7 @@ from ansible.plugins.action import ActionBase
 
 from ..module_utils._base.times import utc_now
 from ..module_utils._declare.repos import as_declared
-from ..plugin_utils.as_typed import AsTyped
+from ..plugin_utils.as_typed import as_typed
 from ..plugin_utils.validation import validate
 
 ARGUMENT_SPEC = {
@@ -24,10 +24,9 @@ class ActionModule(ActionBase):  # type: ignore[misc,unused-ignore]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         arguments = self.validate_argument_spec(ARGUMENT_SPEC)[1]
-        as_typed = AsTyped(self._loader)
-        repos, findings = validate(
-            task_vars or {}, lambda value: as_typed.restore(self._templar.template(value)), utc_now(), **arguments
-        )
+        # Each is read by its name, which says where it was typed.
+        names, typed = {name: name for name in task_vars or {}}, as_typed(self._loader, task_vars or {})
+        repos, findings = validate(names, lambda name: typed.variable(str(name), self._templar), utc_now(), **arguments)
         # Ansible shows a warning without its host, and only once.
         host = (task_vars or {})["inventory_hostname"]
         result = {"changed": False, "warnings": [f"{host}: {warning}" for warning in findings.warnings]}

@@ -49,14 +49,17 @@ from ..module_utils._base.errors import GpugateError
 from ..module_utils._declare.rows import Row
 from ..module_utils._declare.settings import read_variable
 from ..module_utils._declare.variables import variables_of
-from ..plugin_utils.as_typed import AsTyped
+from ..plugin_utils.as_typed import DoubtfulValueError, as_typed
 
 
 class LookupModule(LookupBase):  # type: ignore[misc,unused-ignore]
     def run(self, terms: list[str], variables: Mapping[str, Any] | None = None, **options: Any) -> list[Any]:
-        wants_secrets, as_typed = options.get("secrets", False), AsTyped(self._loader)
-        rows = [row for row in variables_of(*terms).values() if row.is_secret or not wants_secrets]
-        typed = [(row, as_typed.restore(self._templar.template((variables or {}).get(row.variable)))) for row in rows]
+        wants_secrets, reader, typed = options.get("secrets", False), as_typed(self._loader, variables or {}), []
+        for row in (row for row in variables_of(*terms).values() if row.is_secret or not wants_secrets):
+            try:
+                typed.append((row, reader.variable(row.variable, self._templar)))
+            except DoubtfulValueError as error:
+                raise AnsibleLookupError(f"{row.variable}: {error}") from None
         if wants_secrets:
             return [[text for _row, value in typed for text in _texts(value) if text]]
         try:

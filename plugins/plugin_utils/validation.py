@@ -14,6 +14,7 @@ from ..module_utils._declare.rows import PREFIX, Row
 from ..module_utils._declare.settings import check_kinds, checked_settings
 from ..module_utils._declare.values import NO_VALUE
 from ..module_utils._declare.variables import PLAYBOOKS, VARIABLES, Repo, variables_of
+from .as_typed import DoubtfulValueError
 from .report_variables import check_report_variables
 
 # It gives the findings that take the mistakes of the variable with this name.
@@ -41,6 +42,8 @@ def validate(
             given[name] = render(typed[typed_name])
         except AnsibleError as error:
             of(name).refuse(typed_name, f"its template fails: {error}")
+        except DoubtfulValueError as error:
+            of(name).refuse(typed_name, str(error))
     read = {name: _gather(row, given, of(name)) for name, row in VARIABLES.items()}
 
     repos = gather_repos(given.get("repos", []), of("repos"))

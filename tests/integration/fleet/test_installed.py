@@ -71,4 +71,4 @@ def test_the_tarball_holds_the_product_and_its_dependencies_alone(tmp_path):
     }
     declared = yaml.safe_load((installed / "meta/execution-environment.yml").read_text())["dependencies"]["python"]
     needed = [line for line in (installed / "requirements.txt").read_text().splitlines() if line[0] != "#"]
-    assert ["ansible-core>=2.19", *(installed / declared).read_text().splitlines()] == needed
+    assert ["ansible-core>=2.16", *(installed / declared).read_text().splitlines()] == needed

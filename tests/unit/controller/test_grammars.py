@@ -13,7 +13,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base.wishes import T
 from ansible_collections.gpugate.host.plugins.module_utils._declare.repos import read_pool, read_repos
 from ansible_collections.gpugate.host.plugins.module_utils._declare.settings import read_variable
 from ansible_collections.gpugate.host.plugins.module_utils._report.usage import _moment
-from ansible_collections.gpugate.host.plugins.plugin_utils.as_typed import AsTyped
+from ansible_collections.gpugate.host.plugins.plugin_utils.as_typed import as_typed
 from ansible_collections.gpugate.host.plugins.plugin_utils.validation import validate
 
 NINE = datetime(2027, 1, 4, 9, tzinfo=timezone.utc)
@@ -111,7 +111,7 @@ def load(folder, text, is_in_vault=False):
     loader, file, secrets = DataLoader(), folder / "host.yml", [("default", VaultSecret(b"word"))]
     loader.set_vault_secrets(secrets)
     file.write_bytes(VaultLib(secrets).encrypt(text) if is_in_vault else text.encode())
-    return loader.load_from_file(str(file)), AsTyped(loader).restore
+    return loader.load_from_file(str(file)), as_typed(loader, {}).restore
 
 
 @pytest.mark.parametrize(
