@@ -77,6 +77,20 @@ test-vm: $(TOOLS)
 test-sdk: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m pytest -v -rA tests/sdk
 
+# Both ends of the range in meta/runtime.yml, each with a package that it has built itself.
+.PHONY: test-versions test-oldest-ansible test-newest-ansible
+test-versions: test-oldest-ansible test-newest-ansible
+
+ON_EACH_ANSIBLE := -m pytest -q tests/versions tests/unit/controller/test_entry_role.py
+
+test-oldest-ansible: system
+	.ci/ansible-venv .cache/oldest-ansible 'ansible-core==2.16.*' 3.10 3.11 3.12
+	$(IN_LAB) .cache/oldest-ansible/bin/python $(ON_EACH_ANSIBLE)
+
+test-newest-ansible: system
+	.ci/ansible-venv .cache/newest-ansible 'ansible-core>=2.22' 3.15 3.14 3.13
+	$(IN_LAB) .cache/newest-ansible/bin/python $(ON_EACH_ANSIBLE)
+
 demo: $(TOOLS)
 	$(IN_LAB) $(PYTHON) -m lab.demo
 

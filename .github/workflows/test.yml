@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, sanity-full]
+        target: [test, sanity-full, test-versions]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -26,6 +26,7 @@ jobs:
         with:
           python-version: |
             3.9
+            3.13
             3.12
       # The corpus is not in this repository, and its tests fail instead of skipping when CI is true.
       - run: sudo env "PATH=$PATH" CI=false make ${{ matrix.target }}
