@@ -43,7 +43,7 @@ from ..module_utils._base.errors import GpugateError
 from ..module_utils._declare.fleet import Fleet, Peer, Team, joined_address, split_address, ssh_address
 from ..module_utils._declare.repos import read_repos
 from ..module_utils._declare.settings import is_loopback
-from ..plugin_utils.as_typed import AsTyped
+from ..plugin_utils.as_typed import AsTyped, as_typed
 
 _MISTAKES = (AnsibleError, GpugateError, TemplateError)
 _TEAM_KEYS = ("name", "users", "groups")
@@ -52,14 +52,14 @@ _TEAM_KEYS = ("name", "users", "groups")
 class LookupModule(LookupBase):  # type: ignore[misc,unused-ignore]
     def run(self, terms: list[str], variables: Mapping[str, Any] | None = None, **options: Any) -> list[Any]:
         here, groups, hostvars = ((variables or {})[name] for name in ("inventory_hostname", "groups", "hostvars"))
-        as_typed, others = AsTyped(self._loader), []
+        reader, others = as_typed(self._loader, variables or {}), []
         for name in sorted(set(groups.get("gpu_hosts") or groups["all"]) - {here}):
             own: Mapping[str, Any] = {}
             # Its files may be in a vault that this run cannot open.
             with contextlib.suppress(*_MISTAKES):
                 own = hostvars[name]
             if groups.get("gpu_hosts") or "gpugate_repos" in own:
-                others.append(Peer(name, _address(name, own), _teams(own, as_typed)))
+                others.append(Peer(name, _address(name, own), _teams(own, reader)))
         return [encode(Fleet(here, tuple(others)))]
 
 
@@ -75,11 +75,11 @@ def _address(name: str, own: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _teams(own: Mapping[str, Any], as_typed: AsTyped) -> dict[str, Team] | None:
+def _teams(own: Mapping[str, Any], reader: AsTyped) -> dict[str, Team] | None:
     """No other key is rendered, since it may need the facts of a host that this run leaves out."""
     with contextlib.suppress(*_MISTAKES):
         entries = own.get("gpugate_repos")
         if isinstance(entries, list) and all(isinstance(entry, Mapping) for entry in entries):
             teams = [{key: entry[key] for key in entry if str(key).strip().lower() in _TEAM_KEYS} for entry in entries]
-            return {repo.name: Team(repo.users, repo.groups) for repo in read_repos(as_typed.restore(teams))}
+            return {repo.name: Team(repo.users, repo.groups) for repo in read_repos(reader.restore(teams))}
     return None

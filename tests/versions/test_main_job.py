@@ -26,7 +26,9 @@ def host():
 def test_a_host_is_set_up_changed_reported_on_and_cleared(host, installed, tmp_path):
     def run(playbook, repos, *arguments):
         declared = {"gpugate_repos": repos, "gpugate_on_revoke": "Stop", "gpugate_revoke_grace_seconds": 5}
-        done = play({host: declared}, f"gpugate.host.{playbook}", *arguments, **installed)
+        # The other host is never asked, but its members are listed on this one.
+        hosts = {host: declared, Host("other"): {"gpugate_repos": first}}
+        done = play(hosts, f"gpugate.host.{playbook}", "--limit", "versions,localhost", *arguments, **installed)
         assert "WARNING]" not in done.output.replace("[WARNING]: versions", "")
         return done
 

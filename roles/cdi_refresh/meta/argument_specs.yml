@@ -31,4 +31,5 @@ argument_specs:
         default: "rediacc.io/amd"
   uninstall:
     short_description: Remove gpugate's unit, and leave NVIDIA's pointed at /etc/cdi
+    description: NVIDIA's refresh service goes on writing C(/etc/cdi/nvidia.yaml).
     options: {}

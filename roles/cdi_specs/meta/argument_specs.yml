@@ -31,4 +31,5 @@ argument_specs:
         default: "rediacc.io/amd"
   uninstall:
     short_description: Remove the specs that gpugate wrote itself, and leave NVIDIA's
+    description: The CDI names of AMD cards and render nodes stop working. NVIDIA's names go on.
     options: {}
