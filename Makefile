@@ -5,6 +5,8 @@ export PYTHONPATH := $(CURDIR)/molecule
 
 PYTHON := .venv/bin/python
 TOOLS := .venv/installed
+# Apart from the other tools, so that `make test` need not install them.
+ANTSIBULL := .cache/antsibull/bin
 # The others download a bootstrap script. `make sanity-full` runs them too.
 ONLINE_SANITY := ansible-doc changelog import pep8 pylint runtime-metadata validate-modules yamllint
 # Stops the lab's private engine afterwards, whatever the outcome.
@@ -30,8 +32,20 @@ lint: $(TOOLS)
 sanity: $(TOOLS)
 	.ci/sanity --python $$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])') $(ONLINE_SANITY:%=--skip-test %)
 
-sanity-full: $(TOOLS)
+sanity-full: $(TOOLS) lint-docs
 	.ci/sanity --python $$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+
+.PHONY: lint-docs changelog
+lint-docs changelog: export PATH := $(CURDIR)/$(ANTSIBULL):$(PATH)
+
+lint-docs: $(ANTSIBULL)/installed
+	$(ANTSIBULL)/antsibull-changelog lint
+	$(ANTSIBULL)/antsibull-changelog lint-changelog-yaml --strict changelogs/changelog.yaml
+	$(ANTSIBULL)/antsibull-docs lint-collection-docs --plugin-docs --validate-collection-refs dependent .
+
+# Moves the fragments into the changelog, as the version in galaxy.yml.
+changelog: $(ANTSIBULL)/installed
+	$(ANTSIBULL)/antsibull-changelog release --reload-plugins
 
 unit: $(TOOLS) promtool
 	$(PYTHON) -m pytest -q --numprocesses=auto --maxprocesses=4 tests/unit
@@ -115,4 +129,9 @@ promtool: system
 $(TOOLS): requirements.txt requirements-dev.txt | system
 	python3 -m venv .venv
 	$(PYTHON) -m pip install -q -r requirements-dev.txt
+	@touch $@
+
+$(ANTSIBULL)/installed: requirements.txt requirements-docs.txt
+	python3 -m venv $(dir $(ANTSIBULL))
+	$(ANTSIBULL)/python -m pip install -q -r requirements-docs.txt
 	@touch $@

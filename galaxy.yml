@@ -17,10 +17,12 @@ build_ignore:
   - Makefile
   - ansible.cfg
   - benchmarks
+  - changelogs/.plugin-cache.yaml
   - collections
   - inventory
   - molecule
   - pyproject.toml
   - requirements-dev.txt
+  - requirements-docs.txt
   - site.yml
   - tests

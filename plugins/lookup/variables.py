@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: variables
-short_description: Collect the gpugate variables that a role reads
+short_description: Internal. Collect the gpugate variables that a role reads
 version_added: 2.0.0
 description:
   - This lookup is internal to the collection, and may change in any release.

@@ -61,6 +61,7 @@ def test_every_documented_example_runs(host, elsewhere):
 def test_the_tarball_holds_the_product_and_its_dependencies_alone(tmp_path):
     installed = packaging.install(tmp_path, packaging.tarball(tmp_path))
     assert {path.name for path in installed.iterdir() if path.is_dir()} == {
+        "changelogs",
         "docs",
         "meta",
         "monitoring",
