@@ -48,7 +48,8 @@ class Reader:
     def __init__(self, home, host, environment):
         self.home, self.host = home, host
         # pip finds the packages of this test's own environment, and so needs no index.
-        packages = {"PIP_NO_INDEX": "1", "PYTHONPATH": sysconfig.get_path("purelib"), "ANSIBLE_NOCOLOR": "1"}
+        path = f"{sysconfig.get_path('purelib')}:{PROJECT / 'molecule'}"
+        packages = {"PIP_NO_INDEX": "1", "PYTHONPATH": path, "ANSIBLE_NOCOLOR": "1"}
         self._environment = {**environment, **packages, "HOME": str(home)}
         (home / ".shell").write_text(f"PATH={BIN}:$PATH")
         # It stands for the reader's ~/.ssh/config.

@@ -8,6 +8,7 @@ import yaml
 from lab.playbook import BIN, play
 from lab.process import PROJECT, execute
 from support import packaging
+from support.manual import Reader
 from support.repos import GPU0, use
 
 MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("*.py"))
@@ -27,7 +28,7 @@ def elsewhere(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def host(boot):
-    return boot("installed")
+    return boot("gpu01")
 
 
 def documentation(kind, names, elsewhere):
@@ -38,10 +39,10 @@ def documentation(kind, names, elsewhere):
     return json.loads(execute([*command, "--json"], **elsewhere).stdout)
 
 
-def test_site_runs(host, elsewhere):
-    play({host: {"gpugate_repos": [{"name": "team", "grants": [GPU0]}]}}, "gpugate.host.site", **elsewhere)
-    host.load_busybox("team")
-    assert use(host, "team", GPU0, "/dev/nvidia0") == "open"
+def test_the_first_host_guide_runs_as_written(host, elsewhere, tmp_path):
+    (tmp_path / "gpugate").symlink_to(elsewhere["cwd"] / "repository")
+    Reader(tmp_path, host, packaging.environment(tmp_path)).follow(PROJECT / "docs/first-host.md")
+    assert use(host, "vision", GPU0, "/dev/nvidia0") == "open"
 
 
 def test_every_documented_example_runs(host, elsewhere):
