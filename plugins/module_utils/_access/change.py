@@ -223,7 +223,7 @@ class _Change:
                 "a reboot."
             )
         else:
-            warnings += [f"The grant has ended, but {holder} still holds the device." for holder in revoked]
+            warnings += [f"A card was revoked or lent, but {holder} is still on it." for holder in revoked]
         for holder in decided.holders(Standing.ASTRAY):
             warnings.append(
                 f"The hardware has changed, and {holder} is on a card that is no longer granted. It is left running."

@@ -143,7 +143,7 @@ class AccessKeeper:
         if look is None or signs != self._signs or host.uptime() >= self._due or self._is_outdated(look):
             self._look = None
             look = reconcile(host, changes, lambda seen: self._stopper.begin(revocations(seen), changes))
-            lingering = (f"The grant has ended, but {each} still holds the device." for each in _revoked(look))
+            lingering = (f"A card was revoked or lent, but {each} is still on it." for each in _revoked(look))
             # No file tells of the end of a start that is under way, nor of a lock that can be set again.
             is_unsettled = changes.warnings or any(not holders for _grant, holders in look.access.waits())
             self._warnings = [*changes.warnings, *look.access.problems(), *lingering]

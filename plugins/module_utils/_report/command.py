@@ -30,7 +30,7 @@ def run_command(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="gpugate",
         description="Show this host's GPUs and who has them.",
-        epilog="To change a grant, edit gpugate_repos and run playbooks/grants.yml.",
+        epilog="To change a grant, edit gpugate_repos and run `ansible-playbook gpugate.host.grants`.",
     )
     parser.add_argument("--version", action="version", version=f"gpugate {RELEASE}")
     commands = parser.add_subparsers(dest="command", required=True)

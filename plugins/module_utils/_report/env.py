@@ -51,7 +51,7 @@ def _facts(repo: str, config: HostConfig) -> Iterator[tuple[str, str]]:
     own, admission = config.repos[repo], read_admission(paths.LEDGER, repo, utc_now())
     cards = [f"--device {name}  {admission.notices.get(name, '')}" for name in sorted(admission.granted)]
     cards += [
-        f"--device {kind}=any  From the pool, up to {admission.pool.most(repo, kind)} at once. See `gpugate queue`."
+        f"--device {kind}=any (from the pool, up to {admission.pool.most(repo, kind)} at once; see `gpugate queue`)"
         for kind in admission.pool.kinds_for(repo)
     ]
     cards += [f"Not now: {reason}" for _name, reason in sorted(admission.withheld.items())]

@@ -1,6 +1,6 @@
 ---
 # `host_file` is one of those that the lookup `shipment` returns.
-- name: Keep for root {{ host_file.folder }}
+- name: Make the folder {{ host_file.folder }}
   ansible.builtin.file:
     path: "{{ host_file.folder }}"
     state: directory

@@ -38,7 +38,7 @@ def test_under_report_a_job_keeps_its_card_to_its_end_and_then_the_card_passes(h
 
     moved = grant(host, {"g-x": [exclusive(GPU0)]})
     wait = f"{GPU0} passes to repo g-x only once it is empty, and waits for container trainer of repo g"
-    assert moved.says(f"container trainer of repo g ({ALL}) still holds the device")
+    assert moved.says(f"container trainer of repo g ({ALL}) is still on it")
     assert (moved.says(wait), wait in host.run("gpugate list").stdout) == (True, True)
     assert f"no grant for {ALL}" in host.docker("g", "restart trainer", check=False).output
     assert "still leaving the card" in use(host, "g-x", GPU0, "/dev/nvidia0")

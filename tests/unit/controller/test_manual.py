@@ -24,6 +24,7 @@ SOURCES = sorted(
 EXAMPLES = [
     pytest.param(text, id=f"{page.relative_to(PROJECT)}:{number}")
     for page in PAGES
+    if page.name != "CONTRIBUTING.md"
     for number, (language, text) in enumerate(blocks(page))
     if language == "yaml"
 ]

@@ -211,7 +211,7 @@ def test_check_mode_previews_a_card_whose_spec_is_not_written_yet(host, job):
 def test_a_job_whose_names_cannot_be_read_is_judged_by_its_card(host, job):
     job.names = ()
     assert host.run(on_revoke="report")["warnings"] == [
-        f"The grant has ended, but container {job.name} of repo a (GPU-a) still holds the device."
+        f"A card was revoked or lent, but container {job.name} of repo a (GPU-a) is still on it."
     ]
     host.run(on_revoke="stop")
     assert not job.is_running

@@ -28,7 +28,7 @@ def test_taking_a_card_or_a_share_away_follows_on_revoke(host, pooled, shares, r
     older = host.submit("a")
     host.after(minutes=1)
     newer = host.submit("a")
-    assert "a2 of repo a (nvidia.com/gpu=any) still holds" in host.declare(pooled, shares)["warnings"][0]
+    assert "a2 of repo a (nvidia.com/gpu=any) is still on it" in host.declare(pooled, shares)["warnings"][0]
     host.settle()
     assert (newer.is_running, host.open_cards("a")) == (True, {"GPU-a", "GPU-b"})
     assert "is not restarted" in host.ask_to_start(newer, restart={})

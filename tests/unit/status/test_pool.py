@@ -85,7 +85,7 @@ def test_a_claim_is_no_problem_and_shows_everywhere(pooled, gpugate):
     assert pooled.status().problems == []
     assert "1 of 2 cards claimed, 1 container waiting" in gpugate("list")
     assert [line for line in gpugate("env", "beta").splitlines() if "--device" in line] == [
-        "# Cards:      --device nvidia.com/gpu=any From the pool, up to 2 at once. See `gpugate queue`."
+        "# Cards:      --device nvidia.com/gpu=any (from the pool, up to 2 at once; see `gpugate queue`)"
     ]
     assert "(pool) alpha until 2027-01-05T09:00:00Z" in gpugate("top")
     assert "gpu01: alpha/train has nvidia.com/gpu=0 until 2027-01-05T09:00:00Z" in report["text"]

@@ -118,7 +118,7 @@ def _limits(wish: Wish, terms: Terms) -> list[str]:
     cases = [f"{duration_text(seconds)} after it gets its cards"] if seconds else []
     if terms.idle_seconds:
         cases.append(f"once it has left its cards idle for {duration_text(terms.idle_seconds)} and another job waits")
-    return [f"this container is stopped {', or '.join(cases)}. `gpugate queue` shows when."] if cases else []
+    return [f"this container will be stopped {', or '.join(cases)}. `gpugate queue` shows when."] if cases else []
 
 
 def _manner(wish: Wish, pool: Pool, cards: Sequence[str]) -> Iterator[str]:
