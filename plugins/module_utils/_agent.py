@@ -56,6 +56,10 @@ def _run(verb: str, *arguments: str) -> None:
         from ._report.metrics import write_metrics
 
         write_metrics()
+    elif verb == "share-layers":
+        from ._repos.shared_layers import share_layers
+
+        share_layers()
     elif verb == "build-step":
         from ._repos.launch import add_proxy
 

@@ -67,6 +67,10 @@ DRIVER_UPGRADE = FILES.define(
     STATE_DIR / "driver-upgrade.json", "The drain of a driver upgrade, while one is under way."
 )
 HEALTH = FILES.define(STATE_DIR / "health.json", "The cards' faults, once there have been any.")
+IMPORTS = FILES.define(STATE_DIR / "imports.json", "The volumes that `gpugate import` has begun and not finished.")
+SHARED_LAYERS = FILES.define(
+    STATE_DIR / "shared-layers.json", "The image layers that are stored once already. Only root can read it."
+)
 OUTBOX = FILES.define(
     STATE_DIR / "outbox.json", "What each webhook has been told, and what is still to be sent. Only root can read it."
 )

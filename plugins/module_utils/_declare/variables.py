@@ -272,6 +272,12 @@ class HostSettings:
         shown="5% of the disk, at most `100G`",
         since="2.0.0",
     )
+    share_layers: bool = row(
+        _SWITCH,
+        True,
+        "On XFS and Btrfs, image layers that several repos have are [stored once](../tasks/backups.md#size-the-disk)",
+        since="2.0.0",
+    )
     network: str = row(
         one(readers.network),
         "10.210.0.0/16",

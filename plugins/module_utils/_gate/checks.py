@@ -19,7 +19,15 @@ from .._base.errors import GpugateError
 from .._base.times import utc_now
 from .._base.wishes import as_typed, own_wish
 from .build_proxy import with_proxy
-from .creation import PLAIN_IMAGES, ImageCheck, find_image, lookups, mark_new_container, may_change_images
+from .creation import (
+    PLAIN_IMAGES,
+    ImageCheck,
+    find_image,
+    lookups,
+    mark_new_container,
+    may_change_images,
+    require_whole_volumes,
+)
 from .journal import Journal, container_actions, failed_start, pruning, volume_removal
 from .ping import early_answer
 from .policy.acting import owner_of_new, started_for, with_maker
@@ -97,6 +105,7 @@ class Checks:
         owner = owner_of_new(creation.document, account, settings)
         if settings.guards_homes:
             creation = _HomeGuard(self._engine, settings, self._uid).clear_creation(creation)
+        require_whole_volumes(creation.document, settings, self._engine)
         reference = creation.document.get("Image", "")
         look_up = partial(find_image, reference, settings, self._engine)
         image = look_up() if creation.devices else PLAIN_IMAGES.find(settings.engine_socket, reference, look_up)

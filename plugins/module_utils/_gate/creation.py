@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from .._access.imports import imports_path, read_partial_copies
 from .._base.errors import GpugateError
 from .._cards.record import read_inventory
 from .._images.container_check import ImageFinding, check_container
@@ -113,6 +114,23 @@ def mark_new_container(
         headers = [(b"host", b"docker"), (b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         engine.fetch(address, message_head(b"POST /volumes/create HTTP/1.1", headers) + body)
     return document
+
+
+def require_whole_volumes(document: dict[str, Any], settings: Settings, engine: Engine) -> None:
+    """A service would take half of its data for all of it, and the next import would delete what it wrote there."""
+    mounts = document["HostConfig"].get("Mounts") or ()
+    names = {*named_volumes(document), *(mount.get("Source") for mount in mounts if mount["Type"] == "volume")} - {None}
+    try:
+        copies = read_partial_copies(imports_path(settings.ledger_path)) if names else ()
+    except GpugateError as error:
+        raise Refusal(f"cannot tell whether this container's volumes are whole. Tell the operator: {error}") from error
+    for copy in (copy for copy in copies if copy.repo == settings.repo and copy.volume in names):
+        volume = engine.look_up(settings.engine_socket, f"/volumes/{copy.volume}")[1]
+        if copy.is_this(volume):
+            raise Refusal(
+                f"the volume {quoted(copy.volume)} is only partly imported. Wait for the import to end, or ask the "
+                f"operator to run `{copy.command}` again."
+            )
 
 
 def may_change_images(route: Route) -> bool:

@@ -1,4 +1,4 @@
-"""The `gpugate` command. It only reads, so that git stays the source of grants."""
+"""The `gpugate` command. It changes no grant, so that git stays the source of grants."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Sequence
 
 from .._base.release import RELEASE
-from . import completion, env, image, listing, pool, top, usage, why
+from . import completion, env, image, importing, listing, pool, top, usage, why
 from .anywhere import free, pick
 from .terminal import require_membership
 
@@ -22,6 +22,7 @@ _VERBS = {
     "usage": usage,
     "why": why,
     "image": image,
+    "import": importing,
     "completion": completion,
 }
 

@@ -17,6 +17,7 @@ from .._system.engine.specs import OWN_SPECS
 from .._system.inotify_limits import CURE
 from .accounts import find_group
 from .members import membership_problems
+from .move_in.leftovers import contested_ports, partial_volumes
 from .rollout import BOOT_LINK
 from .storage.seal import lacks_seal
 
@@ -37,6 +38,8 @@ def find_damage(config: HostConfig) -> list[str]:
         *membership_problems(config),
         *failing_services(),
         *deaf_daemons(config),
+        *contested_ports(config),
+        *partial_volumes(config),
     ]
 
 

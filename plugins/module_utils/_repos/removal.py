@@ -43,7 +43,7 @@ from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
 _RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
 _CONFIG_FILES = (paths.HOST_CONFIG.name, paths.NOTIFY_CONFIG.name, paths.SHARED_DIRECTORIES.name, "cdi-refresh.json")
 _PROGRAMS = (paths.GATE_PROGRAM.name, paths.AGENT_PROGRAM.name, "refresher.pyz", paths.RELEASE_STAMP.name)
-_RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name)
+_RECORDS = (paths.LEDGER.name, "grants.lock", "audit.log", paths.IN_SERVICE.name, paths.IMPORTS.name)
 _USAGE_FILE = re.compile(r"\.?(totals\.json|\d{4}-\d\d-\d\d\.(json|damaged))(\.new)?")
 _HISTORY_START = re.compile(rb'{"format": [0-9]+, "ns": |$')
 
@@ -130,7 +130,7 @@ def uninstall(settings: RunSettings, purge: bool, check_mode: bool) -> Changes:
             _revoke_everything(changes)
         release_host_shells(changes)
         state = (paths.DRIVER_UPGRADE, paths.HEALTH, paths.OUTBOX, paths.FORMER_GRANTS, paths.BALLAST)
-        for file in (*state, claims_path(paths.LEDGER)):
+        for file in (*state, paths.SHARED_LAYERS, claims_path(paths.LEDGER)):
             changes.remove(file)
         if purge:
             for repo in repo_folder.kept_repos(config):

@@ -31,6 +31,7 @@ from .._repos.network.leases import PortKeeper
 from .._repos.readers import align_readers
 from .._repos.relays import open_relay
 from .._repos.repair import keep_folder_modes, keep_sockets_and_modes
+from .._repos.shared_layers import LayerSharer
 from .._repos.storage.ballast import keep_ballast
 from .._repos.storage.mounts import MountKeeper, keep_folders_shared
 from .._repos.storage.retired import Measurer
@@ -59,6 +60,7 @@ def watch() -> NoReturn:
         "login accounts": follow_accounts,
         "host shells": guard_nodes,
         "ballast": keep_ballast,
+        "shared layers": LayerSharer().take_turn,
         "retired repos": Measurer().take_turn,
     }
     # What a gate may ask for, by verb.

@@ -58,6 +58,12 @@ argument_specs:
           The free space below which pulls, loads and builds are refused. By default 5% of the disk, at most C(100G).
         type: str
         version_added: 2.0.0
+      gpugate_share_layers:
+        description: >-
+          On XFS and Btrfs, image layers that several repos have are stored once.
+        type: bool
+        default: true
+        version_added: 2.0.0
       gpugate_network:
         description: >-
           The addresses for the links between the host and its repos, of which each takes eight. It must not overlap a

@@ -45,6 +45,9 @@ gpugate_default_socket: false
 # The free space below which pulls, loads and builds are refused. By default 5% of the disk, at most `100G`.
 # gpugate_disk_reserve:
 
+# On XFS and Btrfs, image layers that several repos have are stored once.
+gpugate_share_layers: true
+
 # The addresses for the links between the host and its repos, of which each takes eight. It must not overlap a route of
 # the host.
 gpugate_network: "10.210.0.0/16"

@@ -15,8 +15,9 @@ ADAPTER = """
 import json, sys, time
 from pathlib import Path
 sys.path.insert(0, "/usr/local/lib/gpugate/agent.pyz")
+from gpugate._base import beneath
 from gpugate._system import cgroups
-from gpugate._system.engine import api, failures, files, process, programs, specs
+from gpugate._system.engine import api, failures, files, layers, process, programs, specs, transfer
 repo = sys.argv[1]
 data, socket = Path(f"/srv/gpugate/{repo}/docker"), Path(f"/run/gpugate/engine/{repo}.sock")
 """
@@ -97,6 +98,33 @@ def test_its_store_and_its_volumes_are_known_by_their_files(engine):
     engine.docker("create -v /opt/lab:/lab:ro busybox")
     found, volumes = engine.adapter("[files.store_in_use(data), list(files.bind_volumes(data, ''))]")
     assert (found, [volume[1:] for volume in volumes]) == (store, [["/opt/lab", True]])
+
+
+def test_it_imports_an_image_by_its_id_and_a_volume_with_no_container_started(engine):
+    first = "docker import -c 'CMD sh' /opt/lab/busybox.tar old:1; docker volume create old"
+    owned = "cd /var/lib/docker/volumes/old/_data; touch file; chown 7:8 . file; chmod 750 ."
+    engine.host.run(f"set -e; {first}; {owned}")
+    command = f"gpugate import --repo {engine.repo} --image old:1 --volume old"
+    assert "2 copied, 0 there" in engine.host.run(command).stdout
+    assert "0 copied, 2 there" in engine.host.run(command).stdout
+    assert engine.docker("run --rm --net none -v old:/v old:1 stat -c %u:%g:%a /v /v/file") == "7:8:750\n7:8:644"
+    assert engine.docker("images -qf dangling=true; docker images -q 'gpugate-*'") == ""
+
+    image = engine.docker("inspect -f {{.Id}} old:1")
+    saving = f"archive = list(transfer.saved_image(socket, {image!r})); transfer.delete(socket, '/images/old:1')"
+    assert engine.adapter("transfer.load_image(socket, archive)", saving) == image
+    assert engine.docker(f"inspect -f {{{{.RepoTags}}}} {image}; docker rmi {image} > /dev/null") == "[]"
+
+
+def test_its_finished_layers_are_found_by_their_chain_ids_and_no_containers_is(engine):
+    engine.docker("run --name writer --net none busybox touch /written")
+    found = dict(engine.adapter("found", "with beneath.open_folder(data) as top: found = layers.stored_layers(top)"))
+    bottom = engine.docker("inspect -f '{{index .RootFS.Layers 0}}' busybox").removeprefix("sha256:")
+    engine.host.run(f"cd /srv/gpugate/{engine.repo}/docker; ls {found[f'layer {bottom}']}/bin/busybox")
+    everything_found = engine.host.run(f"cd /srv/gpugate/{engine.repo}/docker; find {' '.join(found.values())}").stdout
+    assert "/written" not in everything_found
+    assert any(key.startswith("blob") for key in found) or CASES[engine.repo][1] == "classic"
+    engine.docker("rm writer")
 
 
 def test_it_lists_past_events_with_labels_and_then_ends(engine):

@@ -31,6 +31,8 @@ COMPLETED = {
     "free -o j": "free -o json",
     "pick --q": "pick --queue",
     "pick --repo al": "pick --repo alpha",
+    "imp": "import",
+    "import --repo a": "import --repo alpha",
     "completion z": "completion zsh",
 }
 
