@@ -21,4 +21,4 @@
     - name: Do all that site.yml does
       ansible.builtin.include_tasks: steps.yml
       vars:
-        host_steps: "{{ ['packages'] + host_changes }}"
+        host_steps: "{{ host_tags }}"

@@ -1,41 +1,25 @@
 ---
 # A tag only chooses a step. The checks and all that changes the host share one tag, so no run gets one without the other.
-- name: Start with no step chosen
+- name: Make sure that the tags leave the checks in
+  ansible.builtin.fail:
+    msg: --skip-tags always would skip the checks of gpugate, so nothing was done. Run without it.
+  when: "'always' in ansible_skip_tags"
+  # As in host_tags. They stand here for --list-tags.
+  tags: [preflight, packages, cards, repos, grants]
+
+- name: Choose the steps that --tags names
   ansible.builtin.set_fact:
-    host_chosen: []
+    host_chosen: "{{ host_tags if 'tagged' in ansible_run_tags else host_tags | select('in', ansible_run_tags) | list }}"
   tags: always
 
-- name: Choose to check the declaration and the host, as every other step does first
+# This runs where there is no --tags, or where that names a tag of the whole role.
+- name: Choose all steps
   ansible.builtin.set_fact:
-    host_chosen: "{{ host_chosen_so_far + ['preflight'] }}"
-  tags: preflight
-
-- name: Choose to install Docker, NVIDIA's toolkit and what else is missing
-  ansible.builtin.set_fact:
-    host_chosen: "{{ host_chosen_so_far + ['packages'] }}"
-  tags: packages
-
-- name: Choose to publish the cards as CDI names
-  ansible.builtin.set_fact:
-    host_chosen: "{{ host_chosen_so_far + ['cards'] }}"
-  tags: cards
-
-- name: Choose to set up the repos
-  ansible.builtin.set_fact:
-    host_chosen: "{{ host_chosen_so_far + ['repos'] }}"
-  tags: repos
-
-- name: Choose to apply the grants, the pool and the drains
-  ansible.builtin.set_fact:
-    host_chosen: "{{ host_chosen_so_far + ['grants'] }}"
-  tags: grants
+    host_chosen: "{{ host_tags }}"
 
 - name: Take the chosen steps
-  ansible.builtin.include_tasks:
-    file: steps.yml
-    apply:
-      tags: always
+  ansible.builtin.import_tasks: steps.yml
   vars:
-    host_steps: "{{ host_chosen }}"
-  when: host_chosen | length > 0
+    host_steps: "{{ host_chosen | reject('in', ansible_skip_tags) | list }}"
+  when: host_steps | length > 0
   tags: always

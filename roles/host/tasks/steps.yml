@@ -17,20 +17,17 @@
     or not preflight_result.nvidia_toolkit_settled
     or preflight_result.release.other is not none
 
-- name: Ship the programs that the host lacks
+# The list of folders is the work of the role persistenced.
+- name: Ship the programs that the host lacks, and the list of folders with NVIDIA's sockets
   ansible.builtin.include_tasks: ship.yml
-  loop: "{{ query('gpugate.host.shipment', *host_programs, on_host=preflight_result.release.files) }}"
+  loop: "{{ query('gpugate.host.shipment', *host_shipment, folders=_folders, on_host=_on_host) }}"
+  vars:
+    # Ansible works a loop out even where no step is chosen.
+    _on_host: "{{ preflight_result.release.files | default({}) }}"
+    _folders: "{{ lookup('gpugate.host.variables', 'persistenced').persistenced_directories }}"
   loop_control:
     loop_var: host_file
     label: "{{ host_file.src | basename }}"
-
-- name: Share NVIDIA's sockets
-  ansible.builtin.import_role:
-    name: gpugate.host.persistenced
-    tasks_from: list
-  vars:
-    persistenced_on_host: "{{ preflight_result.release.files }}"
-  when: "'repos' in host_steps"
 
 # The roles cdi_specs, cdi_refresh, gate and grants and the module gpu_inventory, at the cost of one call.
 - name: Publish the GPUs, set up the repos, and grant the devices

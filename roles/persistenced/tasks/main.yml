@@ -5,7 +5,14 @@
     tasks_from: current
     defaults_from: none
 
-- name: Share the folders
-  ansible.builtin.import_tasks: list.yml
+- name: List the folders that the warden shows to every repo's daemon
+  ansible.builtin.include_role:
+    name: gpugate.host.host
+    tasks_from: ship
+    defaults_from: none
+  loop: "{{ query('gpugate.host.shipment', 'shared-directories', folders=_folders, on_host=host_found.release.files) }}"
   vars:
-    persistenced_on_host: "{{ host_found.release.files }}"
+    _folders: "{{ lookup('gpugate.host.variables', 'persistenced').persistenced_directories }}"
+  loop_control:
+    loop_var: host_file
+    label: "{{ host_file.src | basename }}"

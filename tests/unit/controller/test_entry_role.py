@@ -103,6 +103,11 @@ def test_a_playbooks_own_tag_takes_all_steps_or_none(run):
     assert calls["former"]["converge"]["variables"]["on_revoke"] == "report"
 
 
+def test_another_roles_tag_asks_nothing_of_the_host(run):
+    output, calls = run("--tags", "nginx", hosts={"wrong": {"gpugate_mtu": "big", "gpugate_repos": None}})
+    assert (calls, "failed=0" in output) == ({}, True)
+
+
 def test_in_any_playbook_the_role_takes_every_spelling_and_gives_its_own_messages(run):
     hosts = {"loose": {"gpugate_on_revoke": " Stop"}, "wrong": {"gpugate_mtu": "big"}}
     output, calls = run("-e", "gpugate_install_nvidia_toolkit=no", hosts=hosts, roles=[ROLE])
