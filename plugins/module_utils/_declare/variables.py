@@ -275,7 +275,8 @@ class HostSettings:
     share_layers: bool = row(
         _SWITCH,
         True,
-        "On XFS and Btrfs, image layers that several repos have are [stored once](../tasks/backups.md#size-the-disk)",
+        "On XFS and Btrfs, image layers that several repos have are "
+        "[stored once](../tasks/backups.md#store-shared-layers-once)",
         since="2.0.0",
     )
     network: str = row(
