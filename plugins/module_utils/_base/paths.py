@@ -36,7 +36,8 @@ HOST_SHELLS = FILES.define(CONFIG_DIR / "host-shells.json", "The uids whose own 
 SHELL_ACCESS = FILES.define(CONFIG_DIR / "shell-access.json", "The accounts and groups of `gpugate_shell_access`.")
 REPO_CONFIGS = FILES.define(
     CONFIG_DIR / "repos",
-    "A folder for each repo, with the settings of its gate and its daemon, its members and its resolvers.",
+    "A folder for each repo, with `gate.json`, `daemon.json`, `members.json` and `resolv.conf`, and where they are "
+    "declared `build-proxy.json` and `registry-ca.pem`.",
 )
 FLEET = FILES.define(
     CONFIG_DIR / "fleet.json",
