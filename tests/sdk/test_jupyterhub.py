@@ -94,8 +94,13 @@ def host(course):
 
 def start_hub(host):
     settings = " ".join(f"-E {each}" for each in ENVIRONMENT)
-    host.run(f"systemd-run -G -u hub --uid carol -p WorkingDirectory=~ {settings} /opt/hub/bin/jupyterhub -f config.py")
-    eventually(lambda: "version" in ask(host, "GET", "/hub/api/").stdout, "the hub", timeout=90)
+    host.run(f"cd /home/carol; systemd-run -d -u hub --uid carol {settings} /opt/hub/bin/jupyterhub -f config.py")
+
+    def answers():
+        assert not host.run("systemctl is-active hub", check=False).code, host.run("journalctl -u hub -o cat").stdout
+        return "version" in ask(host, "GET", "/hub/api/").stdout
+
+    eventually(answers, "the hub", timeout=90)
 
 
 def ask(host, method, path, seconds=120):
