@@ -44,6 +44,8 @@ class Host:
                 *(f"--security-opt={kind}=unconfined" for kind in ("seccomp", "systempaths", "apparmor")),
                 *("--network=none", "--cgroupns=private", "--env=container=docker", "--stop-signal=SIGRTMIN+3"),
                 *("--tmpfs=/run:exec", "--tmpfs=/run/lock", "--volume=/var/lib/docker", "--volume=/srv"),
+                # Most kernels cannot translate the owners of a container's own files.
+                "--volume=/home",
                 *caches.host_volumes(base),
                 *(base, "/usr/local/sbin/lab-init"),
             ]

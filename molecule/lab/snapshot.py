@@ -14,7 +14,7 @@ from lab.process import PROJECT, STATE, exclusively, execute
 NO_REPOS: Mapping[str, object] = {"gpugate_repos": []}
 _SOURCES = ("ansible.cfg", "site.yml", "galaxy.yml", "meta", "playbooks", "plugins", "roles", "molecule/lab")
 # The engine does not look into these for changes.
-_VOLUMES = ("/srv", "/var/lib/docker")
+_VOLUMES = ("/srv", "/var/lib/docker", "/home")
 _LEFT_OUT = (
     *("/tmp/", "/var/tmp/", "/var/log/journal/", "/root/", "/run/"),
     *("/var/cache/lab-bytecode", "/var/lib/gpugate.ballast"),

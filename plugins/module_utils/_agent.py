@@ -76,6 +76,10 @@ def _run(verb: str, *arguments: str) -> None:
         from ._access.revival import revive
 
         revive(*arguments)
+    elif verb == "view":
+        from ._repos.namespaces import hold
+
+        hold(*arguments)
     elif verb == "engine":
         from ._repos.launch import start
 

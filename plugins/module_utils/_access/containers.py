@@ -1,40 +1,51 @@
-"""The repos' running containers, by way of systemd and the kernel, which answer even when an engine hangs."""
+"""The repos' running containers, by way of the kernel and of files, which answer even when an engine hangs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from .._base import paths
 from .._base.errors import GpugateError
 from .._cards.live import LiveDevices
 from .._declare.stored import HostConfig, read_host_config
-from .._system import cgroups, systemd, unit_names
+from .._system import cgroups
 from .._system.engine.api import EngineTimeoutError, ask
 from .._system.engine.files import StoredContainer, read_container
+from .._system.engine.process import device_numbers
 from .holders import Holder
 
-# The runtime gives every container these, whatever a spec says: null, zero, full, random, the terminals and tun.
-_ALWAYS_ALLOWED = {f"/dev/char/{n}" for n in ("1:3", "1:5", "1:7", "1:8", "1:9", "5:0", "5:1", "5:2", "10:200")}
 _ANSWER_SECONDS = 3
+
+# Gives the cgroups of a repo's running containers, by their ids.
+FindCgroups = Callable[[str], Mapping[str, Path]]
 
 
 def find_holders(live: LiveDevices, config: HostConfig | None = None) -> list[Holder]:
-    """A container's scope knows which nodes its names meant when it started."""
     holders = []
-    for unit, properties in systemd.show(["docker-*.scope"], "Slice", "DeviceAllow").items():
-        repo, container_id = unit_names.repo_of_slice(properties["Slice"][0]), unit_names.container_of_scope(unit)
-        numbers = frozenset(rule.split()[0] for rule in properties.get("DeviceAllow", []) if rule) - _ALWAYS_ALLOWED
-        if repo and (cards := live.cards_behind(numbers)) and (start := cgroups.container_start(repo, container_id)):
-            stored = stored_container(repo, container_id, config)
-            holders.append(Holder(repo, stored.name, container_id, stored.cdi_names, cards, numbers, start))
+    for repo in cgroups.active_repos():
+        running = cgroups.containers(repo)
+        ways_in = (cgroups.holder_cgroup(repo), cgroups.engine_cgroup(repo)) if running else ()
+        pids = [pid for cgroup in ways_in for pid in cgroups.processes(cgroup)]
+        for container_id, start in running.items():
+            numbers = device_numbers(pids, container_id)
+            if numbers is None and cgroups.container_start(repo, container_id) == start:
+                # Its record has gone with the daemon's processes, so its names must stand for its nodes.
+                names = stored_container(repo, container_id, config).cdi_names
+                numbers = frozenset(number for name in names for number in live.numbers_of(name))
+            if numbers and (cards := live.cards_behind(numbers)):
+                stored = stored_container(repo, container_id, config)
+                holders.append(Holder(repo, stored.name, container_id, stored.cdi_names, cards, numbers, start))
     return sorted(holders, key=lambda holder: (holder.repo, holder.container))
 
 
-def all_containers(repo: str) -> list[Holder]:
-    """Return the repo's running containers, with a card or without. This needs no bus."""
-    stored = {start: stored_container(repo, each) for each, start in cgroups.containers(repo).items()}
+def all_containers(repo: str, find: FindCgroups = cgroups.container_cgroups) -> list[Holder]:
+    """Return the repo's running containers, with a card or without."""
+    starts = {each: start for each, cgroup in find(repo).items() if (start := cgroups.start_of(cgroup))}
+    stored = {start: stored_container(repo, each) for each, start in starts.items()}
     return [Holder(repo, each.name, each.id, each.cdi_names, start=start) for start, each in stored.items()]
 
 
@@ -50,8 +61,8 @@ def stored_container(repo: str, container_id: str, config: HostConfig | None = N
 class Container:
     """One start of one container."""
 
-    def __init__(self, holder: Holder) -> None:
-        self._holder = holder
+    def __init__(self, holder: Holder, cgroup: Path | None = None) -> None:
+        self._holder, self._cgroup = holder, cgroup or cgroups.container_cgroup(holder.repo, holder.id)
 
     def engine_answers(self) -> bool:
         try:
@@ -76,19 +87,18 @@ class Container:
 
     def send_stop_signal(self) -> None:
         stored = stored_container(self._holder.repo, self._holder.id)
-        processes = cgroups.processes(self._holder.repo, unit_names.scope(stored.id)) if self.is_running() else []
+        processes = cgroups.processes(self._cgroup) if self.is_running() else []
         for pid in [stored.pid] if stored.pid in processes else processes:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, stored.stop_signal)
         # A paused container would never see it.
         with contextlib.suppress(OSError):
             if processes:
-                (cgroups.container_cgroup(self._holder.repo, stored.id) / "cgroup.freeze").write_text("0")
+                (self._cgroup / "cgroup.freeze").write_text("0")
 
     def kill(self) -> None:
-        # systemd goes on until it finds no new process, so forking is no escape.
         if self.is_running():
-            systemd.systemctl("kill", "--signal=SIGKILL", "--", unit_names.scope(self._holder.id), check=False)
+            cgroups.kill(self._cgroup)
 
     def ends_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -99,7 +109,7 @@ class Container:
         return True
 
     def is_running(self) -> bool:
-        return cgroups.container_start(self._holder.repo, self._holder.id) == self._holder.start
+        return cgroups.start_of(self._cgroup) == self._holder.start
 
     def _ask(self, method: str, action: str, timeout: float) -> object:
         return ask(paths.engine_socket(self._holder.repo), method, f"/containers/{self._holder.id}/{action}", timeout)

@@ -219,7 +219,7 @@ def _fence_of(repo: str, look: Look) -> frozenset[str]:
 
 
 def _rules(numbers: set[str]) -> frozenset[str]:
-    return CLOSED | {f"{number} rw" for number in numbers}
+    return CLOSED | {f"{number} rwm" for number in numbers}
 
 
 def _set_names(repo: str, specs: OwnSpecs, look: Look, changes: Changes, may_open: bool) -> None:

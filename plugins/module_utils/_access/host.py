@@ -137,7 +137,7 @@ class Host:
         fences = {}
         for unit, properties in systemd.show(["gpugate-*.slice"], "ActiveState", "DevicePolicy", "DeviceAllow").items():
             repo = unit_names.repo_of_slice(unit)
-            if repo and unit == unit_names.slice_of(repo) and properties["ActiveState"] == ["active"]:
+            if repo and properties["ActiveState"] == ["active"]:
                 enforced = properties["DevicePolicy"] == ["closed"]
                 fences[repo] = frozenset(properties.get("DeviceAllow", []) if enforced else ())
         return fences

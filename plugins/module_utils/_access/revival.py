@@ -67,7 +67,7 @@ class Reviver:
             systemd.systemctl("start", "--no-block", unit_names.engine(repo))
         self._has_woken, files = True, [paths.LEDGER, paths.HEALTH, paths.DRIVER_UPGRADE]
         # Reading every container's files is too much for each turn. Its shim comes and goes with it.
-        if (signs := cgroups.processes(repo, unit_names.engine(repo))) != self._signs:
+        if (signs := cgroups.processes(cgroups.engine_cgroup(repo))) != self._signs:
             self._signs, self._look_until = signs, now + _AFTERMATH_SECONDS
         down = self._down() if now < self._look_until else []
         if not down:

@@ -55,7 +55,7 @@ class Codec(Generic[T]):
             return None
         latest = self._latest
         if latest is None or latest[0] != text:
-            latest = self._latest = text, self._parse(path, text)
+            latest = self._latest = text, self.parse(path, text)
         return latest[1]
 
     def write(self, path: Path, value: T) -> None:
@@ -66,7 +66,7 @@ class Codec(Generic[T]):
         # Indenting takes ten times as long.
         return json.dumps(document, separators=(",", ":")) + "\n" if self._compact else to_json(document)
 
-    def _parse(self, path: Path, text: str) -> T:
+    def parse(self, path: Path, text: str) -> T:
         try:
             document = json.loads(text)
             version = document.pop("format", None) if isinstance(document, dict) else None

@@ -88,6 +88,8 @@ RUN_DIR = FILES.define(
 # Guards the firewall, the links and the mounts. Programs of every release must agree on its name.
 PLUMBING_LOCK = RUN_DIR / "plumbing.lock"
 REPOS_LOCK = RUN_DIR / "repos.lock"
+# In a view, whose /run is its own: what root keeps there.
+VIEW_DIR = RUN_DIR
 UNIT_DIR = Path("/etc/systemd/system")
 
 PROGRAM_DIR = FILES.define(Path("/usr/local/lib/gpugate"), "The programs, as zip files that the controller packs.")
@@ -173,6 +175,10 @@ def mounts_lock(repo: str) -> Path:
     return RUN_DIR / "mounts" / f"{repo}.lock"
 
 
+def shared_lock(repo: str) -> Path:
+    return RUN_DIR / "mounts" / f"{repo}.shared.lock"
+
+
 def members_lock(repo: str) -> Path:
     return RUN_DIR / "members" / f"{repo}.lock"
 
@@ -189,6 +195,11 @@ def bind_roots(repo: str) -> Path:
 def warden_socket(repo: str) -> Path:
     """It is beside the counters too, so no other repo's gate can reach it."""
     return gate_counters(repo).with_name("warden.sock")
+
+
+def hook_socket(repo: str) -> Path:
+    """The hooks of the repo's containers ask the warden here. Only its own view shows it."""
+    return RUN_DIR / "hooks" / repo / "warden.sock"
 
 
 CLOSED_TREES = (

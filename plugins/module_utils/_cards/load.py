@@ -37,9 +37,10 @@ _ENGINES = ("gpu", "encoder", "decoder", "jpeg", "ofa")
 _DESKTOP_MIB = {"G": 3072, "C+G": 1024}
 
 # From the root, since any account can make a cgroup of such a name below its own.
-_IN_A_REPO = re.compile(r"0::/gpugate\.slice/(gpugate-[^/]+\.slice)(?:/gpugate-[^/]+\.slice)?(?:/(.*))?")
-_CONTAINER = re.compile(r"docker-([0-9a-f]{64})\.scope(?:/.*)?")
-_ON_THE_MACHINES_DOCKER = "0::/system.slice/"
+_IN_A_REPO = re.compile(r"0::/gpugate\.slice/(gpugate-[^/]+\.slice)(?:/.*)?")
+_CONTAINER = re.compile(
+    r"0::/(?:gpugate\.slice/[^/]+/gpugate-view@[^/]+/jobs/|system\.slice/docker-)([0-9a-f]{64})(?:\.scope)?(?:/.*)?"
+)
 
 
 def amd_load(machine: Machine, card: PciCard, nodes: Collection[str]) -> Load:
@@ -175,7 +176,7 @@ def locate(process: Process, proc: Path) -> Process | None:
     if cgroup is None:
         return None
     in_repo = _IN_A_REPO.fullmatch(cgroup)
-    container = _CONTAINER.fullmatch((in_repo[2] or "") if in_repo else cgroup.removeprefix(_ON_THE_MACHINES_DOCKER))
+    container = _CONTAINER.fullmatch(cgroup)
     return replace(
         process,
         name=attribute(folder / "comm"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import resource
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -188,7 +189,8 @@ def lookups(settings: Settings, engine: Engine, free_in_pool: Callable[[str], in
         return [name for container in found if container for name in stored_devices(container)]
 
     ports = partial(choose_ports, settings)
-    return Lookups(partial(_gpus, settings), exposed_ports, ports, os.path.exists, names_in_use, free_in_pool)
+    _soft, locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    return Lookups(partial(_gpus, settings), exposed_ports, ports, os.path.exists, names_in_use, free_in_pool, locked)
 
 
 def _gpus(settings: Settings) -> list[dict[str, Any]]:

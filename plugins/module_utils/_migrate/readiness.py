@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from .._base.errors import GpugateError
 from .._declare.stored import HostConfig, read_host_config
 from .._declare.variables import RunSettings
 from .._repos.consent import Running, describe_job, running_in
 from .._repos.installed import installed_config, installed_repos
-from .._system import systemd, unit_names
+from .._repos.storage.owners import data_obstacle
+from .._system import cgroups, systemd, unit_names
 from .._system.reload_guard import guard_reload
 from .formats import former_book, former_config, former_ledger
 from .stamp import FIRST_SERIES, other_release, stamped_release
@@ -26,13 +29,23 @@ def check_readiness(allow_stop: bool, allow_reload: bool) -> HostConfig:
     former_ledger()
     if not allow_stop and (running := running_containers(config)):
         raise busy_error(running)
+    if obstacles := list(filter(None, (data_obstacle(config.engine_data(repo)) for repo in sorted(config.repos)))):
+        raise GpugateError("\n".join([*obstacles, "Nothing was changed."]))
     # The run would otherwise refuse this once the repos are down.
     guard_reload(allow_reload)
     return config
 
 
 def running_containers(config: HostConfig) -> Running:
-    return running_in(installed_repos(config), config)
+    return running_in(installed_repos(config), config, former_cgroups)
+
+
+def former_cgroups(repo: str) -> dict[str, Path]:
+    """Release 1.x had systemd make a scope for each container."""
+    scopes = cgroups.cgroup_of(repo).glob(f"**/{unit_names.scope('*')}")
+    return {
+        scope.name.removeprefix("docker-").removesuffix(".scope"): scope for scope in scopes if cgroups.start_of(scope)
+    }
 
 
 def busy_error(running: Running) -> GpugateError:

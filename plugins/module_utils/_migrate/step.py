@@ -17,13 +17,14 @@ from .._base.errors import GpugateError
 from .._declare.stored import HostConfig
 from .._driver.installer import release_harmful_holds
 from .._repos.consent import describe_job, stop_timeout
-from .._repos.removal import stop_running
+from .._repos.removal import remove_unit_file, stop_running
 from .._repos.rollout import BOOT_LINK, exclusively
 from .._repos.shutdown import end_containers, plan_stops, record_end_of_containers
 from .._repos.storage.seal import SEAL_MARKER
 from .._system import systemd, unit_names
 from .formats import former_book, former_config, former_ledger, merged_files
-from .readiness import busy_error, check_readiness, running_containers
+from .homes import adopt_leftovers
+from .readiness import busy_error, check_readiness, former_cgroups, running_containers
 from .stamp import FIRST_SERIES, STAMP, TOMBSTONE, ReleaseStamp, other_release
 
 _REASON = "the host left release 1.x"
@@ -44,6 +45,7 @@ def migrate(allow_stop: bool, allow_reload: bool, changes: Changes) -> None:
             _close_repos(config, allow_stop, changes)
             _convert(changes)
             _end_jobs(config, changes)
+            _leave_root(config, changes)
             _clear_away(changes)
 
 
@@ -81,7 +83,8 @@ def _convert(changes: Changes) -> None:
 
 def _end_jobs(config: HostConfig, changes: Changes) -> None:
     def end(repo: str, longest_seconds: int) -> None:
-        end_containers(repo, record_end_of_containers(plan_stops(repo, _REASON, longest_seconds), operators_host()))
+        stops = plan_stops(repo, _REASON, longest_seconds, former_cgroups)
+        end_containers(repo, record_end_of_containers(stops, operators_host()), former_cgroups)
 
     running = running_containers(config)
     changes.actions += [f"stop container {describe_job(repo, container)}" for repo, container in running]
@@ -96,6 +99,16 @@ def _end_jobs(config: HostConfig, changes: Changes) -> None:
             )
     # Their last act is a call of the old program, so this comes before that is removed.
     changes.do("stop the repos' namespaces", stop_running, unit_names.view("*"))
+
+
+def _leave_root(config: HostConfig, changes: Changes) -> None:
+    """The daemons' data gets its new owners with the rest of the run, as any that is moved in does."""
+    for repo in config.repos:
+        jobs = unit_names.slice_of(repo).removesuffix(".slice") + "-jobs.slice"
+        changes.do(f"stop {jobs}", stop_running, jobs)
+        for name in (jobs, f"{jobs}.d/10-fence.conf"):
+            remove_unit_file(name, changes)
+        adopt_leftovers(config.engine_data(repo), changes)
 
 
 def _clear_away(changes: Changes) -> None:

@@ -263,7 +263,7 @@ class Historian:
             self._busy_until = self._uptime() + 2 * _LINGER_SECONDS
         seconds = _LINGER_SECONDS if not is_whole else _BUSY_SECONDS if now < self._busy_until else _QUIET_SECONDS
         self._wake_at = self._uptime() + seconds
-        folders, readable = [*stores, *cgroups.container_parents(self._repo)], [self._doorbell] if listens else []
+        folders, readable = [*stores, cgroups.jobs_cgroup(self._repo)], [self._doorbell] if listens else []
         return Again(seconds, folders, [requests, self._doorbell.path], readable, _SETTLE_SECONDS)
 
     def _add_news(self, asks_engine: bool) -> bool:

@@ -152,7 +152,7 @@ class HolderWatch:
         before = self.holders
         try:
             config = read_host_config()
-            self.folders = [folder for repo in config.repos for folder in cgroups.container_parents(repo)]
+            self.folders = list(map(cgroups.jobs_cgroup, config.repos))
             running = [cgroups.containers(repo) for repo in config.repos]
             if thoroughly or running != self._running:
                 self._running, live = running, self._live_devices()

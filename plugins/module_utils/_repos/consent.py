@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from .._access.containers import FindCgroups
 from .._base.errors import GpugateError
 from .._base.text import excerpt
 from .._declare.stored import HostConfig
@@ -14,8 +15,8 @@ from .shutdown import LONGEST_SHUTDOWN_SECONDS
 Running = Sequence[tuple[str, StoredContainer]]
 
 
-def running_in(repos: Iterable[str], config: HostConfig) -> Running:
-    found = [(r, read_container(config.engine_data(r), each)) for r in repos for each in cgroups.containers(r)]
+def running_in(repos: Iterable[str], config: HostConfig, find: FindCgroups = cgroups.container_cgroups) -> Running:
+    found = [(r, read_container(config.engine_data(r), each)) for r in repos for each in find(r)]
     return sorted(found, key=lambda pair: (pair[0], pair[1].name))
 
 

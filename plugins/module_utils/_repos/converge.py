@@ -23,8 +23,9 @@ from .damage import closed_ways, failing_services
 from .default_socket import align_default_socket
 from .host_shells import deny_host_shells, release_host_shells
 from .installed import installed_config, installed_repos
-from .limits import align_limits, spare_running_jobs, with_limits
+from .limits import align_limits, spare_running_jobs
 from .members import install_members, take_census
+from .namespaces import align_ids
 from .network.align import align_network
 from .preflight import check_host_fits
 from .readers import align_readers
@@ -35,7 +36,7 @@ from .rollout import NEEDRESTART_FILE, NEEDRESTART_TEXT, Rollout, exclusively
 from .storage.mounts import FOLDER_SECONDS, align_mounts
 from .storage.quota import align_quota
 from .storage.repo_folder import claim_folder, ensure_workspaces, follow_workspace, purge
-from .storage.seal import align_data_root, lacks_seal
+from .storage.seal import align_data_root
 from .units import repo_units
 
 
@@ -53,10 +54,7 @@ def converge(
         repos = [spare_running_jobs(repo, changes) for repo in repos]
         unit_files = _unit_files(repos, config)
         own_settings = {repo.name: settings.of_repo(repo) for repo in repos}
-        daemon_files = {
-            repo.name: to_json(with_limits(daemon_config(repo.name, config, own_settings[repo.name]), repo))
-            for repo in repos
-        }
+        daemon_files = {repo.name: to_json(daemon_config(repo.name, config, own_settings[repo.name])) for repo in repos}
         rollout = Rollout(config, unit_files, daemon_files)
         reload = rollout.needs_reload or any(read_text(paths.UNIT_DIR / n) != text for n, text in unit_files.items())
         if reload:
@@ -74,6 +72,7 @@ def converge(
         ensure_workspaces(repos, config, changes)
         for repo in repos:
             align_quota(repo.name, config.folder(repo.name), repo.disk_bytes, changes)
+            align_ids(repo.name, config, changes)
         for name, text in unit_files.items():
             changes.write(paths.UNIT_DIR / name, text)
         changes.write(NEEDRESTART_FILE, NEEDRESTART_TEXT)
@@ -144,10 +143,5 @@ def _align_network_and_storage(config: HostConfig, changes: Changes) -> None:
     align_network(changes, config)
     align_data_root(config, changes)
     for name in config.repos:
-        if lacks_seal(str(config.workspace(name))) and not lacks_seal(config.data_root):
-            changes.warnings.append(
-                f"{config.workspace(name)} is on a mount of its own, through which a member with a shell could "
-                "become root. Mount it nosuid,nodev."
-            )
         with changes.warning_of(f"Repo {name} may have an out-of-date view of its folders."):
             within(FOLDER_SECONDS, "One of its folders", partial(align_mounts, name, config, changes))

@@ -21,7 +21,7 @@ from .._declare.stored import HostConfig, part
 from .._declare.variables import HostSettings, RepoSettings, RunSettings
 from .._gate.policy.folders import RESERVED_PREFIX, owner_of
 from .._gate.policy.settings import GATE_FILE, GateFile
-from .._system import unit_names
+from .._system import cgroups
 from .._system.engine.files import CONTAINERD, STORE_FEATURE, bind_volumes, store_in_use
 from .._system.engine.specs import OWN_SPECS
 from .network.addresses import declared_pools, host_networks, pools_that_avoid
@@ -39,9 +39,12 @@ def write_extras(repo: str, settings: RunSettings, changes: Changes) -> None:
 
 def extras_labels(settings: RunSettings) -> list[str]:
     """A daemon restarts when its config changes, and so takes these up."""
-    digest = hashlib.sha256("".join(settings.registry_ca).encode()).hexdigest()[:12]
-    labels = {f"gpugate.registry-ca={digest}": settings.registry_ca, "gpugate.build-proxy=true": settings.build_proxy}
-    return [label for label, value in labels.items() if value]
+    extras = {"registry-ca": list(settings.registry_ca), "build-proxy": dict(settings.build_proxy)}
+    return [f"gpugate.{name}={_digest(value)}" for name, value in extras.items() if value]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(to_json(value).encode()).hexdigest()[:12]
 
 
 _PROXY_KEYS = {"http": "http-proxy", "https": "https-proxy", "no_proxy": "no-proxy"}
@@ -61,10 +64,10 @@ def daemon_config(repo: str, config: HostConfig, settings: RunSettings) -> dict[
     return {
         "builder": {"entitlements": {"network-host": host_network, "security-insecure": False, "device": False}},
         "cdi-spec-dirs": [str(paths.CDI_DIR)],
-        "cgroup-parent": unit_names.slice_of(repo),
+        "cgroup-parent": cgroups.parent_for_daemon(repo),
         "data-root": str(config.engine_data(repo)),
         "default-runtime": "runc",
-        "exec-opts": ["native.cgroupdriver=systemd"],
+        "exec-opts": ["native.cgroupdriver=cgroupfs"],
         "features": {"cdi": True, **store},
         "insecure-registries": list(settings.insecure_registries),
         "live-restore": True,
@@ -107,8 +110,8 @@ def gate_config(repo: str, config: HostConfig, settings: HostSettings, former_wo
     return GATE_FILE.text(stored)
 
 
-# As the daemon sees it. Its /run is private.
-_COMPLETE_FILE = "/run/daemon.json"
+# As the daemon sees it. No account but root can look into its /run.
+_COMPLETE_FILE = f"{paths.VIEW_DIR}/daemon.json"
 _LOG_ROTATION = {"max-size": "100m", "max-file": "5"}
 _ETHERNET_MTU = 1500
 
@@ -129,7 +132,7 @@ def prepare_daemon(repo: str, config: HostConfig, view_pid: int) -> str:
     declared = json.loads((paths.repo_config_dir(repo) / "daemon.json").read_text())
     taken = [IPv4Network(config.network), *host_networks()]
     complete = completed(declared, store_in_use(config.engine_data(repo)), taken)
-    write_atomically(Path(f"/proc/{view_pid}/root{_COMPLETE_FILE}"), to_json(complete), 0o600)
+    write_atomically(Path(f"/proc/{view_pid}/root{_COMPLETE_FILE}"), to_json(complete))
     make_directory(Path(f"/proc/{view_pid}/root{OWN_SPECS}"))
     # The daemon's own pulls go over the link, and through none of its bridges.
     mtu = ("mtu", str(declared.get("mtu", _ETHERNET_MTU)))

@@ -16,38 +16,42 @@ from .._base import paths
 from .._base.changes import Changes
 from .._base.commands import find_program, within
 from .._base.errors import GpugateError
-from .._base.files import read_text
+from .._base.files import read_text, write_atomically
 from .._declare.stored import read_host_config
 from .._gate.build_proxy import proxy_variables
 from .._system import unit_names
+from .._system.engine import apparmor
 from .._system.engine.process import add_to_build_step, daemon_environment
 from .._system.inotify_limits import make_inotify_room
-from .._system.mounts import Namespace
-from .._system.view import shared_directories, show_folders, view_pid
+from .._system.view import view_of
 from .daemon import prepare_daemon
 from .limits import prepare_limits
 from .network.align import align_network
 from .relays import reopen_relays
 from .shutdown import LONGEST_SHUTDOWN_SECONDS, end_containers, kill_the_rest, plan_stops, record_end_of_containers
-from .storage.mounts import FOLDER_SECONDS, align_mounts
+from .storage.mounts import FOLDER_SECONDS, align_mounts, keep_shared, show_data
 
 log = logging.getLogger(__name__)
 
 
 def start(repo: str) -> NoReturn:
     """Set the fence, the firewall and the view, then become the repo's dockerd."""
-    config, pid = read_host_config(), view_pid(repo)
+    config, view = read_host_config(), view_of(repo)
     dockerd, nsenter = find_program("dockerd"), find_program("nsenter")
-    if not (repo in config.repos and pid and dockerd and nsenter):
+    if not (repo in config.repos and view and dockerd and nsenter):
         raise GpugateError(f"Repo {repo} is not set up, or dockerd or nsenter is missing. Run site.yml.")
     changes = Changes(check_mode=False)
+    show_data(view, config.engine_data(repo))
+    if apparmor.is_in_use():
+        apparmor.load_profile()
     with changes.warning_of("Only work that needs no GPU may start."):
         await_fresh_spec(repo)
         reconcile(Host(WARDEN_ACCOUNT), changes)
     align_network(changes)
     with changes.warning_of("The daemon may not notice CDI specs."):
         make_inotify_room(changes)
-    show_folders(Namespace(unit_names.view(repo), pid), shared_directories(), changes)
+    with changes.warning_of("Containers with a card may not start."):
+        keep_shared(repo, changes)
     with changes.warning_of("The daemon starts without some of its folders."):
         within(FOLDER_SECONDS, "One of its folders", lambda: align_mounts(repo, config, changes))
     with changes.warning_of("Containers that bind the Docker socket may not start."):
@@ -55,16 +59,18 @@ def start(repo: str) -> NoReturn:
     for warning in changes.warnings:
         log.error("%s", warning)
     prepare_limits(repo, config)
-    namespaces = (f"--target={pid}", "--mount", "--net", "--ipc")
-    daemon_file = prepare_daemon(repo, config, pid)
-    command = [nsenter, *namespaces, dockerd, "--host=fd://", f"--config-file={daemon_file}"]
-    os.execve(nsenter, command, _environment(repo, pid))
+    daemon_file = prepare_daemon(repo, config, view.pid)
+    command = [nsenter, *view.way_in(), dockerd, "--host=fd://", f"--config-file={daemon_file}"]
+    os.execve(nsenter, command, _environment(repo, Path(f"/proc/{view.pid}/root")))
 
 
-def _environment(repo: str, pid: int) -> dict[str, str]:
-    has_proxy, certificates = paths.build_proxy(repo).exists(), read_text(paths.registry_ca(repo))
-    step = [sys.executable, "-I", str(paths.AGENT_PROGRAM), "build-step", repo] if has_proxy else []
-    return daemon_environment(Path(f"/proc/{pid}/root"), os.environ, certificates, unit_names.slice_of(repo), step)
+def _environment(repo: str, root: Path) -> dict[str, str]:
+    step = []
+    if proxy := read_text(paths.build_proxy(repo)):
+        # The daemon cannot read root's own file, and no other account can look into a view.
+        write_atomically(Path(f"{root}{paths.build_proxy(repo)}"), proxy)
+        step = [sys.executable, "-I", str(paths.AGENT_PROGRAM), "build-step", repo]
+    return daemon_environment(root, os.environ, read_text(paths.registry_ca(repo)), step)
 
 
 def add_proxy(repo: str, *runc_arguments: str) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from .._access.containers import all_containers
 from .._base.changes import Changes
@@ -19,9 +19,7 @@ from .._declare.variables import Repo
 from .._system import cgroups, systemd, unit_names
 from .._system.cgroups import cgroup_of
 from .._system.engine.files import read_container
-from .._system.project_quota import confine
-from .._system.view import view_pid
-from .storage.quota import has_quota
+from .._system.view import View, view_of
 from .units import DAEMON_CPU_WEIGHT, all_tasks, cpu_percent, daemon_memory
 
 log = logging.getLogger(__name__)
@@ -32,6 +30,7 @@ _SET_SEGMENT_PAGES = 'echo "$0" > /proc/sys/kernel/shmall'
 # For the code that the jobs run, which counts as cache, and for what they take between our look and the change.
 _HEADROOM = 32 * 2**20
 _CONTROLLERS = Path("/sys/fs/cgroup/cgroup.controllers")
+_DAEMON_OOM_ADJUSTMENT = "-8"
 _UNSET = {"memory.max": "max", "cpu.max": "max 100000", "pids.max": "max", "cpu.weight": "100", "memory.low": "0"}
 
 
@@ -40,12 +39,12 @@ def align_shared_memory(repo: str, memory_bytes: int | None, config: HostConfig,
 
     So /dev/shm gets half of the limit, as it gets half of a machine, and System V segments a quarter.
     """
-    if not (pid := view_pid(repo)):
+    if not (view := view_of(repo)):
         return
     page = os.sysconf("SC_PAGE_SIZE")
     machine = os.sysconf("SC_PHYS_PAGES")
     pages = min(machine, memory_bytes // page if memory_bytes else machine) // 2
-    found = os.statvfs(f"/proc/{pid}/root/dev/shm")
+    found = os.statvfs(f"/proc/{view.pid}/root/dev/shm")
     # The machine's own figure drifts, by a few pages or by a balloon.
     if found.f_blocks == pages or (pages == machine // 2 and abs(found.f_blocks - pages) < pages // 100):
         return
@@ -59,7 +58,7 @@ def align_shared_memory(repo: str, memory_bytes: int | None, config: HostConfig,
     segment_pages = pages // 2 if memory_bytes else _ANY_NUMBER_OF_PAGES
     description = f"give repo {repo} a /dev/shm of {size_text(pages * page)}"
     with changes.warning_of(f"The shared memory of repo {repo} does not follow its memory limit."):
-        changes.do(description, _resize, pid, pages * page, segment_pages)
+        changes.do(description, _resize, view, pages * page, segment_pages)
 
 
 def _obstacle(repo: str, config: HostConfig, holds_more: bool) -> str | None:
@@ -70,19 +69,12 @@ def _obstacle(repo: str, config: HostConfig, holds_more: bool) -> str | None:
     return "its files take more than that" if holds_more else None
 
 
-def _resize(pid: int, size: int, segment_pages: int) -> None:
-    run("nsenter", f"--target={pid}", "--mount", "mount", "--options", f"remount,size={size}", "/dev/shm")
-    run("nsenter", f"--target={pid}", "--ipc", "sh", "-c", _SET_SEGMENT_PAGES, str(segment_pages))
-
-
-def with_limits(daemon_config: dict[str, Any], repo: Repo) -> dict[str, Any]:
-    """A daemon restarts when its config changes, so the label is also what puts a running one under `confine`."""
-    return {
-        **daemon_config,
-        # Outside of the process limit, or a fork bomb would leave the daemon no thread to stop it with.
-        **({"cgroup-parent": unit_names.jobs_slice(repo.name)} if repo.pids else {}),
-        **({"labels": [*daemon_config.get("labels", ()), "gpugate.disk-quota=true"]} if repo.disk_bytes else {}),
-    }
+def _resize(view: View, size: int, segment_pages: int) -> None:
+    run("nsenter", f"--target={view.pid}", "--mount", "mount", "--options", f"remount,size={size}", "/dev/shm")
+    # Older kernels take this from the host's root alone, and newer ones from the repo's.
+    setting = ("sh", "-c", _SET_SEGMENT_PAGES, str(segment_pages))
+    if run("nsenter", f"--target={view.pid}", "--ipc", *setting, check=False).code:
+        run("nsenter", *view.way_in(), *setting)
 
 
 def prepare_limits(repo: str, config: HostConfig) -> None:
@@ -94,8 +86,17 @@ def prepare_limits(repo: str, config: HostConfig) -> None:
         align_shared_memory(repo, int(limit) if limit.isdigit() else None, config, changes)
     for warning in changes.warnings:
         log.error("%s", warning)
-    if has_quota(config.folder(repo)):
-        confine()
+    _limit_processes(repo, config.repos[repo].pids, changes)
+    # Unlike its successor, this file leaves 0 as the lowest that a container can give itself.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_adj").write_text(_DAEMON_OOM_ADJUSTMENT)
+
+
+def _limit_processes(repo: str, pids: int | None, changes: Changes) -> None:
+    """The daemon is outside of this limit, or a fork bomb would leave it no thread to stop the bomb with."""
+    file, wanted = cgroups.jobs_cgroup(repo) / "pids.max", str(pids or _UNSET["pids.max"])
+    if (found := (read_text(file) or wanted).strip()) != wanted:
+        changes.do(f"change pids.max of the containers of {repo} from {found} to {wanted}", file.write_text, wanted)
 
 
 def spare_running_jobs(repo: Repo, changes: Changes) -> Repo:
@@ -142,6 +143,7 @@ def align_limits(repos: Sequence[Repo], config: HostConfig, changes: Changes) ->
                 )
         for cgroup, wanted in wanted_files(repo).items():
             _align(cgroup, {name: text for name, text in wanted.items() if name.split(".")[0] in controllers}, changes)
+        _limit_processes(repo.name, repo.pids, changes)
         align_shared_memory(repo.name, repo.memory_bytes, config, changes)
 
 
@@ -167,8 +169,7 @@ def wanted_files(repo: Repo) -> dict[Path, dict[str, str]]:
             "cpu.max": percent and f"{percent * 1000} 100000",
             "pids.max": all_tasks(repo),
         },
-        cgroups.jobs_cgroup(repo.name): {"pids.max": repo.pids},
-        own / unit_names.engine(repo.name): {
+        cgroups.engine_cgroup(repo.name): {
             "cpu.weight": repo.cpus and DAEMON_CPU_WEIGHT,
             "memory.low": daemon_memory(repo) // page * page,
         },

@@ -36,6 +36,10 @@ def recorded_homes(repos: str = "*") -> dict[str, dict[int, str]]:
     return {repo: members.homes_by_uid for repo, members in _recorded(repos).items()}
 
 
+def recorded_uids(repo: str) -> set[int]:
+    return {uid for members in _recorded(repo).values() for uid in members.uids.values()}
+
+
 def _recorded(repos: str = "*") -> dict[str, Members]:
     """Return the members of those repos that match the pattern and have a sound record."""
     found = {}

@@ -21,13 +21,16 @@ from .._declare.repos import place
 from .._declare.settings import Service, services
 from .._declare.stored import HostConfig, RepoConfig
 from .._declare.variables import Repo, RunSettings
+from .._system.ids import MOST_REPOS
 from .._system.machine import has_module
 from .._system.mounts import Mounts, mount_of, mounts_below, point_of, read_mounts
+from .._system.namespaces import can_translate
 from .._system.view import view_pid
 from .accounts import find_group
 from .consent import require_idle
 from .installed import installed_repos
 from .members import Census, take_census
+from .namespaces import namespace_gaps
 from .network import firewall
 from .network.ports import listening_ports, read_leases
 from .network.resolver import Resolver
@@ -119,7 +122,8 @@ def _check_listed(listed: list[HostFolder], before: RepoConfig, mounts: Mounts, 
             findings.mistakes.append(line)
         elif not folder.is_unsafe:
             findings.warnings.append(line)
-    for point in sorted({point_of(f.real, mounts) for f in listed if f.is_writable and is_new(f) and not f.obstacle}):
+    opened = [(point_of(f.real, mounts), f.owner) for f in listed if f.is_writable and is_new(f) and not f.obstacle]
+    for point in sorted({point for point, owner in opened if owner is None or not can_translate(point, mounts[point])}):
         if pids := within(_FOLDER_SECONDS, point, partial(early_visitors, point)):
             findings.refuse(
                 f"{where}.writable_paths",
@@ -186,6 +190,10 @@ def check_host_fits(repos: Sequence[Repo], settings: RunSettings, installed: Hos
             findings.mistakes.append(f"{doubt} To try all the same, set gpugate_allow_untested: true.")
         elif not settings.allow_untested:
             findings.warnings.append(f"{doubt} To silence this, set gpugate_allow_untested: true.")
+    if repos and not any(map(view_pid, installed.repos)):
+        findings.mistakes += namespace_gaps(settings.data_root, mounts)
+    if len(repos) > MOST_REPOS:
+        findings.refuse("gpugate_repos", f"a host has ids for {MOST_REPOS} repos. Move some to another host.")
     censuses = {repo.name: take_census(repo) for repo in repos}
     for index, repo in enumerate(repos):
         where = place(index, repo.name)

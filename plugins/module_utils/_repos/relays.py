@@ -6,6 +6,7 @@ systemd holds each, so it outlives the gate and the warden. They end with the bo
 from __future__ import annotations
 
 import fnmatch
+import os
 from collections.abc import Iterable, Sequence
 
 from .._base import paths
@@ -49,4 +50,5 @@ def _open(repo: str, uids: Iterable[int]) -> None:
         missing = [uid for uid in uids if not paths.relay_socket(repo, uid).is_socket()]
         systemd.act("restart", [unit_names.relay(repo, uid) for uid in missing])
         if (view := view_of(repo)) and view.lacks(str(folder)):
+            os.chown(folder, view.ids().root, -1)
             view.show(str(folder))

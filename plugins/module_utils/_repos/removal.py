@@ -20,7 +20,7 @@ from .._declare.grants import Terms
 from .._declare.stored import HostConfig
 from .._declare.variables import RunSettings
 from .._system import systemd, unit_names
-from .._system.cgroups import processes
+from .._system.cgroups import jobs_cgroup, processes
 from .._system.inotify_limits import restore_inotify_limits
 from .._system.reload_guard import guard_reload, reload_systemd
 from . import rollout
@@ -36,6 +36,7 @@ from .network.link import disconnect
 from .relays import close_relays
 from .shutdown import end_containers, plan_stops, record_end_of_containers
 from .storage import repo_folder
+from .storage.owners import disarm
 from .storage.quota import lift_quota
 from .storage.seal import sealed_by_us, unseal
 from .units import METRICS_SERVICE, METRICS_TIMER, host_units, repo_unit_paths
@@ -70,10 +71,12 @@ def remove_repo(repo: str, config: HostConfig, reason: str, changes: Changes) ->
     lift_quota(config.folder(repo), changes)
     for name in repo_unit_paths(repo):
         remove_unit_file(name, changes)
-    for unit in (unit_names.slice_of(repo), unit_names.jobs_slice(repo), unit_names.engine(repo)):
+    for unit in (unit_names.slice_of(repo), unit_names.engine(repo)):
         changes.remove_runtime_folder(_RUNTIME_PROPERTIES / f"{unit}.d")
     changes.remove_runtime_folder(paths.gate_counters(repo).parent)
+    changes.remove_runtime_folder(paths.hook_socket(repo).parent)
     changes.remove(paths.mounts_lock(repo))
+    changes.remove(paths.shared_lock(repo))
     changes.remove(paths.members_lock(repo))
 
 
@@ -107,7 +110,7 @@ def _stop(repo: str, config: HostConfig, reason: str) -> None:
     longest = max((stop_timeout(each) for _repo, each in running_in([repo], config)), default=0)
     end_containers(repo, record_end_of_containers(plan_stops(repo, reason, longest), operators_host()))
     stop_running(unit_names.view(repo))
-    if survivors := processes(repo, "*.scope"):
+    if survivors := processes(jobs_cgroup(repo)):
         raise GpugateError(
             f"Repo {repo} is not removed: its processes {', '.join(map(str, survivors))} did not die. "
             "A container on a lost card may need a reboot. Run again afterwards."
@@ -173,6 +176,8 @@ def _remove_services(repos: list[str], config: HostConfig, settings: RunSettings
     for repo in repos:
         remove_repo(repo, config, "gpugate was uninstalled", changes)
     if sealed := sealed_by_us():
+        for workspace in filter(Path.is_dir, map(config.workspace, repo_folder.kept_repos(config))):
+            changes.do(f"clear the set-id bits in {workspace}", disarm, workspace)
         changes.do(f"remove our mount on {sealed}", unseal, sealed)
     align_network(changes, replace(config, repos={}))
     restore_inotify_limits(changes)

@@ -6,19 +6,18 @@ The daemon is stopped first. It would take these for stops by hand, and `unless-
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from .._access.containers import Container, all_containers, stored_container
+from .._access.containers import Container, FindCgroups, all_containers, stored_container
 from .._access.enforce import put_on_record
 from .._access.host import Host
 from .._access.stops import KILL_SECONDS, Stop
 from .._base.errors import GpugateError
 from .._declare.stored import read_host_config
-from .._system import cgroups, unit_names
+from .._system import cgroups
 from .._system.engine.files import containers_folder
 from .._system.engine.logs import LastWords
 from .._system.engine.process import emptying_outputs
@@ -34,10 +33,12 @@ def grace_seconds(own_timeout: int, longest: int) -> int:
     return longest if own_timeout < 0 else min(own_timeout, longest)
 
 
-def plan_stops(repo: str, reason: str, longest_seconds: int) -> list[Stop]:
+def plan_stops(
+    repo: str, reason: str, longest_seconds: int, find: FindCgroups = cgroups.container_cgroups
+) -> list[Stop]:
     return [
         Stop(holder, reason, grace_seconds(stored_container(repo, holder.id).stop_seconds, longest_seconds))
-        for holder in all_containers(repo)
+        for holder in all_containers(repo, find)
     ]
 
 
@@ -49,28 +50,32 @@ def record_end_of_containers(stops: Sequence[Stop], host: Host, lock_seconds: fl
         return put_on_record(host, stops)
 
 
-def end_containers(repo: str, stops: Sequence[Stop]) -> None:
+def end_containers(repo: str, stops: Sequence[Stop], find: FindCgroups = cgroups.container_cgroups) -> None:
+    found = find(repo)
     with ThreadPoolExecutor(max(1, len(stops))) as pool:
-        list(pool.map(lambda stop: _end(repo, stop), stops))
+        list(pool.map(lambda stop: _end(repo, stop, found.get(stop.holder.id)), stops))
 
 
 def kill_the_rest(repo: str) -> None:
     """Kill the shims, and any build step that the daemon left."""
-    _kill(repo, "*", spare=unit_names.view(repo))
+    for cgroup in (cgroups.jobs_cgroup(repo), cgroups.engine_cgroup(repo)):
+        _kill(cgroup)
+    cgroups.withdraw_controllers(repo)
 
 
-def _end(repo: str, stop: Stop) -> None:
-    container = Container(stop.holder)
+def _end(repo: str, stop: Stop, cgroup: Path | None) -> None:
+    container = Container(stop.holder, cgroup)
     deadline = time.monotonic() + (stop.pending_seconds or stop.grace_seconds)
     words = LastWords()
     # The shims are what is left of the daemon's unit.
-    shims = cgroups.processes(repo, unit_names.engine(repo))
+    shims = cgroups.processes(cgroups.engine_cgroup(repo))
     with emptying_outputs(shims, stop.holder.id, words.hear) as empty_outputs:
         if not stop.pending_seconds:
             container.send_stop_signal()
         while not container.ends_within(_POLL_SECONDS) and time.monotonic() < deadline:
             empty_outputs()
-        _kill(repo, unit_names.scope(stop.holder.id))
+        container.kill()
+        container.ends_within(KILL_SECONDS)
         # The shim is a little behind the job.
         for _round in range(_LAST_ROUNDS):
             time.sleep(_POLL_SECONDS)
@@ -80,14 +85,9 @@ def _end(repo: str, stop: Stop) -> None:
         words.add_to_log(containers_folder(read_host_config().engine_data(repo)) / stop.holder.id)
 
 
-def _kill(repo: str, units: str, spare: str | None = None) -> None:
+def _kill(cgroup: Path) -> None:
     """It asks nothing of systemd, which is busy with the shutdown. A process on a lost card never dies."""
+    cgroups.kill(cgroup)
     deadline = time.monotonic() + KILL_SECONDS
-    while time.monotonic() < deadline:
-        pids = set(cgroups.processes(repo, units)) - set(cgroups.processes(repo, spare) if spare else ())
-        if not pids:
-            return
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+    while cgroups.start_of(cgroup) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)

@@ -53,7 +53,7 @@ def shared_slice_units() -> dict[str, str]:
 
 
 def repo_units(repo: Repo) -> dict[str, str]:
-    own, view, engine, jobs, jobs_fence = repo_unit_paths(repo.name)
+    own, view, engine = repo_unit_paths(repo.name)
     limits = {"MemoryMax": repo.memory_bytes, "CPUQuota": cpu_percent(repo) and f"{cpu_percent(repo)}%"}
     # The daemon comes first within the limits, so that a repo that has reached them can list and stop its jobs.
     precedence = {"CPUWeight": repo.cpus and DAEMON_CPU_WEIGHT, "MemoryLow": daemon_memory(repo)}
@@ -61,16 +61,12 @@ def repo_units(repo: Repo) -> dict[str, str]:
         own: _slice(f"gpugate repo {repo.name}", _settings({**limits, "TasksMax": all_tasks(repo)})),
         view: _section("Service", [f"Slice={own}"]),
         engine: _section("Service", [f"Slice={own}", *_settings(precedence)]),
-        # These stay when `pids` goes, since containers may still run there.
-        jobs: _slice(f"gpugate containers of repo {repo.name}", _settings({"TasksMax": repo.pids})),
-        jobs_fence: "# This masks the shared file of the same name. The fence is on the slice above.\n",
     }
 
 
 def repo_unit_paths(repo: str) -> list[str]:
     drop_ins = [f"{service}.d/10-slice.conf" for service in (unit_names.view(repo), unit_names.engine(repo))]
-    jobs = unit_names.jobs_slice(repo)
-    return [unit_names.slice_of(repo), *drop_ins, jobs, f"{jobs}.d/{_FENCE}"]
+    return [unit_names.slice_of(repo), *drop_ins]
 
 
 def cpu_percent(repo: Repo) -> int | None:
@@ -83,7 +79,7 @@ def daemon_memory(repo: Repo) -> int:
 
 
 def all_tasks(repo: Repo) -> int | None:
-    """The kernel cannot reserve tasks, so the daemon, its shims and its builds get as many again, and some more."""
+    """The kernel cannot reserve tasks, so the daemon and its shims get as many again, and some more."""
     return 2 * repo.pids + _DAEMON_TASKS if repo.pids else None
 
 
@@ -127,7 +123,7 @@ Description=gpugate Docker socket for the containers of %I
 
 [Socket]
 ListenStream={paths.relay_folder("")}/%I.sock
-# For any user of a container that has it. Only root can enter its folder.
+# For any user of a container that has it. No account can enter its folder.
 SocketMode=0666
 DirectoryMode=0700
 RemoveOnStop=yes
@@ -199,6 +195,8 @@ TasksMax={5 * MAX_CONNECTIONS}
 LimitNOFILE={8 * MAX_CONNECTIONS}
 MemoryMax=1G
 Environment=MALLOC_ARENA_MAX=1
+# As the daemon has. It gives this limit to a container with IPC_LOCK.
+LimitMEMLOCK=infinity
 
 # These two let it create a bind's missing folder inside a member's own, and give it to that member.
 CapabilityBoundingSet=CAP_CHOWN CAP_DAC_OVERRIDE
@@ -311,7 +309,6 @@ LimitNOFILE=65536
 
 def _view(data_root: str, agent: str) -> str:
     hidden = HIDDEN_TREES if is_hidden(data_root) else (*HIDDEN_TREES, data_root)
-    config_dir = paths.repo_config_dir("%i")
     return f"""\
 # Holds the namespaces of a repo's daemon. Were they the daemon's own, its containers would lose them at each restart.
 [Unit]
@@ -320,21 +317,28 @@ RequiresMountsFor={data_root}
 After=network.target remote-fs.target {unit_names.SEAL}
 
 [Service]
-Type=exec
-ExecStart=/bin/sleep infinity
+Type=notify
+SyslogIdentifier=gpugate-view
+ExecStart={agent} view %i
+# Data that has been moved in gets its new owners first.
+TimeoutStartSec=infinity
 # `+` leaves the mounts below in place, and they hide the audit log and the stops under way.
 ExecStopPost=-+nsenter --target=1 --mount {agent} release %i
 TimeoutStopSec={LONGEST_SHUTDOWN_SECONDS + 60}
 OOMScoreAdjust=-1000
-PrivateNetwork=yes
-PrivateIPC=yes
+# The containers are in its cgroup, and the command above ends each in its own way.
+Delegate=yes
+KillMode=process
+OOMPolicy=continue
+TasksMax=infinity
+# These cap all that runs in the user namespace.
+LimitNPROC=infinity
+LimitMEMLOCK=infinity
 PrivateTmp=yes
 ProtectSystem=strict
-# Hiding /run also keeps the daemon from adopting the machine's containerd.
+# Hiding /run also keeps the daemon from adopting the machine's containerd, and from finding firewalld on the bus.
 TemporaryFileSystem={" ".join(hidden)} /dev/shm:mode=1777
-BindPaths={data_root}/%i
-BindReadOnlyPaths={config_dir} {config_dir}/resolv.conf:/etc/resolv.conf
-BindReadOnlyPaths=/run/systemd/system /run/systemd/notify /run/dbus
+BindReadOnlyPaths=/run/systemd/notify
 """
 
 
@@ -370,12 +374,11 @@ ExecStartPost=-{agent} revive %i
 Restart=always
 RestartSec=2
 TimeoutStartSec=300
-Delegate=yes
 # Containers and their shims outlive the daemon.
 KillMode=process
 OOMPolicy=continue
-OOMScoreAdjust=-500
 LimitNOFILE=1048576
+LimitNPROC=infinity
 LimitMEMLOCK=infinity
 TasksMax=infinity
 """

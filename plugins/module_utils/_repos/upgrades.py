@@ -13,7 +13,7 @@ from .._base.changes import Changes
 from .._base.commands import run
 from .._base.duty import Again, fingerprint
 from .._system import systemd, unit_names
-from .._system.cgroups import processes
+from .._system.cgroups import engine_cgroup, processes
 from .._system.engine.programs import DAEMON_PROGRAMS, breaks_starts, installed_files, programs_run, replaced_programs
 from .._system.machine import packages_are_being_installed
 
@@ -42,19 +42,23 @@ class PendingUpgrade:
 
 
 def pending_upgrade(repo: str) -> PendingUpgrade | None:
-    replaced = replaced_programs(processes(repo, unit_names.engine(repo)))
+    replaced = replaced_programs(processes(engine_cgroup(repo)))
     if not replaced:
         return None
     return PendingUpgrade(
         packages_are_busy=packages_are_being_installed(),
         new_programs_run=programs_run(),
         breaks_starts=breaks_starts(replaced),
-        has_clients=has_clients(repo, run("ss", "--unix", "--no-header", "state", "established").stdout),
+        has_clients=is_in_use(repo),
     )
 
 
 def describe_wait(repo: str, obstacle: str) -> str:
     return f"The daemon of repo {repo} still runs the Docker from before an upgrade. The warden restarts it {obstacle}."
+
+
+def is_in_use(repo: str) -> bool:
+    return has_clients(repo, run("ss", "--unix", "--no-header", "state", "established").stdout)
 
 
 def has_clients(repo: str, socket_table: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 # The permissions of each entry, by its tag and its uid or gid.
 Acl = Mapping[tuple[int, int], int]
@@ -17,9 +17,9 @@ _USER, _NAMED_GROUP, _NO_ID = 0x02, 0x08, 0xFFFFFFFF
 _OWNER, _GROUP, _MASK, _OTHERS = ((tag, _NO_ID) for tag in (0x01, 0x04, 0x10, 0x20))
 
 
-def read_acl(path: str) -> Acl:
+def read_acl(path: str, attribute: str = ACCESS) -> Acl:
     try:
-        entries = os.getxattr(path, ACCESS)[len(_HEADER) :]
+        entries = os.getxattr(path, attribute)[len(_HEADER) :]
     except OSError as error:
         if error.errno != errno.ENODATA:
             raise
@@ -31,6 +31,11 @@ def read_acl(path: str) -> Acl:
 def write_acl(path: str | int, acl: Acl, attribute: str = ACCESS) -> None:
     entries = (_ENTRY.pack(tag, permissions, number) for (tag, number), permissions in sorted(acl.items()))
     os.setxattr(path, attribute, _HEADER + b"".join(entries))
+
+
+def renumbered(acl: Acl, uid: Callable[[int], int], gid: Callable[[int], int]) -> Acl:
+    named = {_USER: uid, _NAMED_GROUP: gid}
+    return {(tag, named.get(tag, int)(number)): permissions for (tag, number), permissions in acl.items()}
 
 
 def open_to(gid: int) -> Acl:

@@ -22,6 +22,7 @@ class Mount:
     device: str
     root: str
     options: tuple[str, ...] = field(default=(), compare=False)
+    number: int = field(default=0, compare=False)
 
 
 # By mount point.
@@ -39,13 +40,13 @@ def parse_mounts(mountinfo: str) -> Mounts:
     while waiting:
         row = waiting.pop()
         filesystem, options = row[row.index("-", 6) + 1], tuple(row[5].split(","))
-        visible[_unescaped(row[4])] = Mount(filesystem, row[2], _unescaped(row[3]), options)
+        visible[_unescaped(row[4])] = Mount(filesystem, row[2], _unescaped(row[3]), options, int(row[0]))
         points = {child[4] for child in children[row[0]]}
         waiting += [child for child in children[row[0]] if points.isdisjoint(_parents(child[4]))]
     return visible
 
 
-def read_mounts(process: int | str = "self") -> Mounts:
+def read_mounts(process: int | str = "thread-self") -> Mounts:
     return parse_mounts(os.fsdecode(Path(f"/proc/{process}/mountinfo").read_bytes()))
 
 

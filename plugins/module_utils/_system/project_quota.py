@@ -1,8 +1,4 @@
-"""The kernel's project quotas, and keeping a process and all that it starts from leaving one.
-
-A file's owner may give it another project, or stop a folder from handing its project on. A seccomp filter refuses both,
-beside Docker's own profile. That also keeps dockerd from making projects of its own for `--storage-opt size`.
-"""
+"""The kernel's project quotas. No process in a user namespace can take a file out of its project."""
 
 from __future__ import annotations
 
@@ -11,13 +7,10 @@ import ctypes
 import errno
 import fcntl
 import os
-import platform
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-
-from .._base.errors import GpugateError
 
 GET_ATTRIBUTES, SET_ATTRIBUTES = 0x801C581F, 0x401C5820
 # Flags, extent size, extents, project, and more that stays as it is.
@@ -31,25 +24,6 @@ _PROJECT_QUOTA = 2
 _QUOTA = struct.Struct("=8QI4x")
 _BOTH_LIMITS = 0b101
 _STATE_SIZE, _STATE_VERSION, _PROJECTS_ENFORCED = 160, 1, 0x20
-
-
-# For each machine, the audit number of each of its calling conventions, with the numbers that ioctl has there.
-IOCTL_NUMBERS: dict[str, dict[int, tuple[int, ...]]] = {
-    "x86_64": {0xC000003E: (16, 0x40000010, 0x40000202), 0x40000003: (54,)},
-    "aarch64": {0xC00000B7: (29,), 0x40000028: (54,)},
-}
-_SET_FLAGS = (0x40086602, 0x40046602)
-# Since Linux 6.17 this call does the same, under one number everywhere.
-_FILE_SETATTR = (469, 0x40000000 | 469)
-
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-# Where the kernel puts the call's number, its convention, and the half of its second argument that ioctl reads.
-_NUMBER, _CONVENTION, _REQUEST = 0, 4, 24
-_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x50000
-
-_PR_SET_SECCOMP, _FILTER_MODE, _PR_CAPBSET_DROP, _CAP_SYS_RESOURCE = 22, 2, 24, 24
-
-Instruction = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -124,40 +98,3 @@ def _quotactl(folder: Path, command: int, project: int, data: bytes) -> bytes:
         if ctypes.CDLL(None, use_errno=True).syscall(*arguments, buffer) < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(folder))
     return buffer.raw
-
-
-def confine() -> None:
-    """Confine this process and whatever it starts."""
-    instructions = _filter(platform.machine())
-    code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *each) for each in instructions))
-    header = ctypes.create_string_buffer(struct.pack("HP", len(instructions), ctypes.addressof(code)))
-    _prctl(_PR_SET_SECCOMP, _FILTER_MODE, ctypes.addressof(header))
-    # On ext4, a process with this capability writes past any quota, as dockerd would with images and logs.
-    _prctl(_PR_CAPBSET_DROP, _CAP_SYS_RESOURCE, 0)
-
-
-def _filter(machine: str) -> list[Instruction]:
-    """Return the filter in classic BPF."""
-    rules = [([(_NUMBER, number)], errno.ENOSYS) for number in _FILE_SETATTR]
-    rules += [
-        ([(_CONVENTION, convention), (_NUMBER, number), (_REQUEST, request)], errno.EPERM)
-        for convention, numbers in IOCTL_NUMBERS[machine].items()
-        for number in numbers
-        for request in (SET_ATTRIBUTES, *_SET_FLAGS)
-    ]
-    return [*(each for conditions, code in rules for each in _fail_if(conditions, code)), (_RETURN, 0, 0, _ALLOW)]
-
-
-def _fail_if(conditions: list[tuple[int, int]], code: int) -> list[Instruction]:
-    instructions = [(_RETURN, 0, 0, _FAIL_WITH | code)]
-    for offset, value in reversed(conditions):
-        instructions[:0] = [(_LOAD, 0, 0, offset), (_JUMP_IF_EQUAL, 0, len(instructions), value)]
-    return instructions
-
-
-def _prctl(*arguments: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(*map(ctypes.c_ulong, (*arguments, 0, 0))):
-        raise GpugateError(
-            f"The daemon cannot be kept inside its disk quota: {os.strerror(ctypes.get_errno())}. "
-            "Use a kernel with seccomp, or take `disk` out of the repo's limits."
-        )

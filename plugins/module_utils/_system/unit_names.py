@@ -13,16 +13,11 @@ def slice_of(repo: str) -> str:
     return f"gpugate-{repo.replace('-', '.')}.slice"
 
 
-def jobs_slice(repo: str) -> str:
-    """Name the slice inside the repo's that holds its containers, but not its daemon, where it has `limits.pids`."""
-    return slice_of(repo).removesuffix(".slice") + "-jobs.slice"
-
-
 def repo_of_slice(unit: str) -> str | None:
-    """Return the repo whose slice this is, or lies in."""
+    """Return the repo whose slice this is."""
     if not (unit.startswith("gpugate-") and unit.endswith(".slice")):
         return None
-    return unit.removeprefix("gpugate-").removesuffix(".slice").partition("-")[0].replace(".", "-")
+    return unit.removeprefix("gpugate-").removesuffix(".slice").replace(".", "-")
 
 
 def view(repo: str) -> str:
@@ -42,11 +37,8 @@ def relay(repo: str, uid: int | str, kind: str = "socket") -> str:
 
 
 def scope(container_id: str) -> str:
+    """Name the unit of a container of a root daemon, such as the machine's own."""
     return f"docker-{container_id}.scope"
-
-
-def container_of_scope(unit: str) -> str:
-    return unit.removeprefix("docker-").removesuffix(".scope")
 
 
 def sockets(repo: str) -> tuple[str, str]:

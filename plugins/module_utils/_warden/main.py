@@ -18,6 +18,7 @@ from .._base.changes import Changes
 from .._base.duty import Again, Duty
 from .._base.errors import GpugateError
 from .._cards.health import HealthKeeper
+from .._cards.memory_cap import cap_container
 from .._declare.stored import read_host_config
 from .._report.fault_log import FaultLog
 from .._report.history import Historian
@@ -26,6 +27,7 @@ from .._report.notify.notifier import Notifier
 from .._report.sampler import Sampler
 from .._repos.host_shells import follow_accounts, guard_nodes
 from .._repos.members import follow_directory, member_uids
+from .._repos.namespaces import follow_ids
 from .._repos.network.align import NetworkKeeper
 from .._repos.network.leases import PortKeeper
 from .._repos.readers import align_readers
@@ -33,9 +35,11 @@ from .._repos.relays import open_relay
 from .._repos.repair import keep_folder_modes, keep_sockets_and_modes
 from .._repos.shared_layers import LayerSharer
 from .._repos.storage.ballast import keep_ballast
-from .._repos.storage.mounts import MountKeeper, keep_folders_shared
+from .._repos.storage.homes import HomeKeeper
+from .._repos.storage.mounts import MountKeeper, keep_shared
 from .._repos.storage.retired import Measurer
 from .._repos.upgrades import UpgradeFollower
+from .._system.ids import root_of
 from .._system.inotify_limits import make_inotify_room
 from .runner import Runner
 from .switchboard import Handler, Switchboard
@@ -80,7 +84,10 @@ def watch() -> NoReturn:
         "members": lambda repo: partial(follow_directory, repo),
         "revival": lambda repo: Reviver(repo).take_turn,
         "mounts": lambda repo: MountKeeper(repo).take_turn,
-        "shared folders": lambda repo: partial(keep_folders_shared, repo),
+        "shared folders": lambda repo: partial(keep_shared, repo),
+        "hooks": lambda repo: Switchboard({"cap": cap_container}, repo, paths.hook_socket(repo), _root(repo)).take_turn,
+        "ids": lambda repo: partial(follow_ids, repo),
+        "homes": lambda repo: HomeKeeper(repo).take_turn,
         "shared ports": lambda repo: partial(ports.follow_containers, repo),
         "sockets and modes": lambda repo: partial(keep_sockets_and_modes, repo),
         "history": lambda repo: Historian(repo).take_turn,
@@ -92,6 +99,10 @@ def watch() -> NoReturn:
     runner.keep({**duties, "repos": _EachRepo(runner, repo_duties).take_turn})
     while True:
         runner.run_once()
+
+
+def _root(repo: str) -> int:
+    return root_of(read_host_config().repos[repo].number)
 
 
 class _EachRepo:

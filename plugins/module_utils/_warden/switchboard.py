@@ -32,7 +32,11 @@ _REQUEST_SECONDS, _REOPEN_SECONDS, _LOOK_SECONDS = 10.0, 1.0, 300.0
 class Switchboard:
     """One repo's duty. Each request gets a thread, since a start can take minutes."""
 
-    def __init__(self, handlers: Mapping[str, Handler], repo: str, path: Path | None = None) -> None:
+    def __init__(
+        self, handlers: Mapping[str, Handler], repo: str, path: Path | None = None, caller: int | None = None
+    ) -> None:
+        # Gates run as the warden does.
+        self._caller = os.geteuid() if caller is None else caller
         self._handlers, self._repo, self._path = handlers, repo, path or paths.warden_socket(repo)
         self._listener: socket.socket | None = None
         self._file: tuple[int, int] | None = None
@@ -60,6 +64,7 @@ class Switchboard:
             # The file takes the socket's mode, so it is never open to others.
             os.fchmod(listener.fileno(), 0o600)
             listener.bind(str(self._path))
+            os.chown(self._path, self._caller, -1)
             listener.listen(socket.SOMAXCONN)
         except OSError:
             listener.close()
@@ -77,8 +82,7 @@ class Switchboard:
 
     def _attend(self, connection: socket.socket) -> None:
         with connection, connection.makefile("rb") as stream:
-            # Gates run as the warden does.
-            if peer_uid(connection) == os.geteuid():
+            if peer_uid(connection) == self._caller:
                 connection.settimeout(_REQUEST_SECONDS)
                 connection.sendall(json.dumps(self._reply(stream.readline(_LONGEST_REQUEST))).encode() + b"\n")
 

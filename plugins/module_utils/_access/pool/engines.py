@@ -186,7 +186,7 @@ class Engines:
         if specs is None:
             raise GpugateError(f"the daemon of repo {claim.repo} is not running")
         spec = alias_spec(claim.name, devices)
-        specs.publish(claim.wish.token, with_cap(spec, cap_uuid, claim.wish.part_mib) if cap_uuid else spec)
+        specs.publish(claim.wish.token, with_cap(spec, claim.repo, cap_uuid, claim.wish.part_mib) if cap_uuid else spec)
 
     def is_published(self, claim: Claim) -> bool:
         specs = OwnSpecs.of(claim.repo)

@@ -11,7 +11,7 @@ from ..._access.admission import Admission
 from ..._base.wishes import OWNER_LABEL
 from .calls import Call, judge_body
 from .devices import Holdings, cdi_request, judge_devices, require_grants, with_spelling
-from .draft import Draft, Lookups, judge_network, judge_privilege, judge_security_options
+from .draft import Draft, Lookups, allow_locking, judge_network, judge_privilege, judge_security_options
 from .folders import is_reserved
 from .host_binds import take_host_binds
 from .mounts import Bind, ReadFacts, ReadLink, clean_path, plan_mounts
@@ -131,6 +131,7 @@ def judge_creation(
         host_config["DeviceRequests"] = [cdi_request(devices)]
     judge_network(draft)
     judge_security_options(draft)
+    allow_locking(draft, lookups.most_locked)
     openings = confine_ports(draft, lookups)
     host_mounts = take_host_binds(draft, uid, lookups.exists)
     with faults.noting():

@@ -35,6 +35,8 @@ class Lookups(NamedTuple):
     names_in_use: Callable[[], Sequence[str]] = tuple
     # How many of the pool's cards of a kind the caller could have at once
     free_in_pool: Callable[[str], int] = lambda _kind: 0
+    # The most memory that the daemon can let a container lock. -1 is any amount.
+    most_locked: int = -1
 
 
 @dataclass
@@ -101,6 +103,14 @@ def judge_privilege(draft: Draft, name: str) -> None:
         draft.faults.add(Refusal(f"{refused} Docker in Docker would control the whole host. {cure}"))
     else:
         draft.faults.add(HardwareRefusal(f"{refused} --privileged opens every device on the host. Leave it out."))
+
+
+def allow_locking(draft: Draft, most_locked: int) -> None:
+    """In a user namespace IPC_LOCK lifts no limit, so the limit itself is lifted."""
+    added = draft.host_config.get("CapAdd") or ()
+    if any(name.upper().endswith("IPC_LOCK") for name in ([added] if isinstance(added, str) else added)):
+        others = [limit for limit in draft.host_config.get("Ulimits") or () if limit.get("Name") != "memlock"]
+        draft.host_config["Ulimits"] = [*others, {"Name": "memlock", "Soft": most_locked, "Hard": most_locked}]
 
 
 def judge_security_options(draft: Draft) -> None:

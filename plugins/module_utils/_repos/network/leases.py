@@ -97,8 +97,7 @@ class PortKeeper:
         for container, why in self._settle().get(repo, ()):
             changes.warnings.append(f"Container {container.name} of repo {repo} runs without a port: {why}")
         seconds = _BUSY_SECONDS if changes.warnings or publishers.is_in_flux else _REST_SECONDS
-        scopes = [cgroups.cgroup_of(repo), cgroups.jobs_cgroup(repo)]
-        return Again(seconds, scopes, [paths.HOST_CONFIG], [publishers.bell], settle_seconds=0.5)
+        return Again(seconds, [cgroups.jobs_cgroup(repo)], [paths.HOST_CONFIG], [publishers.bell], settle_seconds=0.5)
 
     def obstacle(self, repo: str, container_id: str) -> str | None:
         """Say why the container could not have its host ports now. This lends nothing and asks no engine."""

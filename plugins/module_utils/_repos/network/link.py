@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
+from ..._base import paths
 from ..._base.commands import run
 from ..._base.files import read_text, write_atomically
 from ..._base.ports import merged, spelt, without
@@ -89,4 +90,4 @@ def load(text: str, view_pid: int) -> None:
 
 def _note(view_pid: int) -> Path:
     # The view's /run is its own, and ends with the namespace.
-    return Path(f"/proc/{view_pid}/root/run/gateway.nft")
+    return Path(f"/proc/{view_pid}/root{paths.VIEW_DIR}/gateway.nft")

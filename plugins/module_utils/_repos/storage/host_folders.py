@@ -1,7 +1,8 @@
 """A repo's writable paths and its members' homes: where each really is, and whether containers may have it.
 
-They can leave a set-uid program or a device node in it. Only `nosuid,nodev` on every mount that leads to its files
-makes those harmless. That is for the operator's fstab, since it has to outlast the folder's listing, and gpugate.
+They can leave a set-uid program in it. In a home on a local disk that lends nobody's rights but the member's own, since
+its owners are translated. Elsewhere only `nosuid,nodev` on every mount that leads to the files makes it harmless. That
+is for the operator's fstab, since it has to outlast the folder's listing, and gpugate.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from ..._declare.folders import check_writable
 from ..._declare.stored import HostConfig
 from ..._gate.policy.folders import is_within
 from ..._system.mounts import Mounts, identity, mounts_below, point_of
+from ..._system.namespaces import can_translate
+from .homes import groups_of
 
 _SEAL = {"nosuid", "nodev"}
 # Only root can enter these.
@@ -28,12 +31,14 @@ _ENGINE_TREES = ("/var/lib/docker", "/var/lib/containerd")
 _FOLDERS_OF_HOMES = ("home", "homes", "users")
 
 
-def unsealed_ways(folder: str, mounts: Mounts) -> list[str]:
+def unsealed_ways(folder: str, mounts: Mounts, is_home: bool = False) -> list[str]:
     """Return the paths at which a real folder's files lack `nosuid,nodev`: itself, below it, or in a bind elsewhere."""
     ways = set()
     for part in (folder, *mounts_below(folder, mounts)):
         point = point_of(part, mounts)
         if "ro" in mounts[point].options or mounts[point].filesystem == "autofs":
+            continue
+        if is_home and can_translate(point, mounts[point]):
             continue
         on_disk = _moved(part, point, mounts[point].root)
         # The exports of one NFS server may share a device number, and each calls its own top "/".
@@ -59,7 +64,7 @@ def describe_unsealed(way: str, mounts: Mounts) -> str:
         else f"Add the line `{field} {field} none rbind,nosuid,nodev 0 0` to /etc/fstab, and run `mount {word}`."
     )
     return (
-        f"{place} is not mounted nosuid,nodev, so a container could leave a set-uid program or a device node there, "
+        f"{place} is not mounted nosuid,nodev, so a container could leave a set-uid program there, "
         f"with which a shell becomes root. {cure}"
     )
 
@@ -112,6 +117,8 @@ class HostFolder(NamedTuple):
     obstacle: str = ""
     # The obstacle is a danger that the operator has to remove, and not a folder that is merely missing or odd.
     is_unsafe: bool = False
+    # Of a writable home: those that containers may give its files.
+    groups: tuple[int, ...] = ()
 
 
 def host_folders(
@@ -135,6 +142,11 @@ def _examined(
 ) -> HostFolder:
     if not os.path.isdir(folder.real):
         return folder._replace(obstacle=f"{folder.listed_as} does not exist. It opens once it is created or mounted.")
+    if folder.owner is not None and folder.is_writable:
+        folder = folder._replace(groups=tuple(groups_of(folder.owner, folder.real)))
+        gid, mount = os.stat(folder.real).st_gid, mounts[point_of(folder.real, mounts)]
+        if gid not in folder.groups and _SEAL.issubset(mount.options):
+            folder = folder._replace(groups=(*folder.groups, gid))
     if folder.owner is not None and (oddity := _unfit_home(folder, config, homes)):
         return folder._replace(obstacle=oddity)
     danger = "" if folder.owner is not None else _unfit_path(folder, config, homes)
@@ -145,7 +157,7 @@ def _examined(
                 f"{path} is inside {parent}, where others than root can swap it for a link to anywhere. "
                 f"Let only root write in {parent}, or use a folder that lies elsewhere."
             )
-    if not danger and folder.is_writable and (ways := unsealed_ways(folder.real, mounts)):
+    if not danger and folder.is_writable and (ways := unsealed_ways(folder.real, mounts, folder.owner is not None)):
         danger = " ".join(describe_unsealed(way, mounts) for way in ways)
     return folder._replace(obstacle=danger, is_unsafe=bool(danger))
 
@@ -154,6 +166,8 @@ def _unfit_home(folder: HostFolder, config: HostConfig, homes: Mapping[int, str]
     cure = "Give the account a home of its own."
     if os.stat(folder.real).st_uid != folder.owner:
         return f"{folder.listed_as} does not belong to uid {folder.owner}, whose home it is. {cure}"
+    if folder.is_writable and (gid := os.stat(folder.real).st_gid) not in folder.groups:
+        return f"{folder.listed_as} belongs to group {gid}, which uid {folder.owner} is not in. Run `chgrp` on it."
     if tree := overlapping_tree(folder.real, (*CLOSED_TREES, config.data_root)):
         return f"the home {folder.listed_as} overlaps {tree}. {cure}"
     if others := [uid for uid, home in homes.items() if uid != folder.owner and is_within(home, folder.real)]:

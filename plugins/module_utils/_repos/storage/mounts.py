@@ -14,20 +14,25 @@ from ..._base import paths
 from ..._base.changes import Changes
 from ..._base.duty import Again
 from ..._base.errors import GpugateError
-from ..._base.files import locked_unless, read_text, write_atomically
+from ..._base.files import locked, locked_unless, make_directory, read_text, write_atomically
+from ..._cards.live import read_live_devices
 from ..._declare.stored import HostConfig, read_host_config
 from ..._gate.policy.folders import ROOTS_FILE, BindRoots, RootFacts, is_reserved, root_of
 from ..._system import systemd, unit_names
-from ..._system.cgroups import gate_cgroup, gate_processes
+from ..._system.cgroups import engine_cgroup, gate_cgroup, gate_processes, holder_cgroup, processes
 from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mounts
 from ..._system.news import MountNews
-from ..._system.view import shared_directories, show_folders, show_mounts_below, view_of
+from ..._system.view import View, shared_directories, show_folders, show_mounts_below, show_nodes, view_of
 from ..members import recorded_homes
 from .host_folders import HostFolder, host_folders
+from .owners import align_data, own_mounts
+from .seal import seal_mounts
 
 # After this, a caller goes on without the repo's folders.
 FOLDER_SECONDS = 10
 _RESOLV_CONF = "/etc/resolv.conf"
+# A daemon reads these, whose files may be for root alone.
+_DAEMONS_FOLDERS = (str(paths.CDI_DIR), "/etc/docker/certs.d")
 # Until the next turn, if no sign comes. A file server gives none of what is done on other machines.
 _NEW_GATE_SECONDS, _RETRY_SECONDS, _OWN_FOLDERS_SECONDS, _REST_SECONDS = 0.25, 2.0, 30.0, 300.0
 
@@ -55,17 +60,12 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
         for namespace in filter(None, (view, *gates)):
             for root, _is_writable in sorted(withdrawn):
                 changes.do(f"hide {root} from {namespace.unit}", namespace.hide, root)
-        if view:
-            show_folders(view, [str(paths.repo_config_dir(repo)), *folders], changes)
-            for folder in folders:
-                show_mounts_below(view, folder, on_host, changes, spare=[each.real for each in shown])
-            # NetworkManager and others replace the host's file, which takes our mount off it.
-            if view.lacks(str(paths.resolv_conf(repo)), _RESOLV_CONF):
-                changes.do(f"give {repo} its resolv.conf", view.show, str(paths.resolv_conf(repo)), _RESOLV_CONF)
         # A member's own FUSE mounts are closed to root.
         reachable = {point: mount for point, mount in on_host.items() if mount.filesystem.partition(".")[0] != "fuse"}
-        for namespace in filter(None, (view, *gates)):
-            for each in shown:
+        if view:
+            _align_view(view, repo, config, [each.real for each in shown], on_host, changes)
+        for each in shown:
+            for namespace in (*([_view_for(each, view)] if view else []), *gates):
                 show_folders(namespace, [each.real], changes, each.is_writable)
                 show_mounts_below(namespace, each.real, reachable, changes, each.is_writable)
         if not changes.check_mode:
@@ -74,10 +74,52 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
                 each.real: _listed_facts(each, reachable) for each in sorted(listed, key=lambda f: not f.obstacle)
             }
             if view:
-                points = map(Path, view.mounts())
-                volumes = [each.parent.name for each in points if each.name == "_data"]
-                roots = with_outdated(roots, _recorded_roots(repo), volumes)
+                roots = with_outdated(roots, _recorded_roots(repo), _mounted_volumes(repo))
             _tell_gates(repo, workspace, roots, gates)
+
+
+def _align_view(view: View, repo: str, config: HostConfig, spare: list[str], on_host: Mounts, changes: Changes) -> None:
+    workspace, as_on_disk = str(config.workspace(repo)), view.translating()
+    seal_mounts(config, repo, on_host, changes)
+    show_folders(as_on_disk, [workspace], changes, writable=True)
+    show_mounts_below(as_on_disk, workspace, on_host, changes, writable=True)
+    # NetworkManager and others replace the host's file, which takes our mount off it.
+    if view.lacks(str(paths.resolv_conf(repo)), _RESOLV_CONF):
+        changes.do(f"give {repo} its resolv.conf", view.show, str(paths.resolv_conf(repo)), _RESOLV_CONF)
+    folders = sorted(config.repos[repo].read_only_paths)
+    show_folders(as_on_disk, folders, changes)
+    for folder in folders:
+        show_mounts_below(as_on_disk, folder, on_host, changes, spare=spare)
+
+
+def _view_for(folder: HostFolder, view: View) -> View:
+    if folder.owner is None or not folder.is_writable:
+        return view.translating()
+    return view.translating(view.ids().home_map(folder.owner, folder.groups))
+
+
+def show_data(view: View, data: Path) -> None:
+    """For a daemon that is about to start. Its data may have been replaced since the last one stopped."""
+    real, changes = os.path.realpath(data), Changes(check_mode=False)
+    align_data(data, view.ids(), changes)
+    if view.lacks(real, str(data)):
+        view.show(real, str(data), writable=True)
+    own = own_mounts(data)
+    for point in mounts_below(real, read_mounts()):
+        shown, target = view if point in own else view.translating(), str(data / os.path.relpath(point, real))
+        if shown.lacks(point, target):
+            shown.show(point, target, writable=True)
+
+
+def _mounted_volumes(repo: str) -> list[str]:
+    """They are in the daemon's own mount namespace, as its shims are."""
+    for pid in processes(engine_cgroup(repo)):
+        with contextlib.suppress(OSError):
+            if volumes := [each.parent.name for each in map(Path, read_mounts(pid)) if each.name == "_data"]:
+                return volumes
+            if Path(f"/proc/{pid}").stat().st_uid:
+                break
+    return []
 
 
 def with_outdated(
@@ -132,13 +174,22 @@ def _own_folders(repo: str, config: HostConfig) -> set[Path]:
     return {Path(path) for each in listed for path in (each, os.path.realpath(each))}
 
 
-def keep_folders_shared(repo: str, changes: Changes) -> Again:
-    """One repo's duty. Those with NVIDIA's sockets are made anew whenever their service restarts."""
-    folders = shared_directories()
-    if folders and (view := view_of(repo)):
-        show_folders(view, folders, changes)
-    files = [paths.SHARED_DIRECTORIES, *map(Path, folders)]
-    return Again(_RETRY_SECONDS if changes.actions or changes.warnings else _REST_SECONDS, files=files)
+def keep_shared(repo: str, changes: Changes) -> Again:
+    """One repo's duty, for what every view needs. NVIDIA's nodes and the folders of its sockets are often made anew."""
+    folders, nodes = [*_DAEMONS_FOLDERS, *shared_directories()], []
+    if view := view_of(repo):
+        hooks, nodes = paths.hook_socket(repo).parent, sorted(read_live_devices().numbers)
+        with locked(paths.shared_lock(repo), FOLDER_SECONDS):
+            make_directory(hooks)
+            show_folders(view, [str(hooks)], changes)
+            show_folders(view.translating(), folders, changes)
+            show_nodes(view, nodes)
+    files = [paths.SHARED_DIRECTORIES, holder_cgroup(repo), paths.hook_socket(repo).parent, *map(Path, folders + nodes)]
+    seconds = _RETRY_SECONDS if changes.actions or changes.warnings else _REST_SECONDS
+    # The holder makes its cgroup a moment before it enters.
+    if not view and holder_cgroup(repo).exists():
+        seconds = _NEW_GATE_SECONDS
+    return Again(seconds, [paths.CDI_DIR, *{Path(node).parent for node in nodes}], files)
 
 
 def _started_gates(repo: str) -> list[Namespace]:

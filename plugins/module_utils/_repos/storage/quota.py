@@ -9,8 +9,6 @@ no limit is one whose files a run has yet to count.
 
 from __future__ import annotations
 
-import platform
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -20,7 +18,6 @@ from ..._base.text import size_text
 from ..._system.machine import kernels_without
 from ..._system.mounts import Mounts, mount_of, mounts_below, read_mounts
 from ..._system.project_quota import (
-    IOCTL_NUMBERS,
     Quota,
     is_enforced,
     opened,
@@ -35,7 +32,6 @@ from .trees import visit
 _PROJECTS = range(0x67000000, 0x77000000, 0x10000)
 # A file with content takes at least this much, so only a flood of empty ones meets the limit on files.
 _KIB_PER_FILE = 4
-_OLDEST_KERNEL = (5, 14)
 _CURES = {
     "xfs": "Add prjquota to its options in /etc/fstab, then unmount and mount it; a remount is not enough. For the "
     "root filesystem, boot with rootflags=prjquota.",
@@ -49,11 +45,7 @@ _EXT4_MODULE = "quota_v2"
 def quota_problems(folder: Path) -> Iterator[str]:
     """Say why this folder, which may not exist yet, cannot have a quota."""
     nearest, mounts = _nearest(folder), read_mounts()
-    if platform.machine() not in IOCTL_NUMBERS:
-        yield f"gpugate cannot keep containers inside a quota on {platform.machine()}. Remove this limit."
-    elif tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < _OLDEST_KERNEL:
-        yield f"it needs Linux 5.14 or newer, and this host has {platform.release()}. Upgrade, or remove this limit."
-    elif not is_enforced(nearest):
+    if not is_enforced(nearest):
         yield why_unenforced(nearest, mounts)
     elif (project := project_of(nearest)) and project not in _PROJECTS:
         yield (

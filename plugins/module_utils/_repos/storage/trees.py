@@ -45,6 +45,40 @@ def visit(
                     _visit_file(name, descriptor, act)
 
 
+def pinned_entries(top: Path, folder: str = "") -> Iterator[tuple[str, os.stat_result, str]]:
+    """Yield all in and below a folder of `top`, of any kind: its name, its status, and a path that leads to it alone.
+
+    That path holds until the next one is asked for. No link is followed, and no mount is entered.
+    """
+    mounts, start = set(mounts_below(os.path.realpath(top), read_mounts())), os.open(top, os.O_PATH)
+    try:
+        for name in filter(None, folder.split("/")):
+            start, parent = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=start), start
+            os.close(parent)
+        here = os.path.normpath(os.path.join(os.path.realpath(top), folder))
+        yield here, os.fstat(start), f"/proc/self/fd/{start}"
+        if stat.S_ISDIR(os.fstat(start).st_mode):
+            yield from _pinned_below(here, start, mounts)
+    finally:
+        os.close(start)
+
+
+def _pinned_below(top: str, start: int, mounts: set[str]) -> Iterator[tuple[str, os.stat_result, str]]:
+    for folder, subfolders, files, descriptor in os.fwalk(".", onerror=_raise_unless_race, dir_fd=start):
+        subfolders[:] = [name for name in subfolders if f"{top}{folder[1:]}/{name}" not in mounts]
+        for name in (*subfolders, *files):
+            if (path := f"{top}{folder[1:]}/{name}") in mounts:
+                continue
+            try:
+                pinned = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=descriptor)
+            except FileNotFoundError:
+                continue
+            try:
+                yield path, os.fstat(pinned), f"/proc/self/fd/{pinned}"
+            finally:
+                os.close(pinned)
+
+
 def _visit_file(name: str, folder: int, act: Callable[[int, bool], None]) -> None:
     # Opening a device acts on it, so the name is pinned before its kind is judged.
     with contextlib.ExitStack() as stack:

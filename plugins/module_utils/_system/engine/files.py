@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import signal
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._base.errors import GpugateError
 from ..._base.files import to_json, write_atomically
 from ..._base.wishes import BY_LABEL, OWNER_LABEL
 
@@ -51,6 +53,8 @@ class StoredContainer:
     started_at: str = ""
     # Whether its restart policy wants it to run, once it has ended.
     is_to_restart: bool = False
+    # Each volume that it may write, with the folder in it that is bound.
+    written_volumes: tuple[tuple[str, str], ...] = ()
 
 
 def containers_folder(engine_data: Path) -> Path:
@@ -61,6 +65,16 @@ def containers_folder(engine_data: Path) -> Path:
 def volumes_folder(engine_data: Path) -> Path:
     """It has a folder for each volume, under the volume's name."""
     return engine_data / "volumes"
+
+
+def layer_folders(engine_data: Path) -> list[Path]:
+    """Return those that hold the layers of images and containers, in either store."""
+    patterns = ("overlay2", "containerd/daemon/io.containerd.snapshotter.v1.overlayfs")
+    return [engine_data / each for each in patterns if (engine_data / each).is_dir()]
+
+
+def stores_that_need_root(engine_data: Path) -> list[str]:
+    return [driver for driver in ("btrfs", "zfs") if any(engine_data.glob(f"image/{driver}/layerdb/sha256/*"))]
 
 
 def read_container(engine_data: Path, container_id: str) -> StoredContainer:
@@ -88,6 +102,11 @@ def read_container(engine_data: Path, container_id: str) -> StoredContainer:
         binds=tuple(mount.get("Source", "") for mount in host_config.get("Mounts") or [] if mount["Type"] == "bind"),
         started_at=str(state.get("StartedAt") or ""),
         is_to_restart=_is_to_restart(host_config.get("RestartPolicy") or {}, config),
+        written_volumes=tuple(
+            (mount.get("Name", ""), ((mount.get("Spec") or {}).get("VolumeOptions") or {}).get("Subpath", ""))
+            for mount in (config.get("MountPoints") or {}).values()
+            if mount.get("RW")
+        ),
     )
 
 
@@ -150,7 +169,11 @@ def bind_volumes(engine_data: Path, prefix: str) -> Iterator[BindVolume]:
 def repoint_volume(engine_data: Path, name: str, source: str) -> None:
     """An engine reads this only as it starts."""
     file = volumes_folder(engine_data) / name / "opts.json"
-    write_atomically(file, to_json({**json.loads(file.read_bytes()), "MountDevice": source}), 0o600)
+    owner = file.lstat()
+    if os.path.realpath(file) != os.path.join(os.path.realpath(volumes_folder(engine_data)), name, file.name):
+        raise GpugateError(f"{file} leads through a symlink, which no engine makes. Remove that volume's folder.")
+    write_atomically(file, to_json({**json.loads(file.read_bytes()), "MountDevice": source}))
+    os.chown(file, owner.st_uid, owner.st_gid)
 
 
 def store_in_use(engine_data: Path) -> str | None:

@@ -40,6 +40,9 @@ class LastWords:
         lines = [*self._lines, *(_Line(each, time.time_ns(), text) for each, text in self._unfinished.items() if text)]
         for name, entry in ((f"{container_folder.name}-json.log", _json), ("local-logs/container.log", _local)):
             with contextlib.suppress(OSError), open(container_folder / name, "r+b", 0) as log:
+                # The daemon owns the folder, and could lead root from it to any file.
+                if os.fstat(log.fileno()).st_uid != container_folder.parents[1].stat().st_uid:
+                    continue
                 size, entries = log.seek(0, os.SEEK_END), b"".join(map(entry, lines))
                 if log.write(entries) != len(entries):
                     log.truncate(size)

@@ -11,52 +11,54 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ..._base import paths
 from ..._base.files import write_atomically
 
 # As the daemon sees them. Its /run is private, so the machine's own Docker and trust store stay as they are.
-_CONTAINERD_FOLDER, _RUNC_FOLDER, _CA_FOLDER = "/run/gpugate-path", "/run/gpugate-build", "/run/gpugate-ca"
+_RUNC_FOLDER, _CA_FOLDER = f"{paths.VIEW_DIR}/bin", f"{paths.VIEW_DIR}/ca"
+_BUNDLES = "/run/docker/containerd/daemon/io.containerd.runtime.v2.task/moby"
 # Go's own list, which the variable replaces.
 _SYSTEM_CA_FOLDERS = "/etc/ssl/certs:/etc/pki/tls/certs"
-_BUS = "DBUS_SYSTEM_BUS_ADDRESS"
-# A BuildKit client may name any cgroup for its steps, over a channel that the gate cannot read. So each step gets one
-# spelt as the daemon's default is, which runc makes beside the daemon's own. This is no Python program, since that
-# would slow every step, and the view may hide the interpreter.
-_CONFINE_STEP = r"""
-previous=
-for argument; do [ "$previous" = --bundle ] && spec=$argument/config.json; previous=$argument; done
-cgroup="\"cgroupsPath\":\"$slice:build:$$\""
-LC_ALL=C sed -E -i 's/"cgroupsPath": *"([^"\\]|\\.)*"/'"$cgroup/g" "$spec" && grep -qF "$cgroup" "$spec" || {
-  echo "gpugate: this step cannot be kept in its repo's cgroup. Build with DOCKER_BUILDKIT=0, and report this." >&2
-  exit 1
-}
+# The kernel gives every uid but root's 200 keys, and runc would take one for each container. containerd starts one
+# with `create`, and BuildKit a step with `run`.
+_RUNC = """#!/bin/sh
+PATH={path}
+verb=
+for argument; do
+  shift; set -- "$@" "$argument"
+  case $verb$argument in create | run) verb=$argument; set -- "$@" --no-new-keyring ;; esac
+done
+[ "$verb" != run ] || {before_build_step} "$@"
+exec runc "$@"
 """
 
 
 def daemon_environment(
-    root: Path, inherited: Mapping[str, str], certificates: str | None, slice_: str, before_build_step: Sequence[str]
+    root: Path, inherited: Mapping[str, str], certificates: str | None, before_build_step: Sequence[str]
 ) -> dict[str, str]:
-    """Return what to start a daemon with whose root folder is `root`, and put there what that refers to.
-
-    A dockerd that finds firewalld on the bus hands it every iptables command, and firewalld runs them in the host's
-    network namespace: the repo gets no NAT, and the machine's own Docker loses its rules. runc needs the bus to make a
-    scope. So dockerd gets none, and finds on its path a `containerd` that gives it back.
-    """
-    environment = {**inherited, _BUS: "unix:path=/nonexistent"}
-    _wrap(root, _CONTAINERD_FOLDER, "containerd", f"unset {_BUS}", environment)
-    # BuildKit looks for runc on the daemon's path. Containers are started by containerd, which has its own.
-    more = f'{shlex.join(before_build_step)} "$@"' if before_build_step else ""
-    hook = f'case " $* " in *" --bundle "*)\nslice={shlex.quote(slice_)}{_CONFINE_STEP}{more}\nesac'
-    _wrap(root, _RUNC_FOLDER, "runc", hook, environment)
+    """Return what to start a daemon with whose root folder is `root`, and put there what that refers to."""
+    script = _RUNC.format(path=shlex.quote(inherited["PATH"]), before_build_step=shlex.join(before_build_step) or ":")
+    write_atomically(Path(f"{root}{_RUNC_FOLDER}/runc"), script, 0o755)
+    environment = {**inherited, "PATH": f"{_RUNC_FOLDER}:{inherited['PATH']}"}
     if certificates:
         write_atomically(Path(f"{root}{_CA_FOLDER}/ca.pem"), certificates)
         environment["SSL_CERT_DIR"] = f"{_CA_FOLDER}:{_SYSTEM_CA_FOLDERS}"
     return environment
 
 
-def _wrap(root: Path, folder: str, program: str, first: str, environment: dict[str, str]) -> None:
-    script = f'#!/bin/sh\n{first}\nPATH={shlex.quote(environment["PATH"])}\nexec {program} "$@"\n'
-    write_atomically(Path(f"{root}{folder}", program), script, 0o755)
-    environment["PATH"] = f"{folder}:{environment['PATH']}"
+def device_numbers(pids: Iterable[int], container_id: str) -> frozenset[str] | None:
+    """Return the nodes that a running container was given, as systemd spells them. It can make no others.
+
+    Any process of the repo's view or daemon leads to the runtime's record, which the container cannot reach.
+    """
+    for pid in pids:
+        with contextlib.suppress(OSError, ValueError):
+            spec = json.loads(Path(f"/proc/{pid}/root{_BUNDLES}", container_id, "config.json").read_bytes())
+            return frozenset(
+                f"/dev/{'block' if node['type'] == 'b' else 'char'}/{node['major']}:{node['minor']}"
+                for node in spec["linux"].get("devices") or ()
+            )
+    return None
 
 
 def add_to_build_step(runc_arguments: Sequence[str], variables: Callable[[Iterable[str]], Mapping[str, str]]) -> None:

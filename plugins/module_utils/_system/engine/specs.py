@@ -14,11 +14,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from ..._base import paths
 from ..._base.errors import GpugateError
 from ..._base.files import aside_of, make_directory, read_text, to_json
 from ..view import view_pid
 
-OWN_SPECS = "/run/gpugate-claims"
+OWN_SPECS = f"{paths.VIEW_DIR}/specs"
 # An engine refuses a start for a node that it cannot find, and quotes its path.
 _NO_NODE = {"deviceNodes": [{"path": "/gpugate/this-repo-may-not-start-a-container-on-that-card-now"}]}
 _READ_SECONDS = 5
@@ -73,6 +74,7 @@ class OwnSpecs:
     def _put(self, file: Path, spec: dict[str, Any]) -> None:
         make_directory(self._folder)
         aside_of(file).write_text(to_json(spec))
+        aside_of(file).chmod(0o644)
         # Reading sets this again.
         os.utime(aside_of(file), (0, time.time()))
         os.replace(aside_of(file), file)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 from pathlib import Path
@@ -144,9 +143,6 @@ def _card_report(machine: Machine, card: Card) -> str:
 
 
 def main(arguments: list[str]) -> int:
-    if "memory-limits" in arguments:
-        # A hook runs in its daemon's view, which hides our state. A real driver answers there too.
-        os.chroot("/proc/1/root")
     machine = load()
     if machine.driver == "hung":
         signal.pause()
