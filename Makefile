@@ -113,7 +113,7 @@ bench: $(TOOLS)
 	$(PYTHON) -m benchmarks.usage
 	$(PYTHON) -m benchmarks.queue_rules
 	$(PYTHON) -m benchmarks.free
-	$(IN_LAB) $(PYTHON) -m benchmarks.gate && $(PYTHON) -m benchmarks.pool && $(PYTHON) -m benchmarks.fleet
+	$(IN_LAB) set -e; for name in gate namespace pool fleet; do $(PYTHON) -m benchmarks.$$name; done
 
 fuzz: $(TOOLS)
 	$(PYTHON) tests/fuzz/fuzz_gate.py $(SECONDS)

@@ -14,10 +14,10 @@ _PACKAGES = (
     *("linux-image-cloud-amd64", "initramfs-tools", "udev", "kmod", "zstd", "apparmor", "xfsprogs", "e2fsprogs"),
     *("systemd", "systemd-sysv", "dbus", "openssh-server", "sudo", "procps", "dnsmasq-base"),
     *("python3", "python3-yaml", "python3-apt", "iptables", "nftables", "iproute2"),
-    *("docker.io", "docker-cli", "docker-buildx", "busybox-static"),
+    *("docker.io", "docker-cli", "docker-buildx", "busybox-static", "nfs-kernel-server"),
 )
 _FURNISH = """
-systemctl disable docker.service containerd.service apt-daily.timer apt-daily-upgrade.timer
+systemctl disable nfs-server.service rpcbind.service rpcbind.socket docker.service containerd.service apt-daily.timer apt-daily-upgrade.timer
 systemctl mask getty.target e2scrub_reap.service e2scrub_all.timer xfs_scrub_all.timer fstrim.timer
 for account in alice bob carol; do useradd --create-home --shell /bin/bash --password '*' $account; done
 echo '/dev/vda / ext4 defaults 0 1' > /etc/fstab

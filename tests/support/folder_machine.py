@@ -2,6 +2,7 @@
 
 import builtins
 import grp
+import hashlib
 import io
 import json
 import os
@@ -13,8 +14,15 @@ from types import SimpleNamespace
 
 from ansible_collections.gpugate.host.plugins.module_utils._base import commands, paths
 from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import RunSettings
-from ansible_collections.gpugate.host.plugins.module_utils._repos import accounts, converge, host_shells, removal
-from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
+from ansible_collections.gpugate.host.plugins.module_utils._repos import (
+    accounts,
+    converge,
+    host_shells,
+    preflight,
+    removal,
+)
+from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import owners
+from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups, namespaces
 
 _PACKAGE = commands.__name__.rpartition("._common")[0]
 _MOVED = ("/etc", "/run", "/srv", "/sys", "/usr/local", "/var", "/proc/sys")
@@ -59,6 +67,10 @@ class FolderMachine:
         monkeypatch.setattr(converge, "host_python", lambda: "/usr/bin/python3")
         monkeypatch.setattr(removal, "end_containers", self.end_containers)
         monkeypatch.setattr(os, "chown", lambda *_arguments, **_options: None)
+        monkeypatch.setattr(preflight, "namespace_gaps", lambda *_arguments: ())
+        monkeypatch.setattr(namespaces, "can_translate", lambda *_arguments: True)
+        # Any account can set this kind.
+        monkeypatch.setattr(owners, "_STAMP", "user.gpugate.ids")
         monkeypatch.setattr(grp, "getgrnam", self._group)
         monkeypatch.setattr(pwd, "getpwnam", self._account)
         monkeypatch.setattr(accounts, "list_accounts", self._list_accounts)
@@ -102,15 +114,19 @@ class FolderMachine:
         return SimpleNamespace(communicate=lambda *_arguments: ("", ""), returncode=0)
 
     def start(self, repo, name, seconds=None, policy="no"):
-        folder = f"/srv/gpugate/{repo}/docker/containers/{name}"
+        container_id = hashlib.sha256(name.encode()).hexdigest()
+        folder = f"/srv/gpugate/{repo}/docker/containers/{container_id}"
         self.put(f"{folder}/config.v2.json", json.dumps({"Name": f"/{name}", "Config": {"StopTimeout": seconds}}))
         self.put(f"{folder}/hostconfig.json", json.dumps({"RestartPolicy": {"Name": policy}}))
-        self.put(cgroups.container_cgroup(repo, name).relative_to(self.root) / "cgroup.events", "populated 1")
+        self.put(self.cgroup(repo, container_id).relative_to(self.root) / "cgroup.events", "populated 1")
 
-    def end_containers(self, repo, stops):
+    def cgroup(self, repo, container_id):
+        return cgroups.container_cgroup(repo, container_id)
+
+    def end_containers(self, repo, stops, *_how_to_find):
         for stop in stops:
             self.signalled.append((stop.holder.container, stop.grace_seconds))
-            (cgroups.container_cgroup(repo, stop.holder.id) / "cgroup.events").write_text("populated 0")
+            (self.cgroup(repo, stop.holder.id) / "cgroup.events").write_text("populated 0")
 
     def path(self, absolute):
         return self.root / str(absolute).lstrip("/")

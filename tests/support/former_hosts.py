@@ -40,7 +40,9 @@ DECLARED = {
 }
 DATA = """
 head -c 1M /dev/urandom > weights
-docker run --name keeper --net none -v results:/v -v $PWD:/w busybox cp /w/weights /v/
+docker run --name first --net none busybox sh -c 'mkdir /opt; touch /opt/deleted'; docker commit first first
+docker run --name keeper --net none -v results:/v -v $PWD:/w first sh -ec 'rm -r /opt; mkdir /opt; touch /opt/new
+cp /w/weights /v/; chown 999:998 /v/weights; touch /tmp/tool; chown 70:71 /tmp/tool; chmod 4755 /tmp/tool'
 docker commit keeper trained:v1
 """
 # It notes each signal, and has saved once the file `go` is there.

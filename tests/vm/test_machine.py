@@ -9,7 +9,7 @@ from lab import caches
 from lab.playbook import converge, play
 from lab.process import eventually
 from lab.vm import VirtualMachine
-from support.repos import GPU0, GPU1, grant, kernel_verdict, main_pids, stored
+from support.repos import GPU0, GPU1, grant, kernel_verdict, main_pids, stored, use
 from support.shutdown import assert_a_reboot_lets_jobs_save
 
 XFS = {"name": "xfs", "users": ["alice"], "grants": [GPU0]}
@@ -33,6 +33,18 @@ systemd-mount --automount=yes --type=none --options=bind /export /data/auto/shar
 modprobe fuse; options=fd=3,rootmode=40000,user_id=0,group_id=0
 systemd-run --unit hung sh -c "exec 3<> /dev/fuse; mount -i -t fuse -o $options dead /data/dead; sleep 9999"
 until grep -q /data/dead /proc/mounts; do sleep 0.2; done
+"""
+# The server squashes root. alice has the first uid, as many images do, and dave one from a directory.
+NFS = """
+mkdir -p /served/{home,sets} /nfs; echo open > /served/sets/open
+echo group > /served/sets/group; chgrp 3000 /served/sets/group; chmod 640 /served/sets/group
+useradd --uid 1234567890 dave 2> /dev/null
+for user in alice dave; do
+    install -d -o $user -g $user /served/home/$user{,/work}; sed -i "/^$user:/s,/home/,/nfs/home/," /etc/passwd
+done
+echo '/served 127.0.0.1(rw,no_subtree_check,fsid=0)' > /etc/exports
+printf '[nfsd]\\ngrace-time=10\\nlease-time=10\\n' > /etc/nfs.conf; systemctl start nfs-server
+mount -t nfs4 -o nosuid,nodev 127.0.0.1:/ /nfs
 """
 # Each line names a place, and says how many MiB of 100 could be written there.
 FILL = """
@@ -94,6 +106,16 @@ def test_apparmor_confines_containers(vm):
     result = in_container(vm, "xfs", script, "--cap-add SYS_ADMIN", direct=True)
     assert result.stdout == "docker-default (enforce)\n"
     assert "Permission denied" in result.stderr
+    vm.docker("xfs", "run -d --name idle --net none --init busybox sleep 9999")
+    assert vm.docker("xfs", "exec idle cat /proc/self/attr/current; docker rm -f idle >&2").stdout == result.stdout
+    assert vm.run("pgrep -u root -x dockerd", check=False).stdout == ""
+
+
+def test_ipc_lock_lifts_the_limit_and_a_node_of_root_alone_opens_by_its_grant(vm):
+    assert in_container(vm, "xfs", "ulimit -l", "--cap-add IPC_LOCK --ulimit memlock=65536").stdout == "unlimited\n"
+    vm.run("chmod 600 /dev/nvidia0")
+    assert use(vm, "xfs", GPU0, "/dev/nvidia0") == "open"
+    vm.run("chmod 666 /dev/nvidia0")
 
 
 def test_an_automounted_share_can_be_bound_and_one_that_never_answers_fails_no_run(vm):
@@ -107,6 +129,24 @@ def test_an_automounted_share_can_be_bound_and_one_that_never_answers_fails_no_r
         assert in_container(vm, "xfs", "cat /d/file", "-v /data/auto/share:/d").stdout == "shared\n"
     finally:
         vm.run("systemctl stop hung; umount --lazy /data/dead")
+
+
+def test_a_home_and_a_dataset_on_nfs_work_as_with_plain_docker(vm):
+    vm.run(f"set -e; {NFS}")
+    lists = {"users": ["alice", "dave"], "writable_paths": ["~"], "read_only_paths": ["/nfs/sets"]}
+    play({vm: {}}, [{"gpugate.host.repos": {"repos": [XFS | lists, EXT]}}])
+
+    def run(user, options, script):
+        return vm.docker("xfs", f"run --rm --net none {options} busybox sh -c '{script}'", user=user, check=False)
+
+    binds, as_herself = "-v ~/work:/w -v /nfs/sets:/sets", "--user $(id -u):$(id -g) --group-add 3000"
+    for user in ("alice", "dave"):
+        assert run(user, f"{binds} {as_herself}", "cat /sets/open /sets/group > /w/copy").stderr == ""
+        assert vm.run("stat -c %U ~/work/copy; cat ~/work/copy", user=user).stdout.split() == [user, "open", "group"]
+    as_root = run("alice", binds, "cat /sets/open /sets/group; touch /w/squashed")
+    assert (as_root.stdout, as_root.stderr.count("Permission denied")) == ("open\n", 2)
+    play({vm: {}}, [{"gpugate.host.repos": {"repos": [XFS, EXT]}}])
+    vm.run("umount --lazy /nfs; systemctl stop nfs-server")
 
 
 def test_a_filesystem_without_quotas_is_refused_with_a_cure_that_works(vm):
@@ -146,7 +186,7 @@ def test_a_quota_covers_old_data_the_workspace_layers_and_volumes_and_has_no_way
     written = {place: int(size) for place, size in map(str.split, result.stdout.splitlines())}
     assert set(written) == {"/w", "/w/old", "/bin", "/v", "/w/d"}
     assert all(40 < size < 60 for size in written.values()), written
-    assert result.stderr.count("Operation not permitted") == 2
+    assert result.stderr.count("Invalid argument") == 2
     assert size_in_df(vm, repo) == 100
 
 
@@ -158,13 +198,13 @@ def test_the_daemon_and_its_builds_stay_inside_the_quota(vm, repo):
     assert "--storage-opt" in vm.docker(repo, "create --storage-opt size=300M busybox", check=False).stderr
 
 
-def test_a_build_step_is_behind_the_fence_and_the_quotas_filter(vm):
+def test_a_build_step_is_behind_the_fence_and_confined(vm):
     vm.write("/tmp/build/Dockerfile", "FROM busybox\nRUN exec sleep 4321\n")
     build = "DOCKER_HOST=unix:///run/gpugate/xfs.sock docker build --progress plain --network none /tmp/build"
     vm.run(f"systemd-run --unit build -E HOME=/root sh -c '{build}'")
     step = eventually(lambda: vm.run("pgrep -xf 'sleep 4321'", check=False).stdout[:-1], "the build", 300)
     assert vm.read(f"/proc/{step}/cgroup").startswith("0::/gpugate.slice/gpugate-xfs.slice/")
-    assert "Seccomp_filters:\t2" in vm.read(f"/proc/{step}/status")
+    assert vm.read(f"/proc/{step}/attr/current") == "docker-default (enforce)\n"
     vm.run("systemctl stop build")
 
 
@@ -200,7 +240,7 @@ def test_a_job_that_takes_too_much_memory_is_the_one_that_dies(vm):
 def test_a_repo_out_of_processes_can_list_and_stop_its_jobs(vm):
     script = "while :; do sleep 999 & done"
     vm.docker("xfs", f"run -d --name bomb --net none busybox sh -c \"sh -c '{script}' & exec sleep 999\"")
-    jobs = "gpugate-xfs-jobs.slice"
+    jobs = "gpugate-view@xfs.service/jobs"
     eventually(lambda: figures(vm, "xfs", f"{jobs}/pids.events")["max"], "the limit to act")
     assert 60 <= int(kernel(vm, "xfs", f"{jobs}/pids.current")) <= 64
 

@@ -83,6 +83,8 @@ def test_its_files_and_its_cgroups_tell_what_its_api_does(engine):
         "created": described["Created"],
     }
     assert scopes == [job]
+    assert engine.adapter(f"list(process.device_numbers([{engine.pid()}], {job!r}))") == []
+    assert "_ses." not in engine.host.run(f"nsenter -t {engine.pid()} --user cat /proc/keys").stdout
 
     engine.docker("stop -t 0 job; docker run --name bad busybox /missing", check=False)
     by_name = {each["name"]: each for each in engine.adapter("files.read_containers(data)")}
@@ -95,7 +97,9 @@ def test_its_store_and_its_volumes_are_known_by_their_files(engine):
     assert engine.docker("info -f {{.Driver}}") == {"classic": "overlay2", "containerd": "overlayfs"}[store]
     engine.docker("ps -aq | xargs -r docker rm -f")
     assert engine.adapter("files.store_in_use(data)") == store
-    engine.docker("create -v /opt/lab:/lab:ro busybox")
+    engine.docker("create -v /opt/lab:/lab:ro --mount src=results,dst=/r,volume-subpath=run busybox")
+    assert engine.adapter("files.read_containers(data)[0].written_volumes") == [["results", "run"]]
+    assert len(engine.adapter("list(map(str, files.layer_folders(data)))")) >= 1
     found, volumes = engine.adapter("[files.store_in_use(data), list(files.bind_volumes(data, ''))]")
     assert (found, [volume[1:] for volume in volumes]) == (store, [["/opt/lab", True]])
 
@@ -167,10 +171,7 @@ def test_its_words_tell_a_name_that_is_closed_from_a_fault_of_the_container(engi
     assert verdicts == [[True, False], [False, True], [False, True]]
 
 
-def test_it_finds_containerd_and_buildkits_runc_on_its_path(engine):
-    bus = "tr '\\0' '\\n' < /proc/{}/environ | grep -c ^DBUS_SYSTEM_BUS_ADDRESS= || true"
-    processes = (engine.pid(), f"$(pgrep -P {engine.pid()} -x containerd)")
-    assert [engine.host.run(bus.format(each)).stdout for each in processes] == ["1\n", "0\n"]
+def test_it_finds_runc_on_its_path(engine):
     engine.docker("build -q -t built - <<< $'FROM busybox\\nRUN echo $http_proxy > /proxy'", direct=True)
     assert engine.docker("run --rm --net none built sh -c 'cat /proxy; echo $http_proxy'") == "http://proxy.test:3128"
 
@@ -184,7 +185,7 @@ def test_with_no_daemon_a_job_that_prints_ends_once_its_pipes_are_emptied(engine
     emptying = f"""
 time.sleep(0.5)
 was_stuck = {job!r} in cgroups.containers(repo)
-with process.emptying_outputs(cgroups.processes(repo, {engine.unit!r}), {job!r}, lambda *_: None) as empty:
+with process.emptying_outputs(cgroups.processes(cgroups.engine_cgroup(repo)), {job!r}, lambda *_: None) as empty:
     for _round in range(2000):
         if {job!r} in cgroups.containers(repo):
             empty()

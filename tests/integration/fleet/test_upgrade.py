@@ -44,6 +44,8 @@ def data(host):
     script = """
     sha256sum weights; stat -c '%U %G' weights; docker images --no-trunc -q trained:v1; docker volume ls -q | grep ^res
     docker run --rm --net none -v results:/v trained:v1 sha256sum /v/weights; docker inspect -f '{{.Id}}' keeper
+    docker run --rm --net none -v results:/v trained:v1 sh -c 'ls /opt; stat -c "%n %u %g %a" /tmp/tool /v/weights'
+    docker cp keeper:/opt - | tar t
     """
     return shell(host, script).stdout
 
@@ -75,6 +77,7 @@ def test_from_1_1_0_refused_then_killed_midway_then_finished(former):
     host, tree = former("1.1.0")
     declared = DECLARED["1.1.0"]
     saved, granted, saver = data(host), grant_rows(host), pid_of(host, "alpha", "saver")
+    assert ("/tmp/tool 70 71 4755" in saved, "/v/weights 999 998" in saved, "deleted" in saved) == (True, True, False)
 
     def state():
         """The old release's timer and daemons go on meanwhile."""
@@ -140,7 +143,8 @@ def test_from_1_0_1_by_grants_yml_and_on_to_a_later_release_under_running_work(f
 
     # Nobody has asked alpha's daemon anything yet.
     eventually(
-        lambda: host.run("find /sys/fs/cgroup/gpugate.slice -name 'docker-*'", check=False).stdout, "the service"
+        lambda: host.run("find /sys/fs/cgroup/gpugate.slice -path '*/jobs/*' -type d", check=False).stdout,
+        "the service",
     )
     assert_stopped_and_logged(host, logged)
     assert (data(host), grant_rows(host), host.run(addresses).stdout) == (saved, granted, numbered)

@@ -7,10 +7,10 @@ from lab import engine
 from lab.process import execute
 from support.repos import verdict
 
-# Not those of containers, which are Docker's to guard.
+# Not those of containers and of the repos' daemons, in which nobody is the host's root.
 IN_EVERY_VIEW = """
 for pid in $(lsns --type mnt --noheadings --output PID); do
-    grep -qs docker- /proc/$pid/cgroup || nsenter --target $pid --mount {} 2> /dev/null
+    grep -qsE "docker-|/jobs/|engine@" /proc/$pid/cgroup || nsenter --target $pid --mount {} 2> /dev/null
 done; true
 """
 # The network's settings and the cgroups are the host's own, and the simulator's trees are of another type.

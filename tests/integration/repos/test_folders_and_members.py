@@ -7,7 +7,7 @@ import pytest
 
 from lab import engine
 from lab.process import eventually, execute
-from support.repos import SLEEPER, audit, seal, set_up
+from support.repos import SLEEPER, audit, pid_of, seal, set_up
 
 WORKSPACE = "/srv/gpugate/team/workspace"
 RUN = "docker run --rm --network none"
@@ -68,15 +68,15 @@ def test_names_and_links_that_sdks_use_work_as_on_a_direct_socket(host):
 def test_a_folder_where_a_set_uid_file_would_work_is_refused_with_a_cure_that_works(host):
     refusal = set_up(host, [TEAM], check=False)
     assert refusal.code
-    assert refusal.says("/home is not mounted nosuid,nodev")
+    assert not refusal.says("/home is not mounted")
     assert refusal.says("Add the line `/mnt/disk /mnt/disk none rbind,nosuid,nodev 0 0` to /etc/fstab")
 
-    host.run("systemd-run --unit early --uid alice --working-directory /home/alice sleep 999")
-    seal(host, "/home", "/mnt/disk")
+    host.run("systemd-run --unit early --uid alice --working-directory /mnt/disk sleep 999")
+    seal(host, "/mnt/disk")
     refusal = set_up(host, [TEAM], check=False)
     host.run("systemctl stop early")
     set_up(host, [TEAM, READERS])
-    assert refusal.says("entered /home before it was mounted nosuid,nodev"), refusal.output
+    assert refusal.says("entered /mnt/disk before it was mounted nosuid,nodev"), refusal.output
     assert set_up(host, [TEAM, READERS]).changed == 0
 
 
@@ -95,12 +95,66 @@ def test_a_read_only_home_stays_so(host):
     assert (result.stdout, "Read-only file system" in result.stderr) == ("/h/a\n", True)
 
 
-@pytest.mark.parametrize("folder", ["/home/alice", "/scratch/runs"])
+@pytest.mark.parametrize("folder", ["/home/alice", "/scratch/runs", WORKSPACE])
 def test_what_a_container_leaves_gives_a_shell_nothing(host, folder):
-    leave = "cp /d/id /d/set-uid; chmod 4755 /d/set-uid; mknod -m 666 /d/node c 1 3"
-    shell(host, "alice", f"cp /usr/bin/id {folder}; {RUN} -v {folder}:/d busybox sh -ec '{leave}'")
-    result = shell(host, "alice", f"{folder}/set-uid -un; cat {folder}/node", check=False)
-    assert (result.stdout, "Permission denied" in result.stderr) == ("alice\n", True)
+    """It tries root, a team-mate and the group `docker`. The container stays, and the warden has yet to look."""
+    owners = ("0:0", "$(id -u bob):$(id -g bob)", "33:$(getent group docker | cut -d: -f3)")
+    leave = "; ".join(f"cp id set{n}; chown {each} set{n}; chmod 6755 set{n}" for n, each in enumerate(owners))
+    shell(
+        host, "alice", f"cp /usr/bin/id {folder}; docker run -d --name leaver --net none -w /d -v {folder}:/d {SLEEPER}"
+    )
+    shell(host, "alice", f'docker exec leaver sh -ec "{leave}"')
+    taken = shell(host, "alice", f"for each in {folder}/set?; do $each -u; $each -g; done; docker rm -f leaver >&2")
+    ids = set(map(int, taken.stdout.split())) - {int(host.run("id -u alice").stdout)}
+    assert (len(taken.stdout.split()), [each for each in ids if each < 2**31]) == (6, [])
+
+
+def test_what_root_writes_in_a_home_is_the_members_and_a_service_keeps_its_own(host):
+    write = "mkdir /h/out /h/db; echo 1 > /h/out/a; chown 999:999 /h/db"
+    shell(
+        host,
+        "alice",
+        f"{RUN} -v ~/mixed:/h busybox sh -ec '{write}'; {RUN} -u $(id -u) -v ~/mixed:/h busybox touch /h/u",
+    )
+    eventually(
+        lambda: shell(host, "alice", "echo 2 >> mixed/out/a && rm -r mixed/out", check=False).code == 0, "her files"
+    )
+    assert shell(host, "alice", f"{RUN} -v ~/mixed:/h busybox stat -c %u /h/db /h/u").stdout.split() == ["999", "1000"]
+
+
+def test_no_device_node_works_however_it_comes(host):
+    """No driver has this number."""
+    host.run(
+        "cd /tmp; mknod -m 666 node b 4000 0; tar cf node.tar node; rm node; cp /opt/lab/busybox.tar with-node.tar"
+    )
+    host.run("cd /tmp; tar Af with-node.tar node.tar")
+    shell(host, "alice", "docker import /tmp/with-node.tar with-node; docker create --name copied -v ~:/h busybox")
+    shell(host, "alice", "docker cp - copied:/h < /tmp/node.tar; docker rm copied", check=False)
+    found = shell(host, "alice", f"{RUN} with-node sh -c 'mknod /own b 4000 0; find / -xdev -type b'; find ~ -type b")
+    assert (found.stdout, "Operation not permitted" in found.stderr) == ("", True)
+
+
+@pytest.mark.parametrize("user", ["carol", "alice"])
+def test_an_account_with_a_containers_uid_can_neither_look_into_it_nor_signal_it(host, user):
+    shell(host, "alice", f"docker run -d --name {user} --net none -u $(id -u {user}):$(id -g {user}) {SLEEPER}")
+    pid = pid_of(host, "team", user)
+    attempts = [f"ls /proc/{pid}/root/", f"cat /proc/{pid}/environ", f"kill -0 {pid}"]
+    assert [each for each in attempts if not host.run(each, user=user, check=False).code] == []
+    host.docker("team", f"rm -f {user}")
+
+
+def test_nobody_is_root_and_any_uid_runs_and_a_dataset_of_roots_is_read(host):
+    host.run("install -d -m 700 /mnt/private /mnt/private/set; install -m 600 /etc/hostname /mnt/private/set/file")
+    set_up(host, [TEAM, READERS | {"read_only_paths": ["~", "/mnt/private/set"]}])
+    assert (
+        shell(host, "alice", f"{RUN} -v /mnt/private/set:/d busybox cat /d/file", repo="readers").stdout
+        == "first-day\n"
+    )
+    assert shell(host, "alice", f"{RUN} --user 1234567890 busybox id -u").stdout == "1234567890\n"
+    script = f"docker create --name ro -v {WORKSPACE}:/w:ro -v kept:/k:ro busybox; docker cp ro:/w/notes/bob - | tar xO"
+    assert shell(host, "alice", script).stdout.endswith("3\n")
+    daemons = host.run("cat /sys/fs/cgroup/gpugate.slice/*/gpugate-engine@*/cgroup.procs | xargs ps -o uid= -p").stdout
+    assert min(map(int, daemons.split())) >= 2_100_000_000
 
 
 def test_no_request_reaches_another_members_home(host):

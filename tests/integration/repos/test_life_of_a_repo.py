@@ -47,7 +47,7 @@ def test_the_daemon_has_runc_alone_and_reads_only_etc_cdi_and_its_claims(host):
     template = "'{{.CDISpecDirs}} {{.DefaultRuntime}} {{range $name, $_ := .Runtimes}}{{$name}} {{end}}'"
     assert host.docker("team", f"info -f {template}").stdout.split() == [
         "[/etc/cdi",
-        "/run/gpugate-claims]",
+        "/run/gpugate/specs]",
         "runc",
         "io.containerd.runc.v2",
         "runc",

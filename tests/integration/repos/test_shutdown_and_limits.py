@@ -26,12 +26,14 @@ def test_a_reboot_lets_jobs_save_and_brings_them_back(host):
     assert_a_reboot_lets_jobs_save(host, "my-team")
 
 
-def test_a_build_step_stays_in_the_repo_whatever_cgroup_it_asks_for(host):
+def test_a_build_step_runs_in_the_repos_cgroup_or_not_at_all(host):
     host.write("/tmp/build/Dockerfile", "FROM busybox\nRUN sleep 987 || true\n")
     build = "DOCKER_HOST=unix:///run/gpugate/my-team.sock docker build --no-cache --cgroup-parent elsewhere /tmp/build"
     assert "gpugate:" in host.run(f"DOCKER_BUILDKIT=0 {build}", check=False).output
 
-    host.run(f"systemd-run --unit build -p RemainAfterExit=yes env {build}")
+    assert "permission" in host.run(build, check=False).output
+
+    host.run(f"systemd-run --unit build -p RemainAfterExit=yes env {build.replace('--cgroup-parent elsewhere', '')}")
     step = eventually(lambda: host.run("pgrep -xf 'sleep 987'", check=False).stdout, "the step").strip()
     assert "0::/gpugate.slice/gpugate-my.team.slice/" in host.read(f"/proc/{step}/cgroup")
     host.run(f"kill {step}")
@@ -40,7 +42,7 @@ def test_a_build_step_stays_in_the_repo_whatever_cgroup_it_asks_for(host):
 
 def test_containers_under_a_process_limit_are_fenced_and_stopped_like_any_other(host):
     host.docker("my-team", f"run -d --name job --ipc host --device {GPU0} {SLEEPER}")
-    assert "/gpugate-my.team.slice/gpugate-my.team-jobs.slice/" in host.read(
+    assert "/gpugate-my.team.slice/gpugate-view@my-team.service/jobs/" in host.read(
         f"/proc/{pid_of(host, 'my-team', 'job')}/cgroup"
     )
     assert use(host, "my-team", GPU0, "/dev/nvidia0") == "open"

@@ -48,7 +48,6 @@ RUN printf '#!/bin/sh\nexec sh "$@"\n' > /bin/bash && ls /sys/class/net > /links
 EXPOSE 80 81
 """
 PREPARE = f"""
-echo '/home /home none rbind,nosuid,nodev 0 0' >> /etc/fstab; mount /home
 printf 'version: 0.1\\nstorage: {{inmemory: {{}}}}\\nhttp: {{addr: ":5000"}}\\n' > /tmp/registry.yml
 systemd-run {OUTSIDE} docker-registry serve /tmp/registry.yml
 systemd-run busybox httpd -f -p 32400 -h /run/lab-outside

@@ -441,3 +441,11 @@ def test_grants_are_read_only_for_a_container_that_asks_for_hardware(host_config
     body = json.dumps({"Image": "i", "HostConfig": host_config}).encode()
     judge_creation(head("POST /containers/create"), body, gate_settings(), admission, LINKS.get)
     assert admission.call_count == reads
+
+
+@pytest.mark.parametrize("added", [["IPC_LOCK"], "cap_ipc_lock"])
+def test_ipc_lock_lifts_the_limit_on_locked_memory(added):
+    stack, memlock = ({"Name": name, "Soft": 8, "Hard": 8} for name in ("stack", "memlock"))
+    unlimited = {"Name": "memlock", "Soft": -1, "Hard": -1}
+    assert forwarded({"CapAdd": added, "Ulimits": [memlock, stack]})["Ulimits"] == [stack, unlimited]
+    assert forwarded({"CapAdd": ["SYS_PTRACE"], "Ulimits": [memlock]})["Ulimits"] == [memlock]

@@ -28,7 +28,7 @@ def simulated(profile, *changes):
 
 @pytest.fixture
 def read(build, put):
-    put(f"/proc/{PID}/cgroup", f"0::/gpugate.slice/gpugate-g.x.slice/docker-{ID}.scope\n")
+    put(f"/proc/{PID}/cgroup", f"0::/gpugate.slice/gpugate-g.x.slice/gpugate-view@g-x.service/jobs/{ID}\n")
     put(f"/proc/{PID}/comm", "python\n")
 
     def take(machine, asked=None):
@@ -142,11 +142,16 @@ def test_amd_cards_come_from_sysfs_and_a_sleeping_one_is_not_woken(read, put):
 @pytest.mark.parametrize(
     ("cgroup", "repo", "container", "account"),
     [
-        (f"/gpugate.slice/gpugate-a.slice/gpugate-a-jobs.slice/docker-{ID}.scope/inner", "a", ID[:12], None),
+        (f"/gpugate.slice/gpugate-a.slice/gpugate-view@a.service/jobs/{ID}/inner", "a", ID[:12], None),
         ("/gpugate.slice/gpugate-a.slice/gpugate-engine@a.service", "a", None, None),
         (f"/system.slice/docker-{ID}.scope", None, ID[:12], None),
         ("/user.slice/user-0.slice/session-1.scope", None, None, "root"),
-        (f"/user.slice/user@0.service/gpugate.slice/gpugate-a.slice/docker-{ID}.scope", None, None, "root"),
+        (
+            f"/user.slice/user@0.service/gpugate.slice/gpugate-a.slice/gpugate-view@a.service/jobs/{ID}",
+            None,
+            None,
+            "root",
+        ),
     ],
 )
 def test_a_cgroup_says_whose_a_process_is(root, put, cgroup, repo, container, account):

@@ -53,7 +53,7 @@ def at_work(devices, *grants):
         Ledger(tuple(replace(g, cards=frozenset(RECORDED[g.device])) for g in grants), on_revoke="stop"),
         Observed(holders=jobs),
         devices,
-        {g.owner: CLOSED | {f"{number} rw" for number in own} for g, own in numbers.items()},
+        {g.owner: CLOSED | {f"{number} rwm" for number in own} for g, own in numbers.items()},
         NOW,
     )
 

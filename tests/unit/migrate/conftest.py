@@ -8,7 +8,7 @@ from ansible_collections.gpugate.host.plugins.module_utils._base import paths
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._migrate import readiness, step
 from ansible_collections.gpugate.host.plugins.module_utils._repos import rollout
-from ansible_collections.gpugate.host.plugins.module_utils._system import systemd
+from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups, systemd
 from support.folder_machine import FolderMachine
 from support.former_hosts import CAPTURES
 
@@ -36,6 +36,9 @@ class FormerMachine(FolderMachine):
         self.units = {"gpugate.target", "gpugate-warden.service", *(f"gpugate-{name}" for name in services)}
         self.signalled = []
         return self
+
+    def cgroup(self, repo, container_id):
+        return cgroups.cgroup_of(repo) / f"docker-{container_id}.scope"
 
     def _running_units(self, *patterns):
         return {unit for unit in self.units if any(fnmatch(unit, pattern) for pattern in patterns)}

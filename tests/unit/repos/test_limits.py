@@ -5,9 +5,8 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._declare.variables import Repo
 from ansible_collections.gpugate.host.plugins.module_utils._repos import limits
-from ansible_collections.gpugate.host.plugins.module_utils._repos.limits import with_limits
 from ansible_collections.gpugate.host.plugins.module_utils._repos.shutdown import grace_seconds
-from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups, unit_names
+from ansible_collections.gpugate.host.plugins.module_utils._system import cgroups
 from ansible_collections.gpugate.host.plugins.module_utils._system.engine.files import read_container
 
 MIB = 2**20
@@ -50,21 +49,15 @@ def test_a_repo_that_does_not_run_gets_its_limit(cgroup):
     assert limits.spare_running_jobs(repo, Changes(check_mode=False)) == repo
 
 
-def test_containers_are_found_inside_and_outside_the_process_limit(cgroup):
-    for parent, name, pid in ((cgroup, "old", 7), (cgroups.jobs_cgroup("a-b"), "new", 8)):
-        scope = parent / unit_names.scope(name)
-        scope.mkdir(parents=True)
-        (scope / "cgroup.events").write_text("populated 1\n")
-        (scope / "cgroup.procs").write_text(f"{pid}\n")
-    assert set(cgroups.containers("a-b")) == {"old", "new"}
-    assert cgroups.processes("a-b", "*.scope") == cgroups.processes("a-b", "*") == [7, 8]
-    assert unit_names.repo_of_slice(unit_names.jobs_slice("a-b")) == "a-b"
-
-
-def test_the_limits_of_release_1_0_leave_a_daemons_config_alone_so_it_does_not_restart():
-    config = {"cgroup-parent": "gpugate-a.slice"}
-    assert with_limits(config, Repo("a", memory_bytes=2**30, cpus=2)) == config
-    assert config not in (with_limits(config, Repo("a", pids=99)), with_limits(config, Repo("a", disk_bytes=2**30)))
+def test_containers_are_found_by_their_cgroups_and_builds_are_none(cgroup):
+    running, ended = "a" * 64, "b" * 64
+    for name, pids in ((running, "8\n"), (ended, ""), ("buildkit", "9\n")):
+        folder = cgroups.container_cgroup("a-b", name)
+        folder.mkdir(parents=True)
+        (folder / "cgroup.events").write_text(f"populated {int(bool(pids))}\n")
+        (folder / "cgroup.procs").write_text(pids)
+    assert (cgroups.active_repos(), list(cgroups.containers("a-b"))) == (["a-b"], [running])
+    assert cgroups.processes(cgroups.jobs_cgroup("a-b")) == [8, 9]
 
 
 @pytest.mark.parametrize(("stored", "expected"), [(None, 10), (0, 0), (40, 40), (86400, 600), (-1, 600), ("x", 10)])

@@ -2,8 +2,6 @@
 
 import os
 import platform
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import pytest
 from ansible_collections.gpugate.host.plugins.module_utils._base.changes import Changes
 from ansible_collections.gpugate.host.plugins.module_utils._base.errors import GpugateError
 from ansible_collections.gpugate.host.plugins.module_utils._repos.storage import quota, trees
-from ansible_collections.gpugate.host.plugins.module_utils._system import machine, project_quota
+from ansible_collections.gpugate.host.plugins.module_utils._system import machine
 from ansible_collections.gpugate.host.plugins.module_utils._system.mounts import Mount
 
 GIB = 2**30
@@ -130,12 +128,10 @@ def test_an_operators_own_project_is_left_alone(kernel, home):
     assert "is in project 42, which gpugate did not set up" in next(quota.quota_problems(home))
 
 
-def test_what_a_quota_would_miss_or_cannot_work_on_is_refused(kernel, home, monkeypatch):
+def test_what_a_quota_would_miss_is_refused(kernel, home):
     assert list(quota.quota_problems(home)) == []
     kernel.mounts[f"{home}/docker"] = Mount("xfs", "8:1", "/")
     assert "docker is a mount" in next(quota.quota_problems(home))
-    monkeypatch.setattr(platform, "release", lambda: "5.4.0")
-    assert "Linux 5.14" in next(quota.quota_problems(home))
 
 
 @pytest.fixture
@@ -183,27 +179,3 @@ def test_the_cure_suits_the_filesystem(kind, cure, kernels):
         "/srv/gpugate2": Mount("tmpfs", "0:2", "/"),
     }
     assert cure in quota.why_unenforced(Path("/srv/gpugate"), mounts)
-
-
-# The real kernel runs the filter, in a child. On a closed descriptor, a call that passes it fails with EBADF.
-FILTERED = f"""
-import ctypes, errno, sys
-from {project_quota.__package__} import project_quota as quota
-libc = ctypes.CDLL(None, use_errno=True)
-libc.prctl(38, 1, 0, 0, 0)  # No new privileges, which lets any account set a filter.
-try:
-    quota.confine()
-except Exception:
-    pass  # Dropping the capability, which comes second, needs root.
-for request in sys.argv[1:]:
-    libc.ioctl(999, ctypes.c_ulong(int(request, 16)), 0)
-    print(errno.errorcode[ctypes.get_errno()])
-"""
-
-
-@pytest.mark.skipif(platform.machine() not in quota.IOCTL_NUMBERS, reason="no filter for this machine")
-def test_the_filter_refuses_to_set_a_project_or_flags_and_nothing_else():
-    refused, allowed = ["401c5820", "ffffffff401c5820", "40086602", "40046602"], ["801c581f", "40049409", "c020462a"]
-    environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    answers = subprocess.check_output([sys.executable, "-c", FILTERED, *refused, *allowed], env=environment, text=True)
-    assert answers.split() == ["EPERM"] * len(refused) + ["EBADF"] * len(allowed)
