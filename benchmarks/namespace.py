@@ -40,10 +40,8 @@ def main() -> None:
         host.run("docker import /opt/lab/busybox.tar busybox")
         print("| Case | Rounds | Root daemon | Repo's daemon | Target |\n|---|---|---|---|---|")
         for name, (arguments, rounds) in CASES.items():
-            found = medians(host, arguments, rounds)
-            print(
-                f"| {name} | {rounds} | {found['root'] * 1000:.0f} ms | {found['repo'] / found['root']:.2f} | {TARGET} |"
-            )
+            root, repo = medians(host, arguments, rounds).values()
+            print(f"| {name} | {rounds} | {root * 1000:.0f} ms | {repo / root:.2f} | {TARGET} |")
     finally:
         host.destroy()
 

@@ -17,7 +17,8 @@ _PACKAGES = (
     *("docker.io", "docker-cli", "docker-buildx", "busybox-static", "nfs-kernel-server"),
 )
 _FURNISH = """
-systemctl disable nfs-server.service rpcbind.service rpcbind.socket docker.service containerd.service apt-daily.timer apt-daily-upgrade.timer
+systemctl disable nfs-server.service rpcbind.service rpcbind.socket
+systemctl disable docker.service containerd.service apt-daily.timer apt-daily-upgrade.timer
 systemctl mask getty.target e2scrub_reap.service e2scrub_all.timer xfs_scrub_all.timer fstrim.timer
 for account in alice bob carol; do useradd --create-home --shell /bin/bash --password '*' $account; done
 echo '/dev/vda / ext4 defaults 0 1' > /etc/fstab

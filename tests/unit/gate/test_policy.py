@@ -123,7 +123,7 @@ def test_other_ways_to_hardware_are_refused_with_the_right_spelling(asked):
     [
         {"ShmSize": 2**34, "IpcMode": "host", "GroupAdd": ["video"], "Init": False},
         {"Ulimits": [{"Name": "memlock", "Soft": -1, "Hard": -1}], "MemorySwappiness": 0, "OomScoreAdj": 500},
-        {"CapAdd": ["ipc_lock", "CAP_SYS_PTRACE"], "CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges:true"]},
+        {"CapAdd": ["chown", "CAP_SYS_PTRACE"], "CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges:true"]},
         {"PidMode": "container:a", "NetworkMode": "container:a", "VolumesFrom": ["a:ro"]},
         {"Sysctls": {"net.core.somaxconn": "1024", "kernel.shmmax": "1"}, "Tmpfs": {"/a": "", "/b": "rw,size=50%"}},
         {"Binds": ["named:/n:nocopy", "/anonymous"], "LogConfig": {"Type": "local", "Config": {"max-size": "1m"}}},

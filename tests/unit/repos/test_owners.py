@@ -114,7 +114,7 @@ def test_data_that_only_root_can_open_is_refused_untouched(tmp_path):
     data = root_daemons_data(tmp_path)
     os.setxattr(data / "overlay2/layer/diff/bin", "trusted.overlay.redirect", b"/sbin")
     before = seen(data)
-    with pytest.raises(GpugateError, match=r"diff/bin was written with overlay's redirect_dir .* docker save"):
+    with pytest.raises(GpugateError, match=r"diff/bin was written with overlay's redirect_dir .*docker save"):
         align(data)
     assert seen(data) == before
     put(data / "image/zfs/layerdb/sha256/a")
