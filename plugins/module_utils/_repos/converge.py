@@ -15,6 +15,8 @@ from .._base.files import HEADER, read_text, to_json
 from .._declare.fleet import Fleet, record_fleet
 from .._declare.stored import NOTIFY_FILE, HostConfig, RepoConfig, part, repos_revision
 from .._declare.variables import HostSettings, NotifySettings, Repo, RepoSettings, RunSettings
+from .._gate.policy.folders import is_within
+from .._system.mounts import read_mounts
 from .._system.reload_guard import guard_reload
 from . import removal, units
 from .command import install_command
@@ -33,6 +35,7 @@ from .relays import close_relays
 from .repair import align_folder_modes, align_sockets
 from .requirements import host_python
 from .rollout import NEEDRESTART_FILE, NEEDRESTART_TEXT, Rollout, exclusively
+from .storage.host_folders import describe_unsealed, unsealed_ways
 from .storage.mounts import FOLDER_SECONDS, align_mounts
 from .storage.quota import align_quota
 from .storage.repo_folder import claim_folder, ensure_workspaces, follow_workspace, purge
@@ -142,6 +145,9 @@ def _write_repo(repo: Repo, daemon_file: str, config: HostConfig, settings: RunS
 def _align_network_and_storage(config: HostConfig, changes: Changes) -> None:
     align_network(changes, config)
     align_data_root(config, changes)
+    mounts = read_mounts()
+    ways = {way for name in config.repos for way in unsealed_ways(str(config.workspace(name)), mounts)}
+    changes.warnings += [describe_unsealed(way, mounts) for way in sorted(ways) if not is_within(way, config.data_root)]
     for name in config.repos:
         with changes.warning_of(f"Repo {name} may have an out-of-date view of its folders."):
             within(FOLDER_SECONDS, "One of its folders", partial(align_mounts, name, config, changes))

@@ -23,7 +23,7 @@ from .._declare.stored import HostConfig, read_host_config
 from .._system import cgroups, namespaces, systemd, unit_names
 from .._system.engine import apparmor
 from .._system.ids import FIRST_SHIFTED, RepoIds, ids_of
-from .._system.mounts import Mounts, mounts_below, point_of, read_mounts
+from .._system.mounts import Mounts, mounts_below, open_to_root, point_of, read_mounts
 from .._system.view import IDS, IDS_FILE, MOUNT_DESCRIPTOR, NODES_FOLDER, USER_DESCRIPTOR, view_of
 from .members import recorded_homes, recorded_uids
 from .storage.owners import align_data, stamped_ids
@@ -53,8 +53,7 @@ def _has_shares(repo: str, config: HostConfig, homes: Mapping[int, str]) -> bool
     listed = [*declared.read_only_paths, *declared.writable_paths, *(homes.values() if declared.homes else ())]
     folders = [os.path.realpath(path) for path in (str(config.workspace(repo)), *listed)]
     points = {point_of(folder, mounts) for folder in folders}
-    # A member's own FUSE mounts are closed to containers anyway.
-    points |= {p for folder in folders for p, m in mounts_below(folder, mounts).items() if "fuse" not in m.filesystem}
+    points |= {point for folder in folders for point in mounts_below(folder, open_to_root(mounts))}
     return not all(namespaces.can_translate(point, mounts[point]) for point in sorted(points))
 
 

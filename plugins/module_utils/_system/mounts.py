@@ -40,6 +40,7 @@ def parse_mounts(mountinfo: str) -> Mounts:
     while waiting:
         row = waiting.pop()
         filesystem, options = row[row.index("-", 6) + 1], tuple(row[5].split(","))
+        options += ("allow_other",) if "allow_other" in row[-1].split(",") else ()
         visible[_unescaped(row[4])] = Mount(filesystem, row[2], _unescaped(row[3]), options, int(row[0]))
         points = {child[4] for child in children[row[0]]}
         waiting += [child for child in children[row[0]] if points.isdisjoint(_parents(child[4]))]
@@ -48,6 +49,11 @@ def parse_mounts(mountinfo: str) -> Mounts:
 
 def read_mounts(process: int | str = "thread-self") -> Mounts:
     return parse_mounts(os.fsdecode(Path(f"/proc/{process}/mountinfo").read_bytes()))
+
+
+def open_to_root(mounts: Mounts) -> Mounts:
+    """A member's own FUSE mounts are closed to root, and so to containers."""
+    return {p: m for p, m in mounts.items() if m.filesystem.partition(".")[0] != "fuse" or "allow_other" in m.options}
 
 
 def mounts_below(folder: str, mounts: Mounts) -> Mounts:

@@ -20,7 +20,7 @@ from ..._declare.stored import HostConfig, read_host_config
 from ..._gate.policy.folders import ROOTS_FILE, BindRoots, RootFacts, is_reserved, root_of
 from ..._system import systemd, unit_names
 from ..._system.cgroups import engine_cgroup, gate_cgroup, gate_processes, holder_cgroup, processes
-from ..._system.mounts import Mounts, Namespace, identity, mounts_below, read_mounts
+from ..._system.mounts import Mounts, Namespace, identity, mounts_below, open_to_root, read_mounts
 from ..._system.news import MountNews
 from ..._system.view import View, shared_directories, show_folders, show_mounts_below, show_nodes, view_of
 from ..members import recorded_homes
@@ -60,8 +60,7 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
         for namespace in filter(None, (view, *gates)):
             for root, _is_writable in sorted(withdrawn):
                 changes.do(f"hide {root} from {namespace.unit}", namespace.hide, root)
-        # A member's own FUSE mounts are closed to root.
-        reachable = {point: mount for point, mount in on_host.items() if mount.filesystem.partition(".")[0] != "fuse"}
+        reachable = open_to_root(on_host)
         if view:
             _align_view(view, repo, config, [each.real for each in shown], on_host, changes)
         for each in shown:
@@ -69,7 +68,7 @@ def align_mounts(repo: str, config: HostConfig, changes: Changes) -> None:
                 show_folders(namespace, [each.real], changes, each.is_writable)
                 show_mounts_below(namespace, each.real, reachable, changes, each.is_writable)
         if not changes.check_mode:
-            roots = {root: _facts(root, on_host) for root in (workspace, *folders)}
+            roots = {workspace: _facts(workspace, reachable), **{root: _facts(root, on_host) for root in folders}}
             roots |= {
                 each.real: _listed_facts(each, reachable) for each in sorted(listed, key=lambda f: not f.obstacle)
             }
@@ -82,7 +81,7 @@ def _align_view(view: View, repo: str, config: HostConfig, spare: list[str], on_
     workspace, as_on_disk = str(config.workspace(repo)), view.translating()
     seal_mounts(config, repo, on_host, changes)
     show_folders(as_on_disk, [workspace], changes, writable=True)
-    show_mounts_below(as_on_disk, workspace, on_host, changes, writable=True)
+    show_mounts_below(as_on_disk, workspace, open_to_root(on_host), changes, writable=True)
     # NetworkManager and others replace the host's file, which takes our mount off it.
     if view.lacks(str(paths.resolv_conf(repo)), _RESOLV_CONF):
         changes.do(f"give {repo} its resolv.conf", view.show, str(paths.resolv_conf(repo)), _RESOLV_CONF)
