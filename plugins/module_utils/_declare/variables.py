@@ -57,7 +57,7 @@ class RepoSettings:
     writable_paths: tuple[str, ...] = row(
         _FOLDERS,
         (),
-        'Folders that containers may bind and write to. `"~"` stands for each member\'s own home. They must be '
+        'Folders that containers may bind and write to. `"~"` stands for each member\'s own home. The others must be '
         "[mounted `nosuid,nodev`](../tasks/folders.md#let-containers-write-to-a-folder-or-a-home).",
     )
     # How each member may bind their own home: "ro" or "rw". It takes the place of `~` in the two lists.

@@ -39,8 +39,8 @@ argument_specs:
             elements: str
           writable_paths:
             description: >-
-              Folders that containers may bind and write to. C("~") stands for each member's own home. They must be
-              mounted C(nosuid,nodev).
+              Folders that containers may bind and write to. C("~") stands for each member's own home. The others must
+              be mounted C(nosuid,nodev).
             type: list
             elements: str
           users:
