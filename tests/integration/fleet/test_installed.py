@@ -64,6 +64,7 @@ def test_the_tarball_holds_the_product_and_its_dependencies_alone(tmp_path):
     assert {path.name for path in installed.iterdir() if path.is_dir()} == {
         "changelogs",
         "docs",
+        "examples",
         "meta",
         "monitoring",
         "playbooks",
