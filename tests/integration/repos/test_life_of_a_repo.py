@@ -55,8 +55,9 @@ def test_the_daemon_has_runc_alone_and_reads_only_etc_cdi_and_its_claims(host):
 
 
 def test_what_a_container_leaves_in_the_workspace_gives_a_member_no_privilege(host):
-    host.run(f"cp /usr/bin/id {WORKSPACE}/id")
-    host.docker("team", f"run --rm -v {WORKSPACE}:/w busybox sh -c 'chmod 4755 /w/id; mknod -m 666 /w/null c 1 3'")
+    # No container can make a node, but one of release 1.x could.
+    host.run(f"cp /usr/bin/id {WORKSPACE}/id; mknod -m 666 {WORKSPACE}/null c 1 3")
+    host.docker("team", f"run --rm -v {WORKSPACE}:/w busybox chmod 4755 /w/id")
 
     def attempt():
         return host.run(f"cd {WORKSPACE}; ./id -un; cat null", user="alice", check=False).output
