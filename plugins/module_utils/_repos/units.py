@@ -315,11 +315,15 @@ def _view(data_root: str, agent: str) -> str:
 Description=gpugate namespaces of repo %i
 RequiresMountsFor={data_root}
 After=network.target remote-fs.target {unit_names.SEAL}
+StartLimitIntervalSec=0
 
 [Service]
 Type=notify
 SyslogIdentifier=gpugate-view
 ExecStart={agent} view %i
+# Without a pause, a request that waits on the daemon's socket would have systemd try again without rest.
+Restart=on-failure
+RestartSec=2
 # Data that has been moved in gets its new owners first.
 TimeoutStartSec=infinity
 # `+` leaves the mounts below in place, and they hide the audit log and the stops under way.

@@ -29,8 +29,10 @@ def test_a_granted_name_opens_its_card_from_every_client(host):
 
 
 def test_groups_grant_nothing(host):
-    script = "docker run --rm --group-add video --group-add render busybox sh -c 'mknod /n c 1195 0; cat /n'"
-    assert "Operation not permitted" in shell(host, script, check=False).stderr
+    look = "ls /dev/nvidia* /dev/dri; mknod /n c 1195 0"
+    tried = shell(host, f"docker run --rm --group-add video --group-add render busybox sh -c '{look}'", check=False)
+    assert not tried.stdout
+    assert "Operation not permitted" in tried.stderr
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,8 @@ def test_a_run_mends_what_the_warden_only_names_and_goes_on_without_a_deleted_ac
 
 
 def test_a_daemon_that_cannot_start_and_a_closed_data_root_are_named_and_fail_no_run(host):
-    host.run("touch /srv/gpugate/idle/docker; systemctl start --no-block gpugate-engine@idle; chmod 700 /srv")
+    damage = "/srv/gpugate/idle/docker/containers"
+    host.run(f"touch {damage}; systemctl start --no-block gpugate-engine@idle; chmod 700 /srv")
     try:
         eventually(lambda: "gpugate-engine@idle.service fails" in host.run("gpugate list").stdout, "the problem")
         listed = host.run("gpugate list", user="alice").stdout
@@ -128,7 +129,19 @@ def test_a_daemon_that_cannot_start_and_a_closed_data_root_are_named_and_fail_no
         assert run.says("Run `chmod o+x /srv`")
         assert host.docker("team", "ps -q", user="bob").stdout
     finally:
-        host.run("rm /srv/gpugate/idle/docker; chmod 755 /srv")
+        host.run(f"rm {damage}; chmod 755 /srv")
+
+
+def test_namespaces_that_cannot_be_made_are_named_and_come_once_the_cause_is_gone(host):
+    data = "/srv/gpugate/idle/docker"
+    host.run(f"systemctl stop gpugate-view@idle; mv {data} {data}.away; touch {data}")
+    try:
+        host.run("systemctl start --no-block gpugate-engine@idle")
+        eventually(lambda: "gpugate-view@idle.service fails" in host.run("gpugate list").stdout, "the problem")
+        eventually(lambda: data in host.run("journalctl -u gpugate-view@idle").stdout, "the cause")
+    finally:
+        host.run(f"rm {data}; mv {data}.away {data}")
+    assert host.docker("idle", "ps -q", user="carol").stdout == ""
 
 
 def test_containers_keep_their_binds_when_the_data_root_moves(converged):
