@@ -79,7 +79,7 @@ class FolderHost:
         self.detected = inventory(gpu(0), gpu(1))
         self.holders = [holder("alpha", "train", "GPU-0")]
         self.units = {unit_names.WARDEN, *unit_names.sockets("alpha"), *unit_names.sockets("beta")}
-        for name, attribute in {"read_live_devices": "live", "find_holders": "holders", "_detect": "detected"}.items():
+        for name, attribute in {"read_live_devices": "live", "read_holders": "holders", "_detect": "detected"}.items():
             monkeypatch.setattr(snapshot, name, self._answering(attribute))
         monkeypatch.setattr(snapshot.systemd, "running_units", self._answering("units"))
         monkeypatch.setattr(snapshot, "find_damage", lambda _config: [])

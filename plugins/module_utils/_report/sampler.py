@@ -16,26 +16,23 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from .._access.containers import find_holders, stored_container
 from .._access.holders import Holder
 from .._base.changes import Changes
 from .._base.doorbell import Doorbell
-from .._base.duty import Again, Bell, Readable, fingerprint
+from .._base.duty import Again, Bell, Readable
 from .._base.errors import GpugateError
 from .._base.files import make_directory
 from .._base.times import format_time, utc_now
 from .._base.wishes import own_wish
-from .._cards.catalog import CardMap, Catalog, overlap
+from .._cards.catalog import CardMap, overlap
 from .._cards.gpu import DRIVER_BROKEN, OK, Gpu, MigInstance
-from .._cards.live import LiveDevices, evidence, read_live_devices
 from .._cards.load import CardFacts, FactFinder, Reading, card_id, take_reading
 from .._cards.machine import DRIVER_TIMEOUT, read_machine
 from .._cards.record import INVENTORY_CODEC
 from .._cards.sample import CardSample, Job, Load, Process, Sample, request_pipe, write_sample
-from .._declare.stored import HostConfig, read_host_config
-from .._system import cgroups
+from .._declare.stored import read_host_config
 from .cards import names_of
-from .history import started_by
+from .holdings import HolderWatch
 
 IN_USE_SECONDS = 15.0
 IDLE_SECONDS = 60.0
@@ -124,54 +121,6 @@ def _own_name(known_as: Sequence[str], card_map: CardMap) -> str | None:
 
 def _users(card: CardSample) -> set[object]:
     return {*(job.id for job in card.jobs or ()), *(process.pid for process in card.load.processes or ())}
-
-
-class HolderWatch:
-    """Who holds which card. It takes no lock."""
-
-    def __init__(self) -> None:
-        # None while they cannot be read.
-        self.holders: list[Holder] | None = None
-        # A container that starts or ends shows in one of these.
-        self.folders: list[Path] = []
-        self._starters: dict[Holder, str | None] = {}
-        self._running: object = None
-        self._live: LiveDevices | None = None
-        self._evidence: object = None
-
-    @property
-    def accounts(self) -> dict[str, str | None]:
-        return {holder.id: account for holder, account in self._starters.items()}
-
-    @property
-    def card_map(self) -> CardMap | None:
-        return self._live.card_map if self._live else None
-
-    def update(self, thoroughly: bool) -> bool:
-        """Return whether the holders have changed. Unless `thoroughly`, it looks only if a container came or went."""
-        before = self.holders
-        try:
-            config = read_host_config()
-            self.folders = list(map(cgroups.jobs_cgroup, config.repos))
-            running = [cgroups.containers(repo) for repo in config.repos]
-            if thoroughly or running != self._running:
-                self._running, live = running, self._live_devices()
-                self.holders = find_holders(live, config) if any(running) else []
-                self._starters = {each: self._starters.get(each) or _starter(each, config) for each in self.holders}
-        except (GpugateError, OSError):
-            # The duty that keeps the grants reads the same things, and says what is wrong with them.
-            self.holders = None
-        return self.holders != before
-
-    def _live_devices(self) -> LiveDevices:
-        seen = fingerprint(evidence(self._live.catalog if self._live else Catalog({}, ())))
-        if self._live is None or seen != self._evidence:
-            self._live, self._evidence = read_live_devices(), seen
-        return self._live
-
-
-def _starter(holder: Holder, config: HostConfig) -> str | None:
-    return started_by(holder.repo, holder.id) or stored_container(holder.repo, holder.id, config).owner
 
 
 def _ask_in_a_thread(finder: FactFinder) -> futures.Future[Reading]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._access.access import Observed, access, observe_cards
-from .._access.containers import find_holders
 from .._access.ledger import Ledger, read_ledger
 from .._access.planning import shared_reservations
 from .._access.pool.claims import claims_path, holding_claims
@@ -36,6 +35,7 @@ from .cards import (
     names_of,
     place,
 )
+from .holdings import read_holders
 from .pool import read_pool
 from .usage import Span, span_of, stray_use, use_in, with_load
 from .wording import printable
@@ -124,7 +124,7 @@ def take_status(
     recorded = reader.attempt(read_record, path)
     detected = reader.attempt(_detect, timeout) if detect else None
     live = reader.attempt(read_live_devices)
-    found = reader.attempt(find_holders, live, layout) if live else None
+    found = reader.attempt(read_holders, live, layout) if live else None
     # After the containers, so that one that starts on a brand-new grant is not judged by the old ledger.
     ledger = reader.attempt(read_ledger, paths.LEDGER)
     running = reader.attempt(systemd.running_units, "gpugate-*")

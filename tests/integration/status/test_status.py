@@ -149,8 +149,7 @@ def test_the_listing_shows_cards_names_grants_and_real_containers(host):
 
 
 def test_any_member_can_list_and_a_stranger_sees_only_the_hardware(host):
-    short_id = host.docker("alpha", "ps -q --filter name=train").stdout.strip()
-    assert listing(host, user="bob")[3:] == [*listing(host)[3:-1], f"alpha {short_id} {FIRST}"]
+    assert listing(host, user="bob")[3:] == listing(host)[3:]
     assert host.run("gpugate list -o json", user="carol").stdout == host.read(INVENTORY)
     for verb in ("list", "top --once", "queue", "usage"):
         assert "Only root and the repos' members" in host.run(f"gpugate {verb}", user="carol", check=False).stderr
