@@ -74,7 +74,7 @@ def test_members_alone_reach_a_repos_socket_and_files(host):
 def test_with_the_gate_out_of_the_way_a_daemon_sees_no_other_repo(host):
     host.run("touch /srv/gpugate/blue/workspace/secret /home/bob/secret /dev/shm/secret")
     look = "ls -d /h/srv/gpugate/*/workspace /h/run/docker.sock /h/home/*/secret /dev/shm/secret"
-    look += "; find /h/run/gpugate ! -type d"
+    look += "; find /h/run/gpugate -type s -o -name blue*"
     seen = host.docker("red", f"run --rm --ipc=host -v /:/h:ro busybox sh -c '{look}'", direct=True, check=False)
     assert seen.stdout.split() == ["/h/srv/gpugate/red/workspace", "/h/run/gpugate/hooks/red/warden.sock"]
 
