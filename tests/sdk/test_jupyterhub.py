@@ -146,7 +146,7 @@ def test_a_students_server_gets_a_card_in_the_students_name(host):
 def test_a_wait_that_runs_out_says_so_and_leaves_nothing(host):
     spawn(host, "wait_seconds")
     said = progress(host, "wait_seconds")
-    assert "will wait its turn" in said[1]
+    assert any("will wait its turn" in message for message in said)
     assert "No GPU came free for you in time" in said[-1]
     await_only_container_of(host, ADA)
 

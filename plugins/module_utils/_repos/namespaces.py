@@ -31,6 +31,9 @@ from .upgrades import is_in_use
 
 _LOOK_SECONDS, _SETTLE_SECONDS, _WAITING_SECONDS, _REST_SECONDS = 5, 2.0, 20.0, 300.0
 _SUBORDINATE_IDS = (Path("/etc/subuid"), Path("/etc/subgid"))
+# A user namespace may mount /proc only where a whole one is mounted, and a host may have covered parts of its own.
+_WHOLE_PROC = paths.VIEW_DIR / "closed" / "proc"
+_WITH_A_WHOLE_PROC = ("unshare", "--mount-proc")
 _IN_A_NAMESPACE = ("unshare", "--map-root-user", "--mount-proc", "--pid", "--fork", "sh", "-ec")
 _LAYERS = "mount -n -t tmpfs none /run; cd /run; mkdir a b; mount -n -t overlay -o userxattr,lowerdir=a:b none a"
 # Data that a root daemon wrote gets new owners first, file by file.
@@ -92,7 +95,7 @@ def namespace_gaps(data_root: str, mounts: Mounts) -> Iterator[str]:
     except (GpugateError, OSError) as error:
         yield f"A repo's daemon needs a user namespace with all ids, and Linux 5.15 or newer. {error}"
         return
-    if (trial := run(*_IN_A_NAMESPACE, _LAYERS, check=False)).code:
+    if (trial := run(*_WITH_A_WHOLE_PROC, *_IN_A_NAMESPACE, _LAYERS, check=False)).code:
         yield (
             f"A user namespace cannot mount what containers need ({' '.join(trial.stderr.split())[:200]}). "
             "Boot the distribution's standard kernel, 5.15 or newer, on a host that is not itself a container."
@@ -152,6 +155,9 @@ def _furnish(ids: RepoIds) -> None:
         namespaces.attach(cgroup_tree, "/sys/fs/cgroup")
     if has_apparmor:
         apparmor.list_profile()
+    make_directory(_WHOLE_PROC.parent, 0o700)
+    make_directory(_WHOLE_PROC)
+    run("mount", "--no-mtab", "--types=proc", "--options=nosuid,nodev,noexec", "proc", str(_WHOLE_PROC))
     make_directory(NODES_FOLDER)
     run("mount", "--no-mtab", "--types=tmpfs", "--options=mode=700", "nodes", str(NODES_FOLDER))
     IDS.write(IDS_FILE, ids)

@@ -69,6 +69,8 @@ def own_mounts(data: Path) -> list[str]:
 
 def _shift_data(data: Path, ids: RepoIds) -> None:
     make_directory(data, 0o710)
+    if not data.is_dir():
+        raise GpugateError(f"{data} is no folder, so the repo's daemon cannot keep its data there. Move it away.")
     if obstacle := data_obstacle(data):
         raise GpugateError(obstacle)
     try:
