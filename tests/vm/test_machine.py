@@ -6,10 +6,10 @@ The data root is XFS with project quotas. The folder of the repo `ext` is an ext
 import pytest
 
 from lab import caches
-from lab.playbook import converge, play
+from lab.playbook import converge
 from lab.process import eventually
 from lab.vm import VirtualMachine
-from support.repos import GPU0, GPU1, grant, kernel_verdict, main_pids, stored, use
+from support.repos import GPU0, GPU1, grant, kernel_verdict, main_pids, set_up, stored, use
 from support.shutdown import assert_a_reboot_lets_jobs_save
 
 XFS = {"name": "xfs", "users": ["alice"], "grants": [GPU0]}
@@ -74,9 +74,7 @@ def vm():
 
 
 def declare(vm, xfs, ext, *arguments, check=True):
-    """Call the one module that limits concern, which takes a fraction of site.yml's time here."""
-    task = {"gpugate.host.repos": {"repos": [XFS | {"limits": xfs}, EXT | {"limits": ext}]}}
-    return play({vm: {}}, [task], *arguments, check=check)
+    return set_up(vm, [XFS | {"limits": xfs}, EXT | {"limits": ext}], *arguments, check=check)
 
 
 def kernel(vm, repo, name):
@@ -122,7 +120,7 @@ def test_an_automounted_share_can_be_bound_and_one_that_never_answers_fails_no_r
     vm.run(f"set -e; {SHARES}")
     repos = [XFS | {"read_only_paths": ["/data/auto/share"]}, EXT | {"read_only_paths": ["/data/auto", "/data/dead"]}]
     try:
-        run = play({vm: {}}, [{"gpugate.host.repos": {"repos": repos}}])
+        run = set_up(vm, repos)
         assert run.says("/data/auto holds automounted shares")
         assert run.says("/data/dead gave no answer")
         assert vm.run("findmnt --noheadings --output FSTYPE /data/auto/share").stdout == "autofs\n"
@@ -134,7 +132,7 @@ def test_an_automounted_share_can_be_bound_and_one_that_never_answers_fails_no_r
 def test_a_home_and_a_dataset_on_nfs_work_as_with_plain_docker(vm):
     vm.run(f"set -e; {NFS}")
     lists = {"users": ["alice", "dave"], "writable_paths": ["~"], "read_only_paths": ["/nfs/sets"]}
-    play({vm: {}}, [{"gpugate.host.repos": {"repos": [XFS | lists, EXT]}}])
+    set_up(vm, [XFS | lists, EXT])
 
     def run(user, options, script):
         return vm.docker("xfs", f"run --rm --net none {options} busybox sh -c '{script}'", user=user, check=False)
@@ -145,7 +143,7 @@ def test_a_home_and_a_dataset_on_nfs_work_as_with_plain_docker(vm):
         assert vm.run("stat -c %U ~/work/copy; cat ~/work/copy", user=user).stdout.split() == [user, "open", "group"]
     as_root = run("alice", binds, "cat /sets/open /sets/group; touch /w/squashed")
     assert (as_root.stdout, as_root.stderr.count("Permission denied")) == ("open\n", 2)
-    play({vm: {}}, [{"gpugate.host.repos": {"repos": [XFS, EXT]}}])
+    set_up(vm, [XFS, EXT])
     vm.run("umount --lazy /nfs; systemctl stop nfs-server")
 
 
