@@ -13,6 +13,9 @@ from support.repos import GPU0, GPU1, exclusive, kernel_verdict, use
 # Before 2.19, Ansible fills in the templates in any text that it does not know to be somebody else's.
 ODD_NAME = "A100 {{ 6 * 7 }}"
 
+# 2.16.20 says this of the task that it adds itself to any role with an argument spec.
+ANSIBLES_OWN_WARNING = "WARNING]: Using a mapping for `action`"
+
 
 @pytest.fixture
 def host():
@@ -29,7 +32,7 @@ def test_a_host_is_set_up_changed_reported_on_and_cleared(host, installed, tmp_p
         # The other host is never asked, but its members are listed on this one.
         hosts = {host: declared, Host("other"): {"gpugate_repos": first}}
         done = play(hosts, f"gpugate.host.{playbook}", "--limit", "versions,localhost", *arguments, **installed)
-        assert "WARNING]" not in done.output.replace("[WARNING]: versions", "")
+        assert "WARNING]" not in done.output.replace("[WARNING]: versions", "").replace(ANSIBLES_OWN_WARNING, "")
         return done
 
     first = [{"name": "team", "users": ["alice"], "ports": 8100, "grants": [exclusive(GPU0)]}]
