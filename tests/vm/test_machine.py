@@ -119,11 +119,11 @@ def test_ipc_lock_lifts_the_limit_and_a_node_of_root_alone_opens_by_its_grant(vm
 def test_an_automounted_share_can_be_bound_and_one_that_never_answers_fails_no_run(vm):
     vm.run(f"set -e; {SHARES}")
     repos = [XFS | {"read_only_paths": ["/data/auto/share"]}, EXT | {"read_only_paths": ["/data/auto", "/data/dead"]}]
+    assert vm.run("findmnt --noheadings --output FSTYPE /data/auto/share").stdout == "autofs\n"
     try:
         run = set_up(vm, repos)
         assert run.says("/data/auto holds automounted shares")
         assert run.says("/data/dead gave no answer")
-        assert vm.run("findmnt --noheadings --output FSTYPE /data/auto/share").stdout == "autofs\n"
         assert in_container(vm, "xfs", "cat /d/file", "-v /data/auto/share:/d").stdout == "shared\n"
     finally:
         vm.run("systemctl stop hung; umount --lazy /data/dead")
