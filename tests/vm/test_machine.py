@@ -22,6 +22,8 @@ echo '/dev/vdb /srv/gpugate xfs prjquota' >> /etc/fstab
 echo '/ext.img /srv/gpugate/ext ext4 loop,nosuid,nodev' >> /etc/fstab
 mount --mkdir /srv/gpugate; mount --mkdir /srv/gpugate/ext
 """
+# The simulated driver has put its own line in the place of the kernel's list.
+REAL_MODULES = r"cd /lib/modules/$(uname -r); find kernel -name '*.ko*' -printf '%p:\n' >> modules.dep"
 EXT4_CURE = """
 systemctl stop gpugate-gate@ext gpugate-view@ext; umount /srv/gpugate/ext
 tune2fs -O project -Q prjquota /ext.img; sed -i 's/ loop,/ loop,prjquota,/' /etc/fstab; mount /srv/gpugate/ext
@@ -148,6 +150,8 @@ def test_a_home_and_a_dataset_on_nfs_work_as_with_plain_docker(vm):
 
 
 def test_a_filesystem_without_quotas_is_refused_with_a_cure_that_works(vm):
+    assert declare(vm, {}, {"disk": "100M"}, check=False).says("lacks the module quota_v2")
+    vm.run(REAL_MODULES)
     refusal = declare(vm, {}, {"disk": "100M"}, check=False)
     assert refusal.says("(ext).limits.disk: /srv/gpugate/ext is on a filesystem (ext4) that does not enforce project")
     assert refusal.says("tune2fs -O project -Q prjquota")
