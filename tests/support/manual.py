@@ -50,7 +50,9 @@ class Reader:
         # pip finds the packages of this test's own environment, and so needs no index.
         path = f"{sysconfig.get_path('purelib')}:{PROJECT / 'molecule'}"
         packages = {"PIP_NO_INDEX": "1", "PYTHONPATH": path, "ANSIBLE_NOCOLOR": "1"}
-        self._environment = {**environment, **packages, "HOME": str(home)}
+        # A socket's path has at most 108 bytes, and one in this home may have more.
+        sockets = {"ANSIBLE_SSH_CONTROL_PATH_DIR": str(Path.home() / ".ansible/cp")}
+        self._environment = {**environment, **packages, **sockets, "HOME": str(home)}
         (home / ".shell").write_text(f"PATH={BIN}:$PATH")
         # It stands for the reader's ~/.ssh/config.
         (home / "gpugate/starter/inventory/group_vars/all.yml").write_text(yaml.safe_dump(host.connection()))
