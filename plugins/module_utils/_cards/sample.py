@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -203,12 +203,13 @@ def request_sample() -> bool:
     return ring(request_pipe())
 
 
-def fresh_sample(patience_seconds: float) -> Sample | None:
-    """Return one that is taken from now on, or the latest if none comes in time."""
+def fresh_sample(patience_seconds: float, will_do: Callable[[Sample], bool] = lambda _sample: False) -> Sample | None:
+    """Return one that is taken from now on or that `will_do`, or the latest if none comes in time."""
     asked = time.monotonic()
     listens = request_sample()
     while True:
         sample = read_sample()
-        if not listens or (sample and sample.uptime >= asked) or time.monotonic() > asked + patience_seconds:
+        has_come = sample and (sample.uptime >= asked or will_do(sample))
+        if has_come or not listens or time.monotonic() > asked + patience_seconds:
             return sample
         time.sleep(0.01)

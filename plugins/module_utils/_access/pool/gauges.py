@@ -12,6 +12,7 @@ from ..._cards.catalog import Device
 from ..._cards.gpu import WORKING
 from ..._cards.sample import SPARE_MIB, CardSample, Sample, fresh_sample
 from ..._cards.staleness import misfits
+from ..._system.cgroups import container_start
 from .claims import Claim
 from .decision import Readings
 from .offer import Pool, Traits
@@ -30,9 +31,8 @@ class Gauges:
 
     def shows_ended_job(self, running: Collection[str]) -> bool:
         """Such a sample cannot tell whether that job's memory has been given back."""
-        cards = sample.cards if (sample := self._latest_sample()) else ()
-        large = (each for card in cards for each in card.load.processes or () if (each.memory_mib or 0) > SPARE_MIB)
-        return any(each.repo and each.container_id not in running for each in large)
+        sample = self._latest_sample()
+        return bool(sample and any(container not in running for _repo, container in _large_jobs(sample)))
 
     def with_misfits(self, readings: Readings, pool: Pool, specs: Mapping[str, Device]) -> Readings:
         """A job that started on a stale spec would run on with no card, or with the wrong one."""
@@ -44,10 +44,22 @@ class Gauges:
 
     def take_sample(self) -> None:
         with contextlib.suppress(GpugateError):
-            fresh_sample(_SAMPLE_SECONDS)
+            fresh_sample(_SAMPLE_SECONDS, _will_do)
 
     def misfit(self, device: Device) -> str | None:
         return next(misfits(device), None)
+
+
+def _large_jobs(sample: Sample) -> list[tuple[str, str]]:
+    processes = (each for card in sample.cards for each in card.load.processes or ())
+    return [
+        (each.repo, each.container_id or "") for each in processes if each.repo and (each.memory_mib or 0) > SPARE_MIB
+    ]
+
+
+def _will_do(sample: Sample) -> bool:
+    """A job's end prompts a sample too. To wait for the one after that would take the drivers' rest."""
+    return 0 <= sample.age_seconds() <= _FRESH_SECONDS and all(container_start(*job) for job in _large_jobs(sample))
 
 
 def _readings(pool: Pool, claims: Collection[Claim], sample: Sample) -> Readings:
