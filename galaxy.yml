@@ -1,7 +1,7 @@
 ---
 namespace: gpugate
 name: host
-version: 2.0.0-dev1
+version: 2.0.0
 description: Share GPU machines between teams without Kubernetes, with a gated Docker daemon for each and grants in git
 readme: README.md
 authors:
