@@ -130,13 +130,15 @@ def test_a_daemon_that_cannot_start_and_a_closed_data_root_are_named_and_fail_no
         assert host.docker("team", "ps -q", user="bob").stdout
     finally:
         host.run(f"rm {damage}; chmod 755 /srv")
+    assert host.docker("idle", "ps -q", user="carol").stdout == ""
 
 
 def test_namespaces_that_cannot_be_made_are_named_and_come_once_the_cause_is_gone(host):
     data = "/srv/gpugate/idle/docker"
-    host.run(f"systemctl stop gpugate-view@idle; mv {data} {data}.away; touch {data}")
+    host.run(f"mv {data} {data}.away; touch {data}")
     try:
-        host.run("systemctl start --no-block gpugate-engine@idle")
+        # Not a stop, which any request that waits on the daemon's socket would undo.
+        host.run("systemctl restart --no-block gpugate-view@idle")
         eventually(lambda: "gpugate-view@idle.service fails" in host.run("gpugate list").stdout, "the problem")
         eventually(lambda: data in host.run("journalctl -u gpugate-view@idle").stdout, "the cause")
     finally:
