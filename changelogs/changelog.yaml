@@ -286,8 +286,7 @@ releases:
 
         '
       security_fixes:
-        - A build step stays in its repo's fence and limits, whatever ``--cgroup-parent``
-          says. Repos stay apart while another tool flushes the firewall.
+        - Repos stay apart while another tool flushes the firewall.
         - Each repo's daemon, and so every container and build, runs in a user namespace.
           A host account can no longer look into a container that has its uid, no
           device node of a container's works, and no build can leave its cgroup.

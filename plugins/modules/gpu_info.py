@@ -17,7 +17,7 @@ author:
 extends_documentation_fragment:
   - gpugate.host.attributes.info
 notes:
-  - It is for root and the repos' members. In RV(holders), members get a container's short ID for its name.
+  - It is for root and the repos' members. Members get RV(holders) only while the warden runs.
 seealso:
   - module: gpugate.host.gpu_inventory
   - module: gpugate.host.cdi_grant

@@ -101,7 +101,7 @@ class HolderWatch:
         return self.holders != before
 
     def _tell(self, look: _Look) -> None:
-        """The sampler makes the folder, and warns when it cannot write there."""
+        """The sampler writes in the same folder, and warns when it cannot."""
         if look != self._told or not _look_file().exists():
             with contextlib.suppress(GpugateError, OSError):
                 _LOOK.write(_look_file(), look)
