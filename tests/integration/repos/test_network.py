@@ -77,6 +77,8 @@ def test_with_the_gate_out_of_the_way_a_daemon_sees_no_other_repo(host):
     look += "; find /h/run/gpugate -type s -o -name blue*"
     seen = host.docker("red", f"run --rm --ipc=host -v /:/h:ro busybox sh -c '{look}'", direct=True, check=False)
     assert seen.stdout.split() == ["/h/srv/gpugate/red/workspace", "/h/run/gpugate/hooks/red/warden.sock"]
+    # It holds a whole /proc of the host's.
+    assert "/h/run/gpugate/closed: Permission denied" in seen.stderr
 
 
 def test_the_rules_come_back_after_another_tool_deletes_them(host):

@@ -140,7 +140,7 @@ def test_namespaces_that_cannot_be_made_are_named_and_come_once_the_cause_is_gon
         # Not a stop, which any request that waits on the daemon's socket would undo.
         host.run("systemctl restart --no-block gpugate-view@idle")
         eventually(lambda: "gpugate-view@idle.service fails" in host.run("gpugate list").stdout, "the problem")
-        eventually(lambda: data in host.run("journalctl -u gpugate-view@idle").stdout, "the cause")
+        eventually(lambda: f"{data} is no folder" in host.run("journalctl -u gpugate-view@idle").stdout, "the cause")
     finally:
         host.run(f"rm {data}; mv {data}.away {data}")
     assert host.docker("idle", "ps -q", user="carol").stdout == ""
