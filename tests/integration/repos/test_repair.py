@@ -130,7 +130,7 @@ def test_a_daemon_that_cannot_start_and_a_closed_data_root_are_named_and_fail_no
         assert host.docker("team", "ps -q", user="bob").stdout
     finally:
         host.run(f"rm {damage}; chmod 755 /srv")
-    assert host.docker("idle", "ps -q", user="carol").stdout == ""
+    assert host.docker("idle", "ps -q").stdout == ""
 
 
 def test_namespaces_that_cannot_be_made_are_named_and_come_once_the_cause_is_gone(host):
@@ -143,7 +143,7 @@ def test_namespaces_that_cannot_be_made_are_named_and_come_once_the_cause_is_gon
         eventually(lambda: f"{data} is no folder" in host.run("journalctl -u gpugate-view@idle").stdout, "the cause")
     finally:
         host.run(f"rm {data}; mv {data}.away {data}")
-    assert host.docker("idle", "ps -q", user="carol").stdout == ""
+    assert host.docker("idle", "ps -q").stdout == ""
 
 
 def test_containers_keep_their_binds_when_the_data_root_moves(converged):
