@@ -62,7 +62,8 @@ def describe_failing(units: Mapping[str, systemd.Properties]) -> Iterator[str]:
     """systemd restarts these for ever, so one that never comes up is `activating` and not `failed`."""
     for unit, properties in sorted(units.items()):
         state, restarts = properties["SubState"][0], int(properties["NRestarts"][0] or 0)
-        if state.startswith(("failed", "auto-restart")) or (state.startswith("start") and restarts):
+        is_resting = state == "stop-post" and properties["Result"] == ["exit-code"]
+        if is_resting or state.startswith(("failed", "auto-restart")) or (state.startswith("start") and restarts):
             yield f"{unit} fails to start. `journalctl -u {unit}` says why."
 
 

@@ -321,13 +321,14 @@ StartLimitIntervalSec=0
 Type=notify
 SyslogIdentifier=gpugate-view
 ExecStart={agent} view %i
-# Without a pause, a request that waits on the daemon's socket would have systemd try again without rest.
 Restart=on-failure
 RestartSec=2
 # Data that has been moved in gets its new owners first.
 TimeoutStartSec=infinity
 # `+` leaves the mounts below in place, and they hide the audit log and the stops under way.
 ExecStopPost=-+nsenter --target=1 --mount {agent} release %i
+# Newer systemd skips RestartSec when a request waits on the daemon's socket, and would try again without rest.
+ExecStopPost=-/bin/sh -c '[ "$$SERVICE_RESULT" != exit-code ] || sleep 2'
 TimeoutStopSec={LONGEST_SHUTDOWN_SECONDS + 60}
 OOMScoreAdjust=-1000
 # The containers are in its cgroup, and the command above ends each in its own way.

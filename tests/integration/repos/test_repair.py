@@ -1,5 +1,7 @@
 """Whatever gpugate set up and somebody broke is mended or named, and the job that runs meanwhile goes on."""
 
+from itertools import pairwise
+
 import pytest
 
 from lab.playbook import converge, play
@@ -134,6 +136,10 @@ def test_a_daemon_that_cannot_start_and_a_closed_data_root_are_named_and_fail_no
 
 
 def test_namespaces_that_cannot_be_made_are_named_and_come_once_the_cause_is_gone(host):
+    def tries():
+        log = host.run("journalctl -u gpugate-view@idle -o short-unix --grep '^Starting '").stdout
+        return sorted(float(line.split()[0]) for line in log.splitlines())
+
     data = "/srv/gpugate/idle/docker"
     host.run(f"mv {data} {data}.away; touch {data}")
     try:
@@ -141,6 +147,10 @@ def test_namespaces_that_cannot_be_made_are_named_and_come_once_the_cause_is_gon
         host.run("systemctl restart --no-block gpugate-view@idle")
         eventually(lambda: "gpugate-view@idle.service fails" in host.run("gpugate list").stdout, "the problem")
         eventually(lambda: f"{data} is no folder" in host.run("journalctl -u gpugate-view@idle").stdout, "the cause")
+        host.run("systemd-run timeout 8 docker -H unix:///run/gpugate/idle.sock ps")
+        before = len(tries())
+        eventually(lambda: len(tries()) >= before + 3, "more tries while a request waits")
+        assert min(later - earlier for earlier, later in pairwise(tries()[before:])) >= 2
     finally:
         host.run(f"rm {data}; mv {data}.away {data}")
     assert host.docker("idle", "ps -q").stdout == ""

@@ -77,6 +77,12 @@ def test_a_service_that_restarts_for_ever_is_named(state, restarts, is_failing):
     assert bool(list(describe_failing({"x.service": {"SubState": [state], "NRestarts": [restarts]}}))) == is_failing
 
 
+@pytest.mark.parametrize(("result", "is_failing"), [("exit-code", True), ("success", False)])
+def test_a_service_that_rests_after_a_failure_is_named_and_one_that_is_being_stopped_is_not(result, is_failing):
+    properties = {"SubState": ["stop-post"], "Result": [result], "NRestarts": ["3"]}
+    assert bool(list(describe_failing({"x.service": properties}))) == is_failing
+
+
 def test_work_that_blocks_is_given_up_and_work_that_fails_says_why():
     released = threading.Event()
     with pytest.raises(NoAnswerError, match="/data gave no answer"):

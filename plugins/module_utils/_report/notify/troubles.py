@@ -170,10 +170,10 @@ def _percent(used: int, available: int) -> int:
 
 
 def failed_units(_scene: Scene, _told: Collection[str]) -> Seen:
-    suspects = systemd.units_in("failed,activating", "gpugate-*")
+    suspects = systemd.units_in("failed,activating,deactivating", "gpugate-*")
     troubles = {
         unit: Trouble(text, f"{unit} no longer fails.", UNIT_SECONDS, UNIT_CALM_SECONDS)
-        for unit, properties in systemd.show(sorted(suspects), "SubState", "NRestarts").items()
+        for unit, properties in systemd.show(sorted(suspects), "SubState", "Result", "NRestarts").items()
         # Only services count their restarts.
         for text in describe_failing({unit: {"NRestarts": [""], **properties}})
     }
